@@ -1,0 +1,39 @@
+# The build, as it runs on Debian 13. Call it through the Makefile at the top.
+
+ifndef PVFS_PLATFORM
+$(error call make in the top folder)
+endif
+
+VERSION := 0.1.0
+
+SPDK := $(shell SPDK_SRC='$(SPDK_SRC)' mk/spdk)
+ifneq ($(.SHELLSTATUS),0)
+$(error SPDK is not built)
+endif
+KERNEL := $(shell mk/kernel)
+ifneq ($(.SHELLSTATUS),0)
+$(error the guest's kernel is missing)
+endif
+
+ifeq ($(filter -j%,$(MAKEFLAGS)),)
+MAKEFLAGS += -j$(shell nproc)
+endif
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
+.DEFAULT_GOAL := all
+
+# `make V=1` shows the commands.
+Q := $(if $(V),,@)
+show = @printf '  %-6s %s\n' '$1' '$2'
+
+# Everything depends on this file, which changes with the cache entries that are in use.
+INPUTS := build/inputs
+ifneq ($(file <$(INPUTS)),$(SPDK) $(KERNEL) $(PVFS_ROOT) $(CURDIR))
+$(shell mkdir -p build)
+$(file >$(INPUTS),$(SPDK) $(KERNEL) $(PVFS_ROOT) $(CURDIR))
+endif
+
+include mk/host.mk mk/guest.mk mk/test.mk mk/lint.mk
+
+.PHONY: all
+all: build/bin/pvfsd build/bin/rpc.py build/lib/libspdk_bdev_pvfs.a build/guest/pvfs.ko

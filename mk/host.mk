@@ -1,0 +1,77 @@
+# The host's programs, optimised in build/ and with ASan and UBSan in build/asan/.
+
+CC := gcc
+CFLAGS := -std=gnu11 -g -D_GNU_SOURCE -DPVFS_VERSION='"$(VERSION)"' -march=x86-64-v2 -pthread \
+	-Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wvla -Wno-unused-parameter \
+	-fno-strict-aliasing -fstack-protector-strong
+RELEASE := -O2 -mprfchw -DNDEBUG -D_FORTIFY_SOURCE=3 -flto=auto -ffat-lto-objects
+SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+# Programs built in a Debian 13 root take their loader and libraries from it, and so run on the
+# machine as they are.
+LOADER := $(PVFS_ROOT)/usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2
+LIBRARIES := $(PVFS_ROOT)/usr/lib/x86_64-linux-gnu
+LDFLAGS := -pthread -Wl,-z,relro,-z,now,-z,noexecstack
+ifdef PVFS_ROOT
+LDFLAGS += -Wl,--dynamic-linker=$(LOADER),--disable-new-dtags,-rpath,$(LIBRARIES)
+endif
+
+# Dependencies point one way: a folder sees only the headers listed for it.
+SPDK_INCLUDES := -isystem $(SPDK)/build/include
+includes.vhost-target/ring :=
+includes.vhost-target/vhost := -Ivhost-target/ring
+includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost \
+	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+includes = $(includes.$(patsubst %/,%,$(dir $1))) $(includes.$(firstword $(subst /, ,$1)))
+
+MODULE_SOURCES := $(wildcard spdk-bdev-pvfs/*/*.c)
+RING_SOURCES := $(wildcard vhost-target/ring/*.c)
+VHOST_SOURCES := $(wildcard vhost-target/vhost/*.c) $(RING_SOURCES)
+PVFSD_SOURCES := $(wildcard vhost-target/pvfsd/*.c) $(VHOST_SOURCES) $(MODULE_SOURCES)
+
+objects = $(patsubst %.c,build/obj/%.o,$1)
+asan_objects = $(patsubst %.c,build/asan/obj/%.o,$1)
+
+# Modules and RPC methods register themselves in constructors, so their archives are linked whole.
+SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posix \
+	$(addprefix bdev_,malloc null aio uring nvme passthru delay error split gpt raid lvol)
+spdk_config = $(shell PKG_CONFIG_PATH=$(SPDK)/build/lib/pkgconfig pkgconf --libs $1)
+spdk_libs = -Wl,--whole-archive,-Bstatic $(call spdk_config,$(addprefix spdk_,$1)) \
+	-Wl,--no-whole-archive,-Bdynamic,--as-needed $(call spdk_config,--static spdk_syslibs)
+
+define compile
+$(call show,CC,$@)
+@mkdir -p $(@D)
+$(Q)$(CC) $(CFLAGS) $1 $(call includes,$<) -MMD -MP -c -o $@ $<
+endef
+
+define link
+$(call show,LINK,$@)
+@mkdir -p $(@D)
+$(Q)$(CC) $(CFLAGS) $1 $(LDFLAGS) -o $@ $(filter %.o,$^) $2
+endef
+
+build/obj/%.o: %.c $(INPUTS) mk/host.mk
+	$(call compile,$(RELEASE))
+
+build/asan/obj/%.o: %.c $(INPUTS) mk/host.mk
+	$(call compile,$(SANITIZE))
+
+build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
+	$(call link,$(RELEASE),$(call spdk_libs,$(SPDK_MODULES)))
+
+build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES))
+	$(call link,$(SANITIZE),$(call spdk_libs,$(SPDK_MODULES)))
+
+build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
+	$(call show,AR,$@)
+	@mkdir -p $(@D)
+	$(Q)rm -f $@ && gcc-ar qcs $@ $^
+
+build/bin/rpc.py: mk/python-launcher $(INPUTS)
+	$(call show,GEN,$@)
+	@mkdir -p $(@D)
+	$(Q)mk/python-launcher pvfsctl.rpc $(SPDK) $@
+
+-include $(shell find build -name '*.d' -path '*/obj/*' 2>/dev/null)
