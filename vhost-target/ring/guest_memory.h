@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A guest's RAM, as regions mapped into this process.
+ *
+ * The owner of a table changes it only while no ring uses it, so readers take no lock.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* The most that QEMU uses. */
+#define GUEST_MAX_REGIONS 512
+
+/* Above any guest's RAM, and small enough that no client uses up our address space with one. */
+#define GUEST_MAX_BYTES (UINT64_C(16) << 40)
+
+struct guest_region {
+	uint64_t guest_addr; /* as descriptors name it */
+	uint64_t size;
+	uint8_t *host;
+	uint64_t user_addr; /* as the front end names it, in ring addresses */
+	void *mapping;	    /* the whole pages around [host, host + size) */
+	size_t mapping_size;
+	bool hugepages;
+};
+
+struct guest_memory {
+	unsigned int count;
+	struct guest_region regions[GUEST_MAX_REGIONS]; /* sorted by guest_addr, disjoint */
+};
+
+/*
+ * Maps `size` bytes of `fd` from `offset`, and adds them. The caller keeps `fd`. Returns the
+ * region, valid until the table next changes, or NULL with the reason in `*why`.
+ */
+const struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_t guest_addr,
+					    uint64_t size, uint64_t user_addr, int fd,
+					    uint64_t offset, const char **why);
+
+void guest_memory_remove(struct guest_memory *memory, const struct guest_region *region);
+
+/* The region that holds a guest address, or NULL. */
+const struct guest_region *guest_memory_find(const struct guest_memory *memory, uint64_t addr);
+
+/* Our address for a front end's, or NULL unless all `size` bytes are in one region. */
+void *guest_memory_from_user(const struct guest_memory *memory, uint64_t addr, uint64_t size);

@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "ring.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#define LOAD(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
+
+const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
+			const struct ring_layout *layout)
+{
+	uint64_t size = layout->size;
+
+	if (!ring_size_is_valid(layout->size))
+		return "it has no valid size";
+
+	void *desc = guest_memory_from_user(memory, layout->desc, size * sizeof(struct vring_desc));
+	void *avail = guest_memory_from_user(memory, layout->avail,
+					     sizeof(struct vring_avail) + size * sizeof(uint16_t));
+	void *used = guest_memory_from_user(
+		memory, layout->used, sizeof(struct vring_used) + size * sizeof(vring_used_elem_t));
+
+	if (!desc || !avail || !used)
+		return "it is not in shared memory: back all of the guest's RAM with "
+		       "memory-backend-memfd,share=on (in libvirt, <access mode='shared'/>)";
+	if ((uintptr_t)desc % VRING_DESC_ALIGN_SIZE || (uintptr_t)avail % VRING_AVAIL_ALIGN_SIZE ||
+	    (uintptr_t)used % VRING_USED_ALIGN_SIZE)
+		return "it is misaligned";
+
+	ring->desc = desc;
+	ring->avail = avail;
+	ring->used = used;
+	ring->mask = (uint16_t)(size - 1);
+	ring->memory = memory;
+	ring->recent = &memory->regions[0];
+	ring->known_avail = ring->next_avail;
+	ring->next_used = ring->published_used = LOAD(ring->used->idx);
+	__atomic_store_n(&ring->used->flags, VRING_USED_F_NO_NOTIFY, __ATOMIC_RELAXED);
+	return NULL;
+}
+
+/* Our address for a guest's, or NULL. `*room` gets the bytes left in its region. */
+static inline uint8_t *translate(struct ring *ring, uint64_t addr, uint64_t *room)
+{
+	const struct guest_region *region = ring->recent;
+
+	if (__builtin_expect(addr - region->guest_addr >= region->size, 0)) {
+		region = guest_memory_find(ring->memory, addr);
+		if (!region)
+			return NULL;
+		ring->recent = region;
+	}
+	*room = region->size - (addr - region->guest_addr);
+	return region->host + (addr - region->guest_addr);
+}
+
+/*
+ * Each line of a request was last written by another core. Asking for a whole batch's lines, level
+ * by level, overlaps those misses. What is read here is only a hint: ring_walk() reads it again.
+ */
+static void prefetch_batch(struct ring *ring, const uint16_t *heads, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++)
+		__builtin_prefetch(&ring->desc[heads[i] & ring->mask]);
+
+	for (unsigned int i = 0; i < count; i++) {
+		const struct vring_desc *desc = &ring->desc[heads[i] & ring->mask];
+		uint64_t room;
+
+		__builtin_prefetch(translate(ring, LOAD(desc->addr), &room));
+	}
+}
+
+unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max)
+{
+	if (ring->fault)
+		return 0;
+
+	if (ring->known_avail == ring->next_avail) {
+		/* Acquire: the entries and descriptors were written before the index. */
+		uint16_t index = __atomic_load_n(&ring->avail->idx, __ATOMIC_ACQUIRE);
+
+		if (index == ring->next_avail)
+			return 0;
+		if ((uint16_t)(index - ring->next_avail) > ring->mask + 1U) {
+			ring->fault = "the available index ran ahead by more than the ring's size";
+			return 0;
+		}
+		ring->known_avail = index;
+	}
+
+	unsigned int count = (uint16_t)(ring->known_avail - ring->next_avail);
+
+	if (count > max)
+		count = max;
+	for (unsigned int i = 0; i < count; i++)
+		heads[i] = LOAD(ring->avail->ring[(ring->next_avail + i) & ring->mask]);
+	if (count > 1)
+		prefetch_batch(ring, heads, count);
+	return count;
+}
+
+/* An indirect table need not be aligned, hence the bytes. */
+static inline struct vring_desc read_descriptor(const uint8_t *table, uint32_t index)
+{
+	struct vring_desc desc;
+
+	memcpy(&desc, table + index * sizeof(desc), sizeof(desc));
+	/* The compiler may not drop the copy and read the guest's memory a second time. */
+	atomic_signal_fence(memory_order_seq_cst);
+	return desc;
+}
+
+/* A buffer that is contiguous for the guest may span regions, and then takes several entries. */
+static inline enum ring_walk_result add_buffer(struct ring *ring, struct ring_chain *chain,
+					       const struct vring_desc *desc)
+{
+	bool writable = desc->flags & VRING_DESC_F_WRITE;
+	uint64_t addr = desc->addr, left = desc->len;
+
+	if (!writable && chain->writable)
+		return RING_CHAIN_INVALID;
+
+	while (left) {
+		uint64_t room;
+		uint8_t *host = translate(ring, addr, &room);
+		uint64_t length = host && room < left ? room : left;
+
+		if (!host)
+			return RING_CHAIN_INVALID;
+		if (chain->readable + chain->writable == chain->capacity)
+			return RING_CHAIN_TOO_LONG;
+
+		chain->iov[chain->readable + chain->writable] = (struct iovec){ host, length };
+		if (writable) {
+			chain->writable++;
+			chain->writable_bytes += length;
+		} else {
+			chain->readable++;
+			chain->readable_bytes += length;
+		}
+		addr += length;
+		left -= length;
+	}
+	return RING_CHAIN_OK;
+}
+
+static inline uint8_t *last_byte_of(struct ring *ring, const struct vring_desc *desc)
+{
+	uint64_t last = desc->addr + desc->len - 1, room;
+
+	if (!(desc->flags & VRING_DESC_F_WRITE) || desc->len == 0 || last < desc->addr)
+		return NULL;
+	return translate(ring, last, &room);
+}
+
+static enum ring_walk_result broken(struct ring *ring, const char *why)
+{
+	ring->fault = why;
+	return RING_CHAIN_BROKEN;
+}
+
+enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_chain *chain)
+{
+	enum ring_walk_result result = RING_CHAIN_OK;
+	const uint8_t *table = (const uint8_t *)ring->desc;
+	uint32_t entries = ring->mask + 1U, index = head;
+	bool indirect = false;
+
+	*chain = (struct ring_chain){ .iov = chain->iov, .capacity = chain->capacity };
+
+	for (unsigned int steps = 0; steps <= RING_MAX_DESCRIPTORS; steps++) {
+		if (index >= entries)
+			return broken(ring, "a descriptor's index is out of range");
+
+		struct vring_desc desc = read_descriptor(table, index);
+
+		if (desc.flags & VRING_DESC_F_INDIRECT) {
+			uint64_t room;
+
+			if (indirect || (desc.flags & VRING_DESC_F_NEXT))
+				return broken(ring, "an indirect descriptor is nested or chained");
+			table = translate(ring, desc.addr, &room);
+			if (!table || desc.len > room || desc.len % sizeof(desc))
+				return broken(ring, "an indirect table has a bad address or length");
+			indirect = true;
+			entries = desc.len / sizeof(desc);
+			index = 0;
+			continue;
+		}
+
+		/* After a bad buffer the walk goes on, to find where the failure is reported. */
+		if (result == RING_CHAIN_OK)
+			result = add_buffer(ring, chain, &desc);
+		if (!(desc.flags & VRING_DESC_F_NEXT)) {
+			chain->last_byte = last_byte_of(ring, &desc);
+			return result;
+		}
+		index = desc.next;
+	}
+	return broken(ring, "a descriptor chain loops, or is longer than 1024");
+}
+
+bool ring_publish(struct ring *ring)
+{
+	ring->published_used = ring->next_used;
+	ring->has_published = true;
+	/* Release: data, status bytes and used entries come before the index. */
+	__atomic_store_n(&ring->used->idx, ring->next_used, __ATOMIC_RELEASE);
+	/*
+	 * The guest enables interrupts and then reads the index; we write the index and then read
+	 * its flag. Without a full barrier on both sides, each could miss the other's write.
+	 */
+	atomic_thread_fence(memory_order_seq_cst);
+	return !(LOAD(ring->avail->flags) & VRING_AVAIL_F_NO_INTERRUPT);
+}

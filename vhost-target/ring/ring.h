@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The device's side of a split virtqueue (virtio 1.2, section 2.7), polled.
+ *
+ * One thread at a time owns a ring. The guest may change any shared byte at any moment, so each
+ * is read once, and only the copy is checked and used.
+ */
+#pragma once
+
+#include <linux/virtio_ring.h>
+#include <sys/uio.h>
+
+#include "guest_memory.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "rings are read as they lie");
+
+#define RING_MAX_SIZE 32768
+
+/* The longest chain that is followed. It bounds the work that one request can cause. */
+#define RING_MAX_DESCRIPTORS 1024
+
+#define RING_FEATURES (UINT64_C(1) << VIRTIO_RING_F_INDIRECT_DESC)
+
+/* Where a ring lies, in the front end's addresses. */
+struct ring_layout {
+	uint64_t desc, avail, used;
+	uint32_t size;
+};
+
+struct ring {
+	struct vring_avail *avail;
+	uint16_t next_avail;
+	uint16_t known_avail; /* the guest's index, as last read */
+	uint16_t next_used;
+	uint16_t published_used;
+	uint16_t mask;
+	bool has_published;
+	/* Why the ring is no longer served, or NULL. Requests taken earlier still complete. */
+	const char *fault;
+
+	const struct vring_desc *desc;
+	struct vring_used *used;
+	const struct guest_memory *memory;
+	const struct guest_region *recent; /* most buffers lie where the last one did */
+};
+
+/* A request's buffers: `readable` of them for us to read, and then `writable` to write. */
+struct ring_chain {
+	struct iovec *iov;
+	unsigned int capacity;
+	unsigned int readable, writable;
+	uint64_t readable_bytes, writable_bytes;
+	/* The chain's last byte if we may write it, else NULL. Valid whatever the result. */
+	uint8_t *last_byte;
+};
+
+enum ring_walk_result {
+	RING_CHAIN_OK,
+	RING_CHAIN_TOO_LONG, /* it has more buffers than `capacity` */
+	RING_CHAIN_INVALID,  /* a buffer is outside the guest's RAM, or out of order */
+	RING_CHAIN_BROKEN,   /* it has no end that we can find; the ring's `fault` is set */
+};
+
+static inline bool ring_size_is_valid(uint32_t size)
+{
+	return size > 0 && size <= RING_MAX_SIZE && (size & (size - 1)) == 0;
+}
+
+/*
+ * Binds the ring to guest memory and asks the guest not to kick. `next_avail` is the caller's to
+ * set. Returns NULL, or the reason why the layout is unusable.
+ */
+const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
+			const struct ring_layout *layout);
+
+/* Gives the heads of up to `max` waiting requests, and starts fetching them into the cache. */
+unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max);
+
+/* Reads the chain at `head` into `chain`, whose `iov` and `capacity` the caller has set. */
+enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_chain *chain);
+
+/* Accepts the oldest waiting request, which must then be completed once. */
+static inline void ring_take(struct ring *ring)
+{
+	ring->next_avail++;
+}
+
+/* Records a completion. The guest sees it after ring_publish(). */
+static inline void ring_complete(struct ring *ring, uint16_t head, uint32_t written)
+{
+	ring->used->ring[ring->next_used++ & ring->mask] =
+		(struct vring_used_elem){ .id = head, .len = written };
+}
+
+static inline uint16_t ring_unpublished(const struct ring *ring)
+{
+	return (uint16_t)(ring->next_used - ring->published_used);
+}
+
+/* Shows the recorded completions to the guest. Returns whether it wants an interrupt. */
+bool ring_publish(struct ring *ring);
+
+/* Copies the first `size` readable bytes out, and drops them from the chain. False if too few. */
+bool ring_chain_pull(struct ring_chain *chain, void *out, size_t size);
+
+/* Copies up to `size` bytes to the start of the writable buffers. Returns how many fitted. */
+size_t ring_chain_fill(const struct ring_chain *chain, const void *data, size_t size);
+
+/* Drops the last writable byte, which must exist, from the chain. */
+void ring_chain_drop_last_byte(struct ring_chain *chain);

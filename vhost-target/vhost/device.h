@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What a virtio device gives the vhost-user server, and the queues that it gets in return. */
+#pragma once
+
+#include "message.h"
+#include "ring.h"
+
+/* A queue's index has 8 bits in some messages. */
+#define VHOST_MAX_QUEUES 256
+
+/* From start_queue() until stop_queue() returns, the device owns `ring`, and nothing else changes. */
+struct vhost_queue {
+	struct ring ring;
+	unsigned int index;
+	uint64_t features; /* as negotiated */
+	int call_fd;	   /* interrupts the guest, or -1 */
+	int error_fd;	   /* tells the front end of a ring's fault, or -1 */
+	void *device_data;
+};
+
+/* All are called on the server's thread, and may block: they delay only their own client. */
+struct vhost_device_ops {
+	/* Fills VHOST_CONFIG_BYTES of config space, which start as zeros. */
+	void (*read_config)(void *context, uint8_t *config);
+
+	/* Returns NULL, or the reason why the device cannot use this memory. */
+	const char *(*add_memory)(void *context, const struct guest_region *region);
+	void (*remove_memory)(void *context, const struct guest_region *region);
+
+	int (*start_queue)(void *context, struct vhost_queue *queue);
+	/* Returns when every request taken from the ring is complete and published. */
+	void (*stop_queue)(void *context, struct vhost_queue *queue);
+
+	/* A client can cause any number of these. */
+	void (*log)(void *context, const char *format, ...) __attribute__((format(printf, 2, 3)));
+};
+
+struct vhost_device {
+	const struct vhost_device_ops *ops;
+	void *context;
+	uint64_t features; /* the device's own; the server adds those of the transport */
+};

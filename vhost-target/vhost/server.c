@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "server.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "session.h"
+
+/* Kicks are only counted. Looking away for a while keeps a storm of them from using up a core. */
+#define KICK_REST_MS 10
+#define ACCEPT_RETRY_MS 100
+
+struct vhost_server {
+	const struct vhost_device *device;
+	struct sockaddr_un address;
+	int listener;
+	_Atomic uint64_t kicks;
+	atomic_bool stopping;
+
+	pthread_mutex_t lock; /* keeps `client` open while another thread looks at it */
+	int client;
+};
+
+static int listen_at(const struct sockaddr_un *address)
+{
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct stat old;
+
+	if (fd < 0)
+		return -errno;
+	if (lstat(address->sun_path, &old) == 0 && S_ISSOCK(old.st_mode))
+		unlink(address->sun_path);
+	if (bind(fd, (const struct sockaddr *)address, sizeof(*address)) || listen(fd, 8)) {
+		int error = errno;
+
+		close(fd);
+		return -error;
+	}
+	return fd;
+}
+
+int vhost_server_create(const char *path, const struct vhost_device *device,
+			struct vhost_server **out)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (strlen(path) >= sizeof(address.sun_path))
+		return -ENAMETOOLONG;
+	memcpy(address.sun_path, path, strlen(path));
+
+	struct vhost_server *server = malloc(sizeof(*server));
+	int listener = server ? listen_at(&address) : -ENOMEM;
+
+	if (listener < 0) {
+		free(server);
+		return listener;
+	}
+	*server = (struct vhost_server){
+		.device = device,
+		.address = address,
+		.listener = listener,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.client = -1,
+	};
+	*out = server;
+	return 0;
+}
+
+void vhost_server_destroy(struct vhost_server *server)
+{
+	unlink(server->address.sun_path);
+	close(server->listener);
+	free(server);
+}
+
+static int accept_client(struct vhost_server *server)
+{
+	int client = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+
+	/* Out of descriptors, the listener stays readable, and we would spin. */
+	if (client < 0 && errno != EAGAIN && !server->stopping)
+		poll(NULL, 0, ACCEPT_RETRY_MS);
+	return client;
+}
+
+static void set_client(struct vhost_server *server, int client)
+{
+	pthread_mutex_lock(&server->lock);
+	server->client = client;
+	pthread_mutex_unlock(&server->lock);
+}
+
+static void refuse_second_client(struct vhost_server *server)
+{
+	int client = accept_client(server);
+
+	if (client >= 0) {
+		server->device->ops->log(server->device->context, "refused a second client");
+		close(client);
+	}
+}
+
+static void serve(struct vhost_server *server, struct vhost_session *session)
+{
+	enum { CLIENT, LISTENER, FIRST_KICK };
+	struct pollfd fds[FIRST_KICK + VHOST_MAX_QUEUES];
+	bool resting = false;
+
+	while (!server->stopping) {
+		nfds_t count = FIRST_KICK;
+
+		fds[CLIENT] = (struct pollfd){ .fd = server->client, .events = POLLIN };
+		fds[LISTENER] = (struct pollfd){ .fd = server->listener, .events = POLLIN };
+		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && !resting; i++) {
+			int fd = session->queues[i].kick_fd;
+
+			if (fd >= 0)
+				fds[count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
+		}
+
+		int ready = poll(fds, count, resting ? KICK_REST_MS : -1);
+
+		resting = false;
+		if (ready <= 0)
+			continue;
+
+		/* The client comes first: if it has left, the one that waits is not a second. */
+		if (fds[CLIENT].revents) {
+			if (!session_serve_message(session, server->client))
+				return;
+		} else if (fds[LISTENER].revents) {
+			if (vhost_server_connected(server))
+				refuse_second_client(server);
+		} else {
+			for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
+				session_count_kicks(session, &session->queues[i]);
+			resting = true;
+		}
+	}
+}
+
+void vhost_server_run(struct vhost_server *server)
+{
+	while (!server->stopping) {
+		poll(&(struct pollfd){ .fd = server->listener, .events = POLLIN }, 1, -1);
+
+		int client = accept_client(server);
+
+		if (client < 0)
+			continue;
+
+		struct vhost_session *session = session_create(server->device, &server->kicks);
+
+		if (session) {
+			set_client(server, client);
+			serve(server, session);
+			/* Drain first: a front end takes the close to mean that we are done. */
+			session_destroy(session);
+			set_client(server, -1);
+		}
+		close(client);
+	}
+}
+
+void vhost_server_stop(struct vhost_server *server)
+{
+	server->stopping = true;
+	/* These wake the server's thread from poll() and recvmsg(). */
+	shutdown(server->listener, SHUT_RDWR);
+	pthread_mutex_lock(&server->lock);
+	if (server->client >= 0)
+		shutdown(server->client, SHUT_RD);
+	pthread_mutex_unlock(&server->lock);
+}
+
+bool vhost_server_connected(struct vhost_server *server)
+{
+	pthread_mutex_lock(&server->lock);
+	/* The server's thread may not have seen a hang-up yet. */
+	struct pollfd client = { .fd = server->client, .events = POLLRDHUP };
+	bool connected = client.fd >= 0 && poll(&client, 1, 0) == 0;
+
+	pthread_mutex_unlock(&server->lock);
+	return connected;
+}
+
+uint64_t vhost_server_kicks(const struct vhost_server *server)
+{
+	return server->kicks;
+}

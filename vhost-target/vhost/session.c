@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "session.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "event.h"
+
+static void init_queue(struct session_queue *queue, unsigned int index)
+{
+	*queue = (struct session_queue){
+		.queue = { .index = index, .call_fd = -1, .error_fd = -1 },
+		.kick_fd = -1,
+	};
+}
+
+struct vhost_session *session_create(const struct vhost_device *device, _Atomic uint64_t *kicks)
+{
+	struct vhost_session *session = calloc(1, sizeof(*session));
+
+	if (!session)
+		return NULL;
+	session->device = device;
+	session->kicks = kicks;
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
+		init_queue(&session->queues[i], i);
+	return session;
+}
+
+void session_destroy(struct vhost_session *session)
+{
+	session_reset_queues(session);
+	session_remove_all_regions(session);
+	free(session);
+}
+
+void session_pause(struct vhost_session *session, struct session_queue *queue)
+{
+	if (!queue->running)
+		return;
+	session->device->ops->stop_queue(session->device->context, &queue->queue);
+	queue->running = false;
+}
+
+void session_pause_all(struct vhost_session *session)
+{
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
+		session_pause(session, &session->queues[i]);
+}
+
+/*
+ * A ring runs once it has its kick descriptor, without waiting for a first kick: a guest that we
+ * have told not to kick would never send one.
+ */
+static void resume(struct vhost_session *session, struct session_queue *queue)
+{
+	const struct vhost_device *device = session->device;
+	bool enabled = queue->enabled || !(session->features & VHOST_F_PROTOCOL_FEATURES);
+
+	if (queue->running || !queue->started || !enabled || queue->queue.ring.fault)
+		return;
+
+	const char *why = ring_attach(&queue->queue.ring, &session->memory, &queue->layout);
+
+	if (!why) {
+		queue->queue.features = session->features;
+		int rc = device->ops->start_queue(device->context, &queue->queue);
+
+		why = rc ? strerrordesc_np(-rc) : NULL;
+	}
+	/* Not fatal: while regions are swapped one by one, a ring may be briefly out of reach. */
+	if (why && !queue->complained)
+		device->ops->log(device->context, "queue %u cannot run: %s", queue->queue.index, why);
+	queue->complained = why != NULL;
+	queue->running = why == NULL;
+}
+
+void session_resume_all(struct vhost_session *session)
+{
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
+		resume(session, &session->queues[i]);
+}
+
+void session_count_kicks(struct vhost_session *session, const struct session_queue *queue)
+{
+	if (queue->kick_fd >= 0)
+		atomic_fetch_add(session->kicks, vhost_event_drain(queue->kick_fd));
+}
+
+void session_set_fd(int *slot, int fd)
+{
+	if (*slot >= 0)
+		close(*slot);
+	*slot = fd;
+}
+
+void session_reset_queues(struct vhost_session *session)
+{
+	session_pause_all(session);
+
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
+		struct session_queue *queue = &session->queues[i];
+
+		session_count_kicks(session, queue);
+		session_set_fd(&queue->kick_fd, -1);
+		session_set_fd(&queue->queue.call_fd, -1);
+		session_set_fd(&queue->queue.error_fd, -1);
+		init_queue(queue, i);
+	}
+}
+
+const char *session_add_region(struct vhost_session *session, const struct vhost_region *region,
+			       int fd)
+{
+	const char *why;
+	const struct guest_region *added =
+		guest_memory_add(&session->memory, region->guest_addr, region->size,
+				 region->user_addr, fd, region->offset, &why);
+
+	if (!added)
+		return why;
+	why = session->device->ops->add_memory(session->device->context, added);
+	if (why)
+		guest_memory_remove(&session->memory, added);
+	return why;
+}
+
+void session_remove_region(struct vhost_session *session, const struct guest_region *region)
+{
+	session->device->ops->remove_memory(session->device->context, region);
+	guest_memory_remove(&session->memory, region);
+}
+
+void session_remove_all_regions(struct vhost_session *session)
+{
+	while (session->memory.count)
+		session_remove_region(session, &session->memory.regions[session->memory.count - 1]);
+}

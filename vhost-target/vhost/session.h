@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * One front end's state: its features, memory and queues. Private to this folder, and used on the
+ * server's thread alone.
+ *
+ * One rule keeps the data path free of locks: whatever a running queue uses changes only while it
+ * is paused, which is to say drained. After each message, the queues that can run are resumed.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "device.h"
+
+struct session_queue {
+	struct vhost_queue queue;
+	struct ring_layout layout;
+	int kick_fd;
+	bool started, enabled; /* the protocol's two states */
+	bool running;	       /* the device has it */
+	bool complained;       /* why it cannot run has been logged */
+};
+
+struct vhost_session {
+	const struct vhost_device *device;
+	_Atomic uint64_t *kicks;
+	uint64_t features, protocol_features;
+	struct session_queue queues[VHOST_MAX_QUEUES];
+	struct guest_memory memory;
+};
+
+/* session.c */
+struct vhost_session *session_create(const struct vhost_device *device, _Atomic uint64_t *kicks);
+void session_destroy(struct vhost_session *session);
+
+void session_pause(struct vhost_session *session, struct session_queue *queue);
+void session_pause_all(struct vhost_session *session);
+void session_resume_all(struct vhost_session *session);
+
+/* Returns every queue to the state of a new connection. */
+void session_reset_queues(struct vhost_session *session);
+void session_count_kicks(struct vhost_session *session, const struct session_queue *queue);
+
+/* Closes the descriptor in `*slot`, if there is one, and puts `fd` there. */
+void session_set_fd(int *slot, int fd);
+
+/* These need all queues paused. Adding returns NULL, or the reason for refusing. */
+const char *session_add_region(struct vhost_session *session, const struct vhost_region *region,
+			       int fd);
+void session_remove_region(struct vhost_session *session, const struct guest_region *region);
+void session_remove_all_regions(struct vhost_session *session);
+
+/* requests.c: receives and answers one message. False if the connection must close. */
+bool session_serve_message(struct vhost_session *session, int socket);
