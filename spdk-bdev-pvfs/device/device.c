@@ -1,0 +1,203 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "device.h"
+
+#include "file.h"
+#include "spdk/likely.h"
+#include "spdk/string.h"
+#include "spdk/util.h"
+
+static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
+{
+	struct pvfs_io *io = context;
+
+	spdk_bdev_free_io(base_io);
+	io->done(io, success ? 0 : -EIO);
+}
+
+static inline int start_on_base(struct pvfs_io *io)
+{
+	const struct pvfs_device *device = io->internal.channel->device;
+	struct spdk_io_channel *base = io->internal.channel->base;
+	uint64_t first = io->offset >> device->block_shift;
+	uint64_t blocks = io->length >> device->block_shift;
+
+	switch (io->op) {
+	case PVFS_OP_READ:
+		return spdk_bdev_readv_blocks(device->desc, base, io->iov, io->iov_count, first,
+					      blocks, base_done, io);
+	case PVFS_OP_WRITE:
+		return spdk_bdev_writev_blocks(device->desc, base, io->iov, io->iov_count, first,
+					       blocks, base_done, io);
+	case PVFS_OP_FLUSH:
+		return spdk_bdev_flush_blocks(device->desc, base, 0, device->bdev->blockcnt,
+					      base_done, io);
+	case PVFS_OP_DISCARD:
+		return spdk_bdev_unmap_blocks(device->desc, base, first, blocks, base_done, io);
+	case PVFS_OP_WRITE_ZEROES:
+		return spdk_bdev_write_zeroes_blocks(device->desc, base, first, blocks, base_done,
+						     io);
+	default:
+		return -EINVAL;
+	}
+}
+
+static void submit_to_base(void *context)
+{
+	struct pvfs_io *io = context;
+	int rc = start_on_base(io);
+
+	if (spdk_unlikely(rc == -ENOMEM)) {
+		const struct pvfs_device_channel *channel = io->internal.channel;
+
+		io->internal.wait = (struct spdk_bdev_io_wait_entry){
+			.bdev = channel->device->bdev,
+			.cb_fn = submit_to_base,
+			.cb_arg = io,
+		};
+		rc = spdk_bdev_queue_io_wait(channel->device->bdev, channel->base,
+					     &io->internal.wait);
+	}
+	if (spdk_unlikely(rc))
+		io->done(io, rc);
+}
+
+static void file_done(void *context)
+{
+	struct pvfs_io *io = context;
+	bool unsupported = io->internal.status == -EOPNOTSUPP;
+
+	if (unsupported && io->op == PVFS_OP_WRITE_ZEROES)
+		submit_to_base(io);
+	else if (unsupported && io->op == PVFS_OP_DISCARD)
+		io->done(io, 0); /* a discard is only a hint */
+	else
+		io->done(io, io->internal.status);
+}
+
+/* Layers over memory still get flushes, because that is where tests inject errors. */
+static bool flush_is_needless(const struct pvfs_device *device)
+{
+	return device->medium == MEDIUM_MEMORY &&
+	       !(device->stacked &&
+		 spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_FLUSH));
+}
+
+void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
+{
+	const struct pvfs_device *device = channel->device;
+
+	io->internal.channel = channel;
+	if (spdk_likely(io->op == PVFS_OP_READ || io->op == PVFS_OP_WRITE)) {
+		if (spdk_unlikely(bounce_needed(io, device->block_size)))
+			bounce_submit(&channel->bounce, io);
+		else
+			submit_to_base(io);
+	} else if (device->file && (io->op == PVFS_OP_FLUSH || !device->stacked)) {
+		file_worker_submit(device->file, io);
+	} else if (io->op == PVFS_OP_FLUSH && flush_is_needless(device)) {
+		io->done(io, 0);
+	} else {
+		submit_to_base(io);
+	}
+}
+
+int device_channel_open(struct pvfs_device_channel *channel, const struct pvfs_device *device)
+{
+	*channel = (struct pvfs_device_channel){
+		.device = device,
+		.base = spdk_bdev_get_io_channel(device->desc),
+		.thread = spdk_get_thread(),
+	};
+	return channel->base ? 0 : -ENOMEM;
+}
+
+void device_channel_close(struct pvfs_device_channel *channel)
+{
+	bounce_destroy(&channel->bounce);
+	spdk_put_io_channel(channel->base);
+}
+
+const char *device_flush_method(const struct pvfs_device *device)
+{
+	static const char *const names[] = {
+		[MEDIUM_MEMORY] = "none",
+		[MEDIUM_FILE] = "fdatasync",
+		[MEDIUM_DRIVE] = "device",
+	};
+
+	return names[device->medium];
+}
+
+static int check_geometry(struct spdk_bdev *bdev, struct pvfs_error *error)
+{
+	uint32_t block_size = spdk_bdev_get_block_size(bdev);
+
+	if (spdk_bdev_get_md_size(bdev) || spdk_bdev_is_zoned(bdev) ||
+	    spdk_bdev_get_write_unit_size(bdev) > 1)
+		return pvfs_fail(error, -ENOTSUP,
+				 "bdev '%s' has metadata, zones or write units, which pvfs lacks",
+				 bdev->name);
+	if (!spdk_u32_is_pow2(block_size) || block_size < 512 || block_size > 4096)
+		return pvfs_fail(error, -ENOTSUP,
+				 "bdev '%s' has %u-byte blocks: pvfs needs 512, 1024, 2048 or 4096",
+				 bdev->name, block_size);
+	return 0;
+}
+
+static int prepare(struct pvfs_device *device, const struct device_options *options,
+		   struct pvfs_error *error)
+{
+	enum spdk_bdev_claim_type claim = options->read_only ?
+						  SPDK_BDEV_CLAIM_READ_MANY_WRITE_NONE :
+						  SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE;
+	struct medium medium;
+
+	/* The claim also makes the descriptor writable. */
+	if (spdk_bdev_module_claim_bdev_desc(device->desc, claim, NULL, options->claimant))
+		return pvfs_fail(error, -EBUSY, "bdev '%s' is in use", options->bdev_name);
+	if (check_geometry(device->bdev, error) || medium_find(device->bdev, &medium, error))
+		return error->code;
+	if (medium.read_only && !options->read_only)
+		return pvfs_fail(error, -EROFS, "bdev '%s' is read-only: set read_only",
+				 options->bdev_name);
+
+	device->block_size = spdk_bdev_get_block_size(device->bdev);
+	device->block_shift = spdk_u32log2(device->block_size);
+	device->medium = medium.kind;
+	device->stacked = medium.stacked;
+	device->needs_dma = medium.needs_dma;
+	device->can_discard = (medium.kind == MEDIUM_FILE && !medium.stacked) ||
+			      spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
+	if (medium.kind != MEDIUM_FILE)
+		return 0;
+	device->file = file_worker_start(medium.path, file_done, error);
+	return device->file ? 0 : error->code;
+}
+
+int device_open(struct pvfs_device *device, const struct device_options *options,
+		struct pvfs_error *error)
+{
+	*device = (struct pvfs_device){ 0 };
+
+	int rc = spdk_bdev_open_ext(options->bdev_name, false, options->on_event,
+				    options->event_context, &device->desc);
+
+	if (rc == -ENODEV)
+		return pvfs_fail(error, rc, "there is no bdev '%s'", options->bdev_name);
+	if (rc)
+		return pvfs_fail(error, rc, "cannot open bdev '%s': %s", options->bdev_name,
+				 spdk_strerror(-rc));
+
+	device->bdev = spdk_bdev_desc_get_bdev(device->desc);
+	rc = prepare(device, options, error);
+	if (rc)
+		spdk_bdev_close(device->desc);
+	return rc;
+}
+
+void device_close(struct pvfs_device *device)
+{
+	if (device->file)
+		file_worker_stop(device->file);
+	spdk_bdev_close(device->desc);
+}

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A claimed base bdev, made to behave the same on every medium: flushes arrive, nothing blocks a
+ * reactor, and buffers may be cut anywhere.
+ */
+#pragma once
+
+#include "bounce.h"
+#include "medium.h"
+#include "spdk/bdev_module.h"
+
+struct pvfs_device {
+	struct spdk_bdev_desc *desc;
+	struct spdk_bdev *bdev;
+	uint32_t block_size, block_shift;
+	struct file_worker *file; /* for a MEDIUM_FILE */
+	enum medium_kind medium;
+	bool stacked;
+	bool needs_dma;
+	bool can_discard;
+};
+
+/* A thread's way to a device. */
+struct pvfs_device_channel {
+	const struct pvfs_device *device;
+	struct spdk_io_channel *base;
+	struct spdk_thread *thread;
+	struct bounce bounce;
+};
+
+struct device_options {
+	const char *bdev_name;
+	bool read_only;
+	struct spdk_bdev_module *claimant;
+	spdk_bdev_event_cb_t on_event;
+	void *event_context;
+};
+
+/* Both are for the application thread. */
+int device_open(struct pvfs_device *device, const struct device_options *options,
+		struct pvfs_error *error);
+void device_close(struct pvfs_device *device);
+
+/* How flushes are done, in a word: "none", "fdatasync" or "device". */
+const char *device_flush_method(const struct pvfs_device *device);
+
+int device_channel_open(struct pvfs_device_channel *channel, const struct pvfs_device *device);
+void device_channel_close(struct pvfs_device_channel *channel);
+
+/* The range is whole blocks within the device, and not empty except for a flush. */
+void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io);

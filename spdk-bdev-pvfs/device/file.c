@@ -1,0 +1,149 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "file.h"
+
+#include <semaphore.h>
+#include <stdatomic.h>
+
+#include "device.h"
+#include "pvfs/thread.h"
+#include "spdk/log.h"
+#include "spdk/string.h"
+
+struct file_worker {
+	_Atomic(struct pvfs_io *) waiting; /* a stack, which the worker takes whole */
+	sem_t wake;
+	atomic_bool stopping;
+	pthread_t thread;
+	spdk_msg_fn done;
+	int fd;
+	int sync_error;
+	char path[];
+};
+
+/*
+ * A copy of the bdev's own descriptor. Opening `path` would do only if it still named the file
+ * that the bdev opened; if it does not, we would flush a stranger.
+ */
+static int share_descriptor(const char *path, struct pvfs_error *error)
+{
+	struct stat wanted, found;
+	int fd = -1;
+
+	if (stat(path, &wanted))
+		return pvfs_fail(error, -errno, "cannot flush %s: %s", path, spdk_strerror(errno));
+
+	DIR *descriptors = opendir("/proc/self/fd");
+
+	if (!descriptors)
+		return pvfs_fail(error, -errno, "cannot read /proc/self/fd: %s",
+				 spdk_strerror(errno));
+
+	for (struct dirent *entry; fd < 0 && (entry = readdir(descriptors));) {
+		long number = spdk_strtol(entry->d_name, 10);
+
+		if (number >= 0 && fstat((int)number, &found) == 0 &&
+		    found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino)
+			fd = fcntl((int)number, F_DUPFD_CLOEXEC, 0);
+	}
+	closedir(descriptors);
+	if (fd < 0)
+		return pvfs_fail(error, -ESTALE,
+				 "cannot flush %s: it is no longer the file that its bdev opened",
+				 path);
+	return fd;
+}
+
+/* Linux reports lost writes once, and the next call succeeds without them. So we keep failing. */
+static int sync_file(struct file_worker *worker)
+{
+	if (!worker->sync_error && fdatasync(worker->fd)) {
+		worker->sync_error = -errno;
+		SPDK_ERRLOG("flushing %s failed, and so will every later flush: %s\n", worker->path,
+			    spdk_strerror(-worker->sync_error));
+	}
+	return worker->sync_error;
+}
+
+static int clear_range(const struct file_worker *worker, const struct pvfs_io *io)
+{
+	int mode = io->op == PVFS_OP_DISCARD ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE;
+
+	if (fallocate(worker->fd, mode | FALLOC_FL_KEEP_SIZE, (off_t)io->offset, (off_t)io->length))
+		return -errno;
+	return 0;
+}
+
+/* One fdatasync() serves all the flushes of a batch, since it starts after the last arrived. */
+static void run_batch(struct file_worker *worker, struct pvfs_io *io)
+{
+	bool synced = false;
+
+	for (struct pvfs_io *next; io; io = next) {
+		next = io->internal.next;
+		if (io->op == PVFS_OP_FLUSH) {
+			io->internal.status = synced ? worker->sync_error : sync_file(worker);
+			synced = true;
+		} else {
+			io->internal.status = clear_range(worker, io);
+		}
+		spdk_thread_send_msg(io->internal.channel->thread, worker->done, io);
+	}
+}
+
+static void *work(void *argument)
+{
+	struct file_worker *worker = argument;
+
+	while (!worker->stopping) {
+		sem_wait(&worker->wake);
+		run_batch(worker, atomic_exchange(&worker->waiting, NULL));
+	}
+	return NULL;
+}
+
+void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
+{
+	struct pvfs_io *top = worker->waiting;
+
+	do
+		io->internal.next = top;
+	while (!atomic_compare_exchange_weak(&worker->waiting, &top, io));
+
+	if (!top)
+		sem_post(&worker->wake);
+}
+
+struct file_worker *file_worker_start(const char *path, spdk_msg_fn done, struct pvfs_error *error)
+{
+	int fd = share_descriptor(path, error);
+
+	if (fd < 0)
+		return NULL;
+
+	struct file_worker *worker = calloc(1, sizeof(*worker) + strlen(path) + 1);
+	int rc = -ENOMEM;
+
+	if (worker) {
+		worker->fd = fd;
+		worker->done = done;
+		memcpy(worker->path, path, strlen(path) + 1);
+		sem_init(&worker->wake, 0, 0);
+		rc = pvfs_thread_start(&worker->thread, "pvfs-file", work, worker);
+	}
+	if (rc) {
+		pvfs_fail(error, rc, "cannot start a thread for %s: %s", path, spdk_strerror(-rc));
+		free(worker);
+		close(fd);
+		return NULL;
+	}
+	return worker;
+}
+
+void file_worker_stop(struct file_worker *worker)
+{
+	worker->stopping = true;
+	sem_post(&worker->wake);
+	pthread_join(worker->thread, NULL);
+	close(worker->fd);
+	free(worker);
+}

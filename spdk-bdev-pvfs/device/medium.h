@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What lies at the bottom of a stack of bdevs, and so how a flush can reach it.
+ *
+ * A bdev's own word is not enough. uring has no flush and claims to have no cache; aio flushes
+ * by blocking its reactor; NVMe acknowledges flushes unsent unless an option is set.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "pvfs/error.h"
+#include "spdk/bdev.h"
+
+enum medium_kind {
+	MEDIUM_MEMORY, /* nothing outlives the process, so a flush has nothing to do */
+	MEDIUM_FILE,   /* a file or a kernel block device, which we flush ourselves */
+	MEDIUM_DRIVE,  /* a flush that is sent down the stack arrives */
+};
+
+struct medium {
+	enum medium_kind kind;
+	bool stacked;	/* other bdevs lie between, and may shift offsets */
+	bool read_only; /* opened so by its bdev */
+	bool needs_dma;
+	char path[PATH_MAX]; /* of a MEDIUM_FILE */
+};
+
+/* Fails for a stack where we cannot be sure that flushes arrive. */
+int medium_find(struct spdk_bdev *bdev, struct medium *medium, struct pvfs_error *error);

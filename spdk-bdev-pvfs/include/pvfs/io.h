@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* One request to a volume. The caller owns it, so submitting allocates nothing. */
+#pragma once
+
+#include "spdk/bdev.h"
+
+enum pvfs_op {
+	PVFS_OP_READ,
+	PVFS_OP_WRITE,
+	PVFS_OP_FLUSH, /* makes every write that has completed durable */
+	PVFS_OP_DISCARD,
+	PVFS_OP_WRITE_ZEROES,
+	PVFS_OP_COUNT,
+};
+
+struct pvfs_io {
+	/* Called once, with 0 or a negative errno, on the submitting thread; maybe at once. */
+	void (*done)(struct pvfs_io *io, int status);
+	uint64_t offset, length; /* in bytes */
+	struct iovec *iov;	 /* `length` bytes in all, cut anywhere */
+	int iov_count;
+	enum pvfs_op op;
+
+	/* The module's, from submission until done(). */
+	struct {
+		struct pvfs_device_channel *channel;
+		struct pvfs_io *next;
+		int status;
+		struct spdk_bdev_io_wait_entry wait;
+	} internal;
+};
+
+const char *pvfs_op_name(enum pvfs_op op);

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The pvfs bdev module. A volume is a bdev that belongs to a VM, and whose flushes reach the
+ * medium.
+ *
+ * All is for SPDK's application thread, except pvfs_volume_info() and pvfs_submit().
+ */
+#pragma once
+
+#include "pvfs/error.h"
+#include "pvfs/io.h"
+#include "spdk/json.h"
+#include "spdk/uuid.h"
+
+#define PVFS_MAX_VOLUMES 1024
+#define PVFS_NAME_MAX 63
+#define PVFS_VM_NAME_MAX 255
+#define PVFS_SERIAL_LENGTH 20
+
+struct pvfs_volume;
+
+/* Fixed for the volume's life. */
+struct pvfs_volume_info {
+	char name[PVFS_NAME_MAX + 1];
+	char serial[PVFS_SERIAL_LENGTH + 1];
+	const char *vm;
+	uint64_t size; /* in bytes, like the next two */
+	uint32_t block_size;
+	uint32_t physical_block_size;
+	bool read_only;
+	bool can_discard;
+	bool needs_dma; /* buffers must be registered with spdk_mem_register() */
+};
+
+const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume);
+
+/*
+ * Does what the bdev API would, without a pass through the bdev layer. `channel` is this thread's,
+ * from spdk_get_io_channel(volume), and the caller holds the volume's bdev open.
+ */
+void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io);
+
+/* How a program serves volumes to guests. Without one, they are plain bdevs. */
+struct pvfs_frontend {
+	/*
+	 * Starts serving a new volume, and returns the `port` of the other calls, or NULL. The
+	 * front end opens the volume's bdev, and stops when that is removed.
+	 */
+	void *(*attach)(struct pvfs_volume *volume, struct pvfs_error *error);
+	/* A volume in use is not deleted. */
+	bool (*in_use)(void *port);
+	/* Adds members to the volume's object in a listing. */
+	void (*describe)(void *port, struct spdk_json_write_ctx *w);
+};
+
+void pvfs_set_frontend(const struct pvfs_frontend *frontend);
+
+/* The front end is about to close the volume's bdev and forget its port. */
+void pvfs_frontend_detached(struct pvfs_volume *volume);

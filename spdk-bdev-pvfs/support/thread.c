@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "pvfs/thread.h"
+
+#include <sched.h>
+#include <signal.h>
+
+#include "spdk/env.h"
+
+static cpu_set_t process_cpus;
+
+/* Before main(), because DPDK then pins the first thread, and new threads would inherit that. */
+__attribute__((constructor)) static void remember_process_cpus(void)
+{
+	sched_getaffinity(0, sizeof(process_cpus), &process_cpus);
+}
+
+int pvfs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	cpu_set_t cpus = process_cpus;
+	pthread_attr_t attributes;
+	sigset_t blocked;
+	uint32_t core;
+
+	SPDK_ENV_FOREACH_CORE(core)
+		CPU_CLR(core, &cpus);
+	if (CPU_COUNT(&cpus) == 0)
+		cpus = process_cpus;
+
+	sigemptyset(&blocked);
+	sigaddset(&blocked, SIGINT);
+	sigaddset(&blocked, SIGTERM);
+
+	pthread_attr_init(&attributes);
+	pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
+	pthread_attr_setsigmask_np(&attributes, &blocked);
+	int rc = pthread_create(thread, &attributes, run, argument);
+
+	pthread_attr_destroy(&attributes);
+	if (rc == 0)
+		pthread_setname_np(*thread, name);
+	return -rc;
+}

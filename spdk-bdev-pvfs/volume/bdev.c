@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A volume as a bdev, for SPDK's own targets and tools. */
+#include "spdk/log.h"
+#include "volume.h"
+
+static int module_init(void)
+{
+	return 0;
+}
+
+static int context_size(void)
+{
+	return sizeof(struct pvfs_io);
+}
+
+struct spdk_bdev_module pvfs_module = {
+	.name = "pvfs",
+	.module_init = module_init,
+	.get_ctx_size = context_size,
+};
+
+SPDK_BDEV_MODULE_REGISTER(pvfs, &pvfs_module)
+
+/* PVFS_OP_COUNT for a type that volumes lack. */
+static enum pvfs_op op_of(enum spdk_bdev_io_type type)
+{
+	switch (type) {
+	case SPDK_BDEV_IO_TYPE_READ:
+		return PVFS_OP_READ;
+	case SPDK_BDEV_IO_TYPE_WRITE:
+		return PVFS_OP_WRITE;
+	case SPDK_BDEV_IO_TYPE_FLUSH:
+		return PVFS_OP_FLUSH;
+	case SPDK_BDEV_IO_TYPE_UNMAP:
+		return PVFS_OP_DISCARD;
+	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
+		return PVFS_OP_WRITE_ZEROES;
+	default:
+		return PVFS_OP_COUNT;
+	}
+}
+
+static void io_done(struct pvfs_io *io, int status)
+{
+	spdk_bdev_io_complete(spdk_bdev_io_from_ctx(io),
+			      status ? SPDK_BDEV_IO_STATUS_FAILED : SPDK_BDEV_IO_STATUS_SUCCESS);
+}
+
+static void submit_with_buffer(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io,
+			       bool has_buffer)
+{
+	struct pvfs_io *io = (struct pvfs_io *)bdev_io->driver_ctx;
+	enum pvfs_op op = op_of(bdev_io->type);
+
+	if (!has_buffer || op == PVFS_OP_COUNT) {
+		io_done(io, -EINVAL);
+		return;
+	}
+	io->done = io_done;
+	io->op = op;
+	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
+	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
+	io->iov = bdev_io->u.bdev.iovs;
+	io->iov_count = bdev_io->u.bdev.iovcnt;
+	pvfs_submit(channel, io);
+}
+
+static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io)
+{
+	if (bdev_io->type == SPDK_BDEV_IO_TYPE_READ)
+		spdk_bdev_io_get_buf(bdev_io, submit_with_buffer,
+				     bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen);
+	else
+		submit_with_buffer(channel, bdev_io, true);
+}
+
+static bool io_type_supported(void *context, enum spdk_bdev_io_type type)
+{
+	const struct pvfs_volume_info *info = pvfs_volume_info(context);
+
+	switch (op_of(type)) {
+	case PVFS_OP_READ:
+	case PVFS_OP_FLUSH:
+		return true;
+	case PVFS_OP_WRITE:
+	case PVFS_OP_WRITE_ZEROES:
+		return !info->read_only;
+	case PVFS_OP_DISCARD:
+		return info->can_discard;
+	default:
+		return false;
+	}
+}
+
+static int destruct(void *context)
+{
+	volume_destruct(context);
+	return 1; /* it finishes later */
+}
+
+static int dump_info_json(void *context, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_name(w, "pvfs");
+	volume_describe(context, w);
+	return 0;
+}
+
+static void write_config_json(struct spdk_bdev *bdev, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "method", "construct_pvfs_bdev");
+	spdk_json_write_named_object_begin(w, "params");
+	volume_write_options(bdev->ctxt, w);
+	spdk_json_write_object_end(w);
+	spdk_json_write_object_end(w);
+}
+
+static const struct spdk_bdev_fn_table functions = {
+	.destruct = destruct,
+	.submit_request = submit_request,
+	.io_type_supported = io_type_supported,
+	.get_io_channel = spdk_get_io_channel,
+	.dump_info_json = dump_info_json,
+	.write_config_json = write_config_json,
+};
+
+int volume_register_bdev(struct pvfs_volume *volume)
+{
+	static char product_name[] = "pvfs volume";
+	struct spdk_bdev *bdev = &volume->bdev;
+
+	bdev->ctxt = volume;
+	bdev->name = volume->info.name;
+	bdev->product_name = product_name;
+	bdev->module = &pvfs_module;
+	bdev->fn_table = &functions;
+	bdev->write_cache = 1;
+	bdev->blocklen = volume->info.block_size;
+	bdev->phys_blocklen = volume->info.physical_block_size;
+	bdev->blockcnt = volume->info.size / volume->info.block_size;
+	bdev->numa = volume->device.bdev->numa;
+	return spdk_bdev_register(bdev);
+}

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The one way into a volume, for guests and for the bdev API alike. */
+#include "spdk/likely.h"
+#include "volume.h"
+
+const char *pvfs_op_name(enum pvfs_op op)
+{
+	static const char *const names[PVFS_OP_COUNT] = {
+		[PVFS_OP_READ] = "read",
+		[PVFS_OP_WRITE] = "write",
+		[PVFS_OP_FLUSH] = "flush",
+		[PVFS_OP_DISCARD] = "discard",
+		[PVFS_OP_WRITE_ZEROES] = "write_zeroes",
+	};
+
+	return names[op];
+}
+
+static inline int check(const struct pvfs_volume_info *info, const struct pvfs_io *io)
+{
+	if (io->length == 0 || ((io->offset | io->length) & (info->block_size - 1)))
+		return -EINVAL;
+	if (io->offset > info->size || io->length > info->size - io->offset)
+		return -ERANGE;
+	if (info->read_only && io->op != PVFS_OP_READ)
+		return -EROFS;
+	if (io->op == PVFS_OP_DISCARD && !info->can_discard)
+		return -ENOTSUP;
+	return 0;
+}
+
+void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
+{
+	struct volume_channel *ours = spdk_io_channel_get_ctx(channel);
+	const struct pvfs_volume_info *info = &ours->volume->info;
+	int rc = io->op == PVFS_OP_FLUSH ? 0 : check(info, io);
+
+	if (spdk_unlikely(rc || (io->op == PVFS_OP_FLUSH && info->read_only)))
+		io->done(io, rc);
+	else
+		device_submit(&ours->device, io);
+}
+
+int volume_channel_create(void *volume, void *channel)
+{
+	struct volume_channel *ours = channel;
+
+	ours->volume = volume;
+	return device_channel_open(&ours->device, &ours->volume->device);
+}
+
+void volume_channel_destroy(void *volume, void *channel)
+{
+	device_channel_close(&((struct volume_channel *)channel)->device);
+}
