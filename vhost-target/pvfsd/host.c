@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "host.h"
+
+#include <dirent.h>
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+/* SPDK's pools take about 350 MiB as it starts. */
+#define MIN_HUGEPAGE_BYTES (512L << 20)
+
+char *host_make_directory(const char *flag, const char *path)
+{
+	char *partial = strdup(path);
+
+	if (!partial)
+		err(EXIT_FAILURE, "%s", flag);
+
+	for (size_t end = 1; end <= strlen(path); end++) {
+		if (path[end] != '/' && path[end] != '\0')
+			continue;
+		partial[end] = '\0';
+		if (mkdir(partial, 0750) && errno != EEXIST)
+			err(EXIT_FAILURE, "%s: cannot make %s", flag, partial);
+		partial[end] = path[end];
+	}
+	free(partial);
+
+	char *absolute = realpath(path, NULL);
+	struct stat found;
+
+	if (!absolute || stat(absolute, &found))
+		err(EXIT_FAILURE, "%s: %s", flag, path);
+	if (!S_ISDIR(found.st_mode))
+		errx(EXIT_FAILURE, "%s: %s is not a directory", flag, path);
+	return absolute;
+}
+
+void host_lock_directory(const char *flag, const char *path, const char *lock_name)
+{
+	int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int lock = directory < 0 ? -1 :
+				   openat(directory, lock_name,
+					  O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	if (lock < 0)
+		err(EXIT_FAILURE, "%s: cannot write in %s", flag, path);
+	close(directory);
+	if (flock(lock, LOCK_EX | LOCK_NB))
+		errx(EXIT_FAILURE, "%s: another pvfsd is using %s", flag, path);
+}
+
+void host_remove_sockets(const char *path)
+{
+	DIR *directory = opendir(path);
+
+	if (!directory)
+		err(EXIT_FAILURE, "%s", path);
+	for (const struct dirent *entry; (entry = readdir(directory));) {
+		if (entry->d_type == DT_SOCK)
+			unlinkat(dirfd(directory), entry->d_name, 0);
+	}
+	closedir(directory);
+}
+
+static long free_hugepages(long page_size)
+{
+	char path[96], text[32] = "";
+
+	snprintf(path, sizeof(path), "/sys/kernel/mm/hugepages/hugepages-%ldkB/free_hugepages",
+		 page_size >> 10);
+
+	FILE *file = fopen(path, "re");
+
+	if (!file)
+		return 0;
+
+	long pages = fgets(text, sizeof(text), file) ? strtol(text, NULL, 10) : 0;
+
+	fclose(file);
+	return pages;
+}
+
+bool host_has_hugepages(void)
+{
+	FILE *mounts = setmntent("/proc/self/mounts", "re");
+	bool enough = false;
+
+	for (const struct mntent *mount; mounts && !enough && (mount = getmntent(mounts));) {
+		struct statfs file_system;
+
+		enough = strcmp(mount->mnt_type, "hugetlbfs") == 0 &&
+			 access(mount->mnt_dir, W_OK) == 0 &&
+			 statfs(mount->mnt_dir, &file_system) == 0 &&
+			 free_hugepages(file_system.f_bsize) * file_system.f_bsize >=
+				 MIN_HUGEPAGE_BYTES;
+	}
+	if (mounts)
+		endmntent(mounts);
+	return enough;
+}
+
+void host_raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+}

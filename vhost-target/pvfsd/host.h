@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What pvfsd takes from the host before SPDK starts. A failure is named, and ends the process. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Makes a folder with its parents. Returns its absolute path, which is never freed. */
+char *host_make_directory(const char *flag, const char *path);
+
+/* Holds a lock file in the folder until we exit, so that no second daemon uses it. */
+void host_lock_directory(const char *flag, const char *path, const char *lock_name);
+
+/* Removes the sockets that a killed daemon left in the folder. */
+void host_remove_sockets(const char *path);
+
+/* Whether enough hugepages are free, and mounted where we may use them. */
+bool host_has_hugepages(void);
+
+/* Each queue takes three descriptors. */
+void host_raise_descriptor_limit(void);

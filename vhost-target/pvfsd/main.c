@@ -1,0 +1,138 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include <err.h>
+#include <openssl/ssl.h>
+
+#include "host.h"
+#include "options.h"
+#include "port.h"
+#include "reactor.h"
+#include "spdk/event.h"
+#include "spdk/log.h"
+#include "spdk/module/bdev/nvme.h"
+#include "spdk/string.h"
+
+/* SPDK puts its lock file's longer name in a buffer of a socket path's size. */
+#define MAX_RUN_DIR_LENGTH 98
+
+static char *state_dir, *run_dir, *vhost_dir;
+static char rpc_socket[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
+static int exit_status;
+
+static void stop_spdk(void *unused)
+{
+	spdk_app_stop(exit_status);
+}
+
+static void stop_reactors(void *unused)
+{
+	reactors_stop(stop_spdk);
+}
+
+static void shut_down(void)
+{
+	ports_stop(stop_reactors);
+}
+
+static void started(void *unused)
+{
+	int rc = reactors_start();
+
+	if (rc) {
+		SPDK_ERRLOG("cannot start the reactors: %s\n", spdk_strerror(-rc));
+		exit_status = EXIT_FAILURE;
+		spdk_app_start_shutdown();
+		return;
+	}
+	ports_start(vhost_dir);
+	SPDK_NOTICELOG("pvfsd is ready at %s\n", rpc_socket);
+}
+
+static void prepare_directories(const struct options *options)
+{
+	char path[PATH_MAX];
+
+	run_dir = host_make_directory("--run-dir", options->run_dir);
+	if (strlen(run_dir) > MAX_RUN_DIR_LENGTH)
+		errx(EXIT_FAILURE, "--run-dir: %s is too long for a socket's path (%d bytes at most)",
+		     run_dir, MAX_RUN_DIR_LENGTH);
+	host_lock_directory("--run-dir", run_dir, "run.lock");
+
+	state_dir = host_make_directory("--state-dir", options->state_dir);
+	host_lock_directory("--state-dir", state_dir, "state.lock");
+
+	snprintf(rpc_socket, sizeof(rpc_socket), "%s/rpc.sock", run_dir);
+	snprintf(path, sizeof(path), "%s/vhost", run_dir);
+	vhost_dir = host_make_directory("--run-dir", path);
+	host_remove_sockets(vhost_dir);
+
+	/* DPDK makes a folder for itself under this one. */
+	setenv("RUNTIME_DIRECTORY", run_dir, 1);
+}
+
+static void set_spdk_defaults(void)
+{
+	struct spdk_bdev_nvme_opts nvme;
+	struct spdk_bdev_opts bdev;
+
+	/* Otherwise gpt, lvol and raid would parse what guests wrote, and claim their disks. */
+	spdk_bdev_get_opts(&bdev, sizeof(bdev));
+	bdev.bdev_auto_examine = false;
+
+	spdk_bdev_nvme_get_opts(&nvme, sizeof(nvme));
+	nvme.enable_flush = true;
+
+	if (spdk_bdev_set_opts(&bdev) || spdk_bdev_nvme_set_opts(&nvme))
+		errx(EXIT_FAILURE, "SPDK refused our bdev options");
+
+	/* This call allows a host without openssl.cnf. SPDK's, which would not, then does nothing. */
+	OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL);
+}
+
+static const char *format_cores(const cpu_set_t *cores)
+{
+	static char list[CPU_SETSIZE * 5];
+	size_t length = 0;
+
+	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+		if (CPU_ISSET(cpu, cores))
+			length += (size_t)snprintf(list + length, sizeof(list) - length, "%s%d",
+						   length ? "," : "", cpu);
+	}
+	return list;
+}
+
+int main(int argc, char **argv)
+{
+	struct options options;
+	struct spdk_app_opts app;
+
+	options_parse(argc, argv, &options);
+	/* Connecting to a socket takes write permission, which leaves only our own user. */
+	umask(0027);
+	prepare_directories(&options);
+	host_raise_descriptor_limit();
+	set_spdk_defaults();
+	if (options.metrics)
+		warnx("--metrics: no endpoint is served; bdev_pvfs_list has the counters");
+
+	spdk_app_opts_init(&app, sizeof(app));
+	app.name = "pvfsd";
+	app.rpc_addr = rpc_socket;
+	app.lcore_map = format_cores(&options.cores);
+	app.shutdown_cb = shut_down;
+	app.print_level = isatty(STDERR_FILENO) ? SPDK_LOG_WARN : SPDK_LOG_NOTICE;
+	/* Both would leave files in shared folders. */
+	app.num_entries = 0;
+	app.disable_cpumask_locks = true;
+	if (!host_has_hugepages()) {
+		warnx("under 512 MiB of hugepages are free: using plain memory, and no PCI drives");
+		app.no_huge = true;
+		app.no_pci = true;
+		app.mem_size = options.memory_mib;
+	}
+
+	int rc = spdk_app_start(&app, started, NULL);
+
+	spdk_app_fini();
+	return rc ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "options.h"
+
+#include <ctype.h>
+#include <err.h>
+#include <getopt.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "spdk/config.h"
+#include "spdk/version.h"
+
+#define EXIT_USAGE 2
+#define MIN_MEMORY_MIB 512
+#define MAX_MEMORY_MIB (64 << 10)
+
+static const char usage[] =
+	"usage: pvfsd [OPTION]...\n"
+	"Serves pvfs volumes to VMs over vhost-user-blk, until SIGTERM or SIGINT.\n"
+	"\n"
+	"  --state-dir DIR      one daemon's own folder (default /var/lib/pvfs)\n"
+	"  --run-dir DIR        holds rpc.sock and vhost/NAME.sock (default /run/pvfs)\n"
+	"  --cores LIST         CPUs that poll, each at 100%, as in 2,4-5 (default: the last)\n"
+	"  --memory SIZE        SPDK's memory, malloc bdevs included, where there are no\n"
+	"                       hugepages; as in 1536M or 4 GiB (default 2G)\n"
+	"  --metrics ADDR:PORT  reserved for the metrics endpoint, which is not served\n"
+	"  --help, --version\n";
+
+/* Reads digits and the spaces around them. Returns -1 if there are none. */
+static long read_number(const char **text)
+{
+	char *end;
+
+	*text += strspn(*text, " ");
+	if (!isdigit((unsigned char)**text))
+		return -1;
+
+	long number = strtol(*text, &end, 10);
+
+	*text = end + strspn(end, " ");
+	return number;
+}
+
+static cpu_set_t usable_cpus(void)
+{
+	cpu_set_t cpus;
+
+	if (sched_getaffinity(0, sizeof(cpus), &cpus))
+		err(EXIT_FAILURE, "sched_getaffinity");
+	return cpus;
+}
+
+/* Isolated CPUs are not in our affinity, yet they are the best ones: only trying tells. */
+static bool can_run_on(long cpu)
+{
+	cpu_set_t before = usable_cpus(), only;
+
+	CPU_ZERO(&only);
+	CPU_SET(cpu, &only);
+
+	bool allowed = sched_setaffinity(0, sizeof(only), &only) == 0;
+
+	sched_setaffinity(0, sizeof(before), &before);
+	return allowed;
+}
+
+static void parse_cores(const char *list, cpu_set_t *cores)
+{
+	const char *text = list;
+
+	CPU_ZERO(cores);
+	do {
+		long first = read_number(&text), last = first;
+
+		if (*text == '-') {
+			text++;
+			last = read_number(&text);
+		}
+		if (first < 0 || last < first || (*text && *text != ','))
+			errx(EXIT_USAGE, "--cores: '%s' is not a list of CPUs like 2,4-5", list);
+
+		for (long cpu = first; cpu <= last; cpu++) {
+			if (cpu >= SPDK_CONFIG_MAX_LCORES || !can_run_on(cpu))
+				errx(EXIT_USAGE, "--cores: CPU %ld is not available", cpu);
+			CPU_SET(cpu, cores);
+		}
+	} while (*text++);
+}
+
+static void default_cores(cpu_set_t *cores)
+{
+	cpu_set_t usable = usable_cpus();
+	int cpu = SPDK_CONFIG_MAX_LCORES - 1;
+
+	while (cpu > 0 && !CPU_ISSET(cpu, &usable))
+		cpu--;
+	CPU_ZERO(cores);
+	CPU_SET(cpu, cores);
+}
+
+static int parse_memory(const char *size)
+{
+	const char *unit = size;
+	long number = read_number(&unit);
+	int letter = toupper((unsigned char)*unit);
+	long scale = letter == 'G' ? 1024 : letter == 'M';
+
+	if (number < 0 || !scale ||
+	    (unit[1] && strcasecmp(unit + 1, "B") != 0 && strcasecmp(unit + 1, "iB") != 0))
+		errx(EXIT_USAGE, "--memory: '%s' is not a size like 1536M or 4 GiB", size);
+	if (number > MAX_MEMORY_MIB / scale || number * scale < MIN_MEMORY_MIB)
+		errx(EXIT_USAGE, "--memory: '%s' is not between 512M and 64G", size);
+	return (int)(number * scale);
+}
+
+static const char *check_address(const char *address)
+{
+	const char *colon = strrchr(address, ':');
+	const char *rest = colon ? colon + 1 : "";
+	long port = read_number(&rest);
+
+	if (colon == address || port < 0 || port > UINT16_MAX || *rest)
+		errx(EXIT_USAGE, "--metrics: '%s' is not ADDR:PORT, like 127.0.0.1:9440", address);
+	return address;
+}
+
+static const char *check_directory(const char *flag, const char *path)
+{
+	if (!*path)
+		errx(EXIT_USAGE, "%s: the path is empty", flag);
+	return path;
+}
+
+void options_parse(int argc, char **argv, struct options *options)
+{
+	static const struct option flags[] = {
+		{ "state-dir", required_argument, NULL, 's' },
+		{ "run-dir", required_argument, NULL, 'r' },
+		{ "cores", required_argument, NULL, 'c' },
+		{ "memory", required_argument, NULL, 'm' },
+		{ "metrics", required_argument, NULL, 'M' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'v' },
+		{ 0 },
+	};
+
+	*options = (struct options){
+		.state_dir = "/var/lib/pvfs",
+		.run_dir = "/run/pvfs",
+		.memory_mib = 2048,
+	};
+	default_cores(&options->cores);
+
+	for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+		switch (flag) {
+		case 's':
+			options->state_dir = check_directory("--state-dir", optarg);
+			break;
+		case 'r':
+			options->run_dir = check_directory("--run-dir", optarg);
+			break;
+		case 'c':
+			parse_cores(optarg, &options->cores);
+			break;
+		case 'm':
+			options->memory_mib = parse_memory(optarg);
+			break;
+		case 'M':
+			options->metrics = check_address(optarg);
+			break;
+		case 'h':
+			fputs(usage, stdout);
+			exit(EXIT_SUCCESS);
+		case 'v':
+			puts("pvfsd " PVFS_VERSION " on " SPDK_VERSION_STRING);
+			exit(EXIT_SUCCESS);
+		default:
+			errx(EXIT_USAGE, "see --help");
+		}
+	}
+	if (optind < argc)
+		errx(EXIT_USAGE, "unexpected argument '%s': see --help", argv[optind]);
+}

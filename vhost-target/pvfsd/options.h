@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* pvfsd's command line. */
+#pragma once
+
+#include <sched.h>
+
+struct options {
+	const char *state_dir;
+	const char *run_dir;
+	const char *metrics; /* NULL unless given */
+	cpu_set_t cores;
+	int memory_mib;
+};
+
+/* Exits with status 0 after --help or --version, and with 2 after naming a bad argument. */
+void options_parse(int argc, char **argv, struct options *options);

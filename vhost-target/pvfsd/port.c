@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "port.h"
+
+#include "blk.h"
+#include "pvfs/thread.h"
+#include "queue.h"
+#include "reactor.h"
+#include "server.h"
+#include "spdk/bdev_module.h"
+#include "spdk/env.h"
+#include "spdk/log.h"
+#include "spdk/string.h"
+
+#define LOG_LINES_PER_MINUTE 20
+
+static TAILQ_HEAD(, port) ports = TAILQ_HEAD_INITIALIZER(ports);
+static const char *socket_directory;
+static spdk_msg_fn when_stopped; /* set once we are stopping */
+
+/* Only a name for our claims, so that nothing else writes to a guest's disk. */
+static struct spdk_bdev_module claimant = { .name = "pvfsd" };
+
+void port_log(void *context, const char *format, ...)
+{
+	struct port *port = context;
+	time_t minute = time(NULL) / 60;
+	va_list arguments;
+	char text[256];
+
+	if (atomic_exchange(&port->log_minute, minute) != minute)
+		port->log_lines = 0;
+
+	unsigned int line = ++port->log_lines;
+
+	if (line > LOG_LINES_PER_MINUTE)
+		return;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	SPDK_WARNLOG("volume %s of VM %s: %s%s\n", port->info->name, port->info->vm, text,
+		     line == LOG_LINES_PER_MINUTE ? " (no more of these this minute)" : "");
+}
+
+static void read_config(void *context, uint8_t *config)
+{
+	blk_config(((struct port *)context)->info, config);
+}
+
+static void remove_memory(void *context, const struct guest_region *region)
+{
+	if (((struct port *)context)->info->needs_dma)
+		spdk_mem_unregister(region->mapping, region->mapping_size);
+}
+
+static const char *add_memory(void *context, const struct guest_region *region)
+{
+	static const char no_dma[] = "the drive cannot reach the guest's RAM: give the guest "
+				     "hugepages, or the host an IOMMU";
+
+	if (!((struct port *)context)->info->needs_dma)
+		return NULL;
+	/* Without an IOMMU, SPDK would give the drive addresses of pages that the kernel may move. */
+	if (!region->hugepages && !spdk_iommu_is_enabled())
+		return no_dma;
+	if (spdk_mem_register(region->mapping, region->mapping_size))
+		return no_dma;
+
+	/* Registration reports success even where the IOMMU refused. */
+	uint64_t address = spdk_vtophys(region->mapping, NULL);
+
+	if (region->hugepages ? address != SPDK_VTOPHYS_ERROR : address == (uintptr_t)region->mapping)
+		return NULL;
+	remove_memory(context, region);
+	return no_dma;
+}
+
+static int start_queue(void *context, struct vhost_queue *queue)
+{
+	return queue_start(context, queue);
+}
+
+static void stop_queue(void *context, struct vhost_queue *queue)
+{
+	queue_stop(queue);
+}
+
+static const struct vhost_device_ops device_ops = {
+	.read_config = read_config,
+	.add_memory = add_memory,
+	.remove_memory = remove_memory,
+	.start_queue = start_queue,
+	.stop_queue = stop_queue,
+	.log = port_log,
+};
+
+static void free_port(struct port *port)
+{
+	if (port->server)
+		vhost_server_destroy(port->server);
+	if (port->desc)
+		spdk_bdev_close(port->desc);
+	free(port->path);
+	free(port);
+}
+
+static void thread_ended(void *argument)
+{
+	struct port *port = argument;
+
+	pthread_join(port->thread, NULL);
+	TAILQ_REMOVE(&ports, port, link);
+	pvfs_frontend_detached(port->volume);
+	free_port(port);
+	if (when_stopped && TAILQ_EMPTY(&ports))
+		when_stopped(NULL);
+}
+
+static void put_channel(void *channel)
+{
+	spdk_put_io_channel(channel);
+}
+
+static void *run_thread(void *argument)
+{
+	struct port *port = argument;
+
+	vhost_server_run(port->server);
+	for (unsigned int i = 0; i < reactor_count(); i++) {
+		if (port->lanes[i].channel)
+			reactor_call(reactor_at(i), put_channel, port->lanes[i].channel);
+	}
+	spdk_thread_send_msg(spdk_thread_get_app_thread(), thread_ended, port);
+	return NULL;
+}
+
+static void on_bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *context)
+{
+	if (type == SPDK_BDEV_EVENT_REMOVE)
+		vhost_server_stop(((struct port *)context)->server);
+}
+
+static int open_port(struct port *port, struct pvfs_error *error)
+{
+	const char *name = port->info->name;
+	int rc = spdk_bdev_open_ext(name, false, on_bdev_event, port, &port->desc);
+
+	if (!rc)
+		rc = spdk_bdev_module_claim_bdev_desc(port->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE,
+						      NULL, &claimant);
+	if (rc)
+		return pvfs_fail(error, rc, "cannot claim volume '%s': %s", name, spdk_strerror(-rc));
+
+	port->path = spdk_sprintf_alloc("%s/%s.sock", socket_directory, name);
+	rc = port->path ? vhost_server_create(port->path, &port->device, &port->server) : -ENOMEM;
+	if (rc == -ENAMETOOLONG)
+		return pvfs_fail(error, rc,
+				 "a socket's path has at most 107 bytes: shorten 'name' or --run-dir");
+	if (!rc)
+		rc = pvfs_thread_start(&port->thread, "pvfs-vhost", run_thread, port);
+	if (rc)
+		return pvfs_fail(error, rc, "cannot listen at %s/%s.sock: %s", socket_directory, name,
+				 spdk_strerror(-rc));
+	return 0;
+}
+
+static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
+{
+	size_t size = sizeof(struct port) + reactor_count() * sizeof(struct port_lane);
+	struct port *port = when_stopped ? NULL : aligned_alloc(_Alignof(struct port), size);
+
+	if (!port) {
+		pvfs_fail(error, when_stopped ? -ESHUTDOWN : -ENOMEM,
+			  when_stopped ? "pvfsd is stopping" : "out of memory");
+		return NULL;
+	}
+	memset(port, 0, size);
+	port->volume = volume;
+	port->info = pvfs_volume_info(volume);
+	port->device = (struct vhost_device){ &device_ops, port, blk_features(port->info) };
+
+	if (open_port(port, error)) {
+		free_port(port);
+		return NULL;
+	}
+	TAILQ_INSERT_TAIL(&ports, port, link);
+	return port;
+}
+
+static bool in_use(void *context)
+{
+	return vhost_server_connected(((struct port *)context)->server);
+}
+
+static void describe(void *context, struct spdk_json_write_ctx *w)
+{
+	const struct port *port = context;
+	uint64_t requests[PVFS_OP_COUNT] = { 0 }, errors = 0, interrupts = 0, queue_faults = 0;
+
+	for (unsigned int i = 0; i < reactor_count(); i++) {
+		const struct port_lane *lane = &port->lanes[i];
+
+		for (enum pvfs_op op = 0; op < PVFS_OP_COUNT; op++)
+			requests[op] += lane->requests[op];
+		errors += lane->errors;
+		interrupts += lane->interrupts;
+		queue_faults += lane->queue_faults;
+	}
+
+	spdk_json_write_named_string(w, "socket", port->path);
+	spdk_json_write_named_bool(w, "connected", in_use(context));
+	spdk_json_write_named_object_begin(w, "requests");
+	for (enum pvfs_op op = 0; op < PVFS_OP_COUNT; op++)
+		spdk_json_write_named_uint64(w, pvfs_op_name(op), requests[op]);
+	spdk_json_write_object_end(w);
+	spdk_json_write_named_uint64(w, "errors", errors);
+	spdk_json_write_named_uint64(w, "queue_faults", queue_faults);
+	spdk_json_write_named_uint64(w, "kicks", vhost_server_kicks(port->server));
+	spdk_json_write_named_uint64(w, "interrupts", interrupts);
+}
+
+void ports_start(const char *directory)
+{
+	static const struct pvfs_frontend frontend = { attach, in_use, describe };
+
+	socket_directory = directory;
+	pvfs_set_frontend(&frontend);
+}
+
+void ports_stop(spdk_msg_fn done)
+{
+	struct port *port;
+
+	when_stopped = done;
+	TAILQ_FOREACH(port, &ports, link)
+		vhost_server_stop(port->server);
+	if (TAILQ_EMPTY(&ports))
+		done(NULL);
+}

@@ -1,0 +1,278 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "queue.h"
+
+#include <linux/virtio_blk.h>
+#include <semaphore.h>
+
+#include "blk.h"
+#include "reactor.h"
+#include "spdk/likely.h"
+#include "spdk/util.h"
+
+/* The requests of one ring that are under way at once. More wait in the ring. */
+#define MAX_DEPTH 256
+
+/* One turn's work, after which the reactor's other queues have theirs. */
+#define TURN_REQUESTS 32
+#define TURN_BYTES (UINT64_C(1) << 20)
+
+#define INLINE_BUFFERS 4
+
+struct request {
+	struct queue *queue;
+	struct request *next_free;
+	uint8_t *status;
+	uint32_t written;
+	uint16_t head;
+	struct iovec iov[INLINE_BUFFERS];
+	struct pvfs_io io;
+} __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
+
+/* The reactor owns it from attach() until it posts `drained`. */
+struct queue {
+	struct reactor_task task;
+	struct ring *ring;
+	unsigned int in_flight, depth;
+	bool stopping;
+	bool fault_reported;
+	bool write_through;
+	struct request *free; /* a stack, so that the ones in use stay in the cache */
+	struct port_lane *lane;
+	const struct pvfs_volume_info *info;
+
+	struct port *port;
+	struct vhost_queue *vhost;
+	struct reactor *reactor;
+	sem_t drained;
+	/* Each request's room for a long chain. Pages that no chain has reached cost no memory. */
+	struct iovec (*long_iov)[BLK_MAX_BUFFERS];
+	size_t mapping_size;
+	struct request requests[];
+};
+
+/* Only this reactor writes its lane's counters, so no locked instruction is needed. */
+static inline void count(_Atomic uint64_t *counter)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
+			      memory_order_relaxed);
+}
+
+static void publish(struct queue *queue)
+{
+	if (ring_publish(queue->ring) && queue->vhost->call_fd >= 0 &&
+	    vhost_signal(&queue->reactor->signaller, queue->vhost->call_fd))
+		count(&queue->lane->interrupts);
+}
+
+static inline void finish(struct request *request, uint8_t status)
+{
+	struct queue *queue = request->queue;
+
+	if (spdk_unlikely(status != VIRTIO_BLK_S_OK)) {
+		request->written = 0;
+		count(&queue->lane->errors);
+	}
+	*request->status = status;
+	ring_complete(queue->ring, request->head, request->written + 1);
+	request->next_free = queue->free;
+	queue->free = request;
+
+	/* Completions are published together at the next turn, unless no more can come. */
+	if (--queue->in_flight == 0)
+		publish(queue);
+}
+
+static void io_done(struct pvfs_io *io, int error)
+{
+	finish(SPDK_CONTAINEROF(io, struct request, io), blk_status(error));
+}
+
+/* A driver that declined VIRTIO_BLK_F_FLUSH, as firmware does, may take each write as durable. */
+static void flush_then_finish(struct pvfs_io *io, int error)
+{
+	if (error) {
+		io_done(io, error);
+		return;
+	}
+	io->op = PVFS_OP_FLUSH;
+	io->done = io_done;
+	pvfs_submit(SPDK_CONTAINEROF(io, struct request, io)->queue->lane->channel, io);
+}
+
+static inline enum ring_walk_result walk(struct queue *queue, struct request *request,
+					 struct ring_chain *chain)
+{
+	chain->iov = request->iov;
+	chain->capacity = INLINE_BUFFERS;
+
+	enum ring_walk_result result = ring_walk(queue->ring, request->head, chain);
+
+	if (spdk_likely(result != RING_CHAIN_TOO_LONG))
+		return result;
+	chain->iov = queue->long_iov[request - queue->requests];
+	chain->capacity = BLK_MAX_BUFFERS;
+	return ring_walk(queue->ring, request->head, chain);
+}
+
+/* Returns the bytes that the request moves. If the ring has a fault afterwards, it was not taken. */
+static inline uint64_t start(struct queue *queue, uint16_t head)
+{
+	struct request *request = queue->free;
+	struct pvfs_io *io = &request->io;
+	struct ring_chain chain;
+
+	request->head = head;
+	enum ring_walk_result result = walk(queue, request, &chain);
+
+	/* Completed without a status, a failed write could pass for a good one. */
+	if (spdk_unlikely(!chain.last_byte)) {
+		if (result != RING_CHAIN_BROKEN)
+			queue->ring->fault = "a request has no writable status byte";
+		return 0;
+	}
+
+	ring_take(queue->ring);
+	queue->free = request->next_free;
+	queue->in_flight++;
+	request->status = chain.last_byte;
+	request->written = 0;
+
+	int status = result == RING_CHAIN_OK ? blk_decode(queue->info, &chain, io, &request->written) :
+					       VIRTIO_BLK_S_IOERR;
+
+	if (spdk_unlikely(status != BLK_SUBMIT)) {
+		finish(request, (uint8_t)status);
+		return 0;
+	}
+
+	uint64_t length = io->length;
+	bool writes = io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES;
+
+	count(&queue->lane->requests[io->op]);
+	io->done = queue->write_through && writes ? flush_then_finish : io_done;
+	pvfs_submit(queue->lane->channel, io);
+	return length;
+}
+
+static void report_fault(struct queue *queue)
+{
+	queue->fault_reported = true;
+	count(&queue->lane->queue_faults);
+	port_log(queue->port, "queue %u is stopped until the guest resets it: %s",
+		 queue->vhost->index, queue->ring->fault);
+	if (queue->vhost->error_fd >= 0)
+		vhost_signal(&queue->reactor->signaller, queue->vhost->error_fd);
+}
+
+static bool poll_queue(struct reactor_task *task)
+{
+	struct queue *queue = SPDK_CONTAINEROF(task, struct queue, task);
+	struct ring *ring = queue->ring;
+	bool completed = ring_unpublished(ring);
+	uint16_t heads[TURN_REQUESTS];
+
+	if (completed)
+		publish(queue);
+
+	if (spdk_unlikely(queue->stopping)) {
+		if (queue->in_flight == 0) {
+			reactor_remove(queue->reactor, task);
+			sem_post(&queue->drained);
+		}
+		return completed;
+	}
+
+	unsigned int waiting =
+		ring_peek(ring, heads, spdk_min(TURN_REQUESTS, queue->depth - queue->in_flight));
+	uint64_t bytes = 0;
+
+	for (unsigned int i = 0; i < waiting && bytes < TURN_BYTES && !ring->fault; i++)
+		bytes += start(queue, heads[i]);
+
+	if (spdk_unlikely(ring->fault && !queue->fault_reported))
+		report_fault(queue);
+	return completed || waiting;
+}
+
+static void attach(void *argument)
+{
+	struct queue *queue = argument;
+
+	/* The port keeps it: for some bases, giving a channel back blocks the reactor. */
+	if (!queue->lane->channel)
+		queue->lane->channel = spdk_get_io_channel(queue->port->volume);
+	if (!queue->lane->channel)
+		return;
+	reactor_add(queue->reactor, &queue->task);
+
+	/* The last interrupt may have gone to a descriptor that the front end has since replaced. */
+	if (queue->ring->next_used != 0 || queue->ring->has_published)
+		publish(queue);
+}
+
+static void detach(void *argument)
+{
+	((struct queue *)argument)->stopping = true;
+}
+
+static struct queue *allocate(unsigned int depth)
+{
+	size_t head_size = sizeof(struct queue) + depth * sizeof(struct request);
+	size_t size = head_size + depth * sizeof(struct iovec[BLK_MAX_BUFFERS]);
+	struct queue *queue =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (queue == MAP_FAILED)
+		return NULL;
+	madvise(queue, size, MADV_NOHUGEPAGE);
+	queue->mapping_size = size;
+	queue->long_iov = (void *)((char *)queue + head_size);
+	queue->depth = depth;
+	for (unsigned int i = depth; i-- > 0;) {
+		queue->requests[i].queue = queue;
+		queue->requests[i].next_free = queue->free;
+		queue->free = &queue->requests[i];
+	}
+	return queue;
+}
+
+static void release(struct queue *queue)
+{
+	reactor_release(queue->reactor);
+	munmap(queue, queue->mapping_size);
+}
+
+int queue_start(struct port *port, struct vhost_queue *vhost)
+{
+	struct queue *queue = allocate(spdk_min(vhost->ring.mask + 1U, MAX_DEPTH));
+
+	if (!queue)
+		return -ENOMEM;
+	queue->task.poll = poll_queue;
+	queue->port = port;
+	queue->info = port->info;
+	queue->vhost = vhost;
+	queue->ring = &vhost->ring;
+	queue->write_through = !(vhost->features & UINT64_C(1) << VIRTIO_BLK_F_FLUSH);
+	queue->reactor = reactor_acquire();
+	queue->lane = &port->lanes[queue->reactor->index];
+	sem_init(&queue->drained, 0, 0);
+
+	reactor_call(queue->reactor, attach, queue);
+	if (!queue->lane->channel) {
+		release(queue);
+		return -ENOMEM;
+	}
+	vhost->device_data = queue;
+	return 0;
+}
+
+void queue_stop(struct vhost_queue *vhost)
+{
+	struct queue *queue = vhost->device_data;
+
+	spdk_thread_send_msg(queue->reactor->thread, detach, queue);
+	while (sem_wait(&queue->drained))
+		continue;
+	release(queue);
+}
