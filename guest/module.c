@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
+#include <linux/module.h>
+
+#include "block/disk.h"
+#include "ring/poll.h"
+
+static int __init pvfs_init(void)
+{
+	int err = pvfs_poll_init();
+
+	if (err)
+		return err;
+	err = pvfs_block_init();
+	if (err)
+		pvfs_poll_exit();
+	return err;
+}
+
+static void __exit pvfs_exit(void)
+{
+	pvfs_block_exit();
+	pvfs_poll_exit();
+}
+
+module_init(pvfs_init);
+module_exit(pvfs_exit);
+MODULE_DESCRIPTION("Polled I/O on pvfs volumes");
+MODULE_LICENSE("Dual BSD/GPL");
