@@ -18,5 +18,5 @@ help:
 	@echo 'make demo     boot a guest on a volume, and compare the two drivers'
 	@echo 'make test     run the tests; TESTS="tests/vm -k unplug" picks some'
 	@echo 'make lint     run the checkers; make format applies the formatters'
-	@echo 'make bench    compare with the peers; BENCH=native or BENCH=guest runs a part'
+	@echo 'make bench    compare with the peers; BENCH=native, guest or busy runs a part'
 	@echo 'make clean    remove build/, but not the cache (PVFS_CACHE, ~/.cache/pvfs)'

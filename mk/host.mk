@@ -37,8 +37,9 @@ asan_objects = $(patsubst %.c,build/asan/obj/%.o,$1)
 SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posix \
 	$(addprefix bdev_,malloc null aio uring nvme passthru delay error split gpt raid lvol)
 spdk_config = $(shell PKG_CONFIG_PATH=$(SPDK)/build/lib/pkgconfig pkgconf --libs $1)
-spdk_libs = -Wl,--whole-archive,-Bstatic $(call spdk_config,$(addprefix spdk_,$1)) \
-	-Wl,--no-whole-archive,-Bdynamic,--as-needed $(call spdk_config,--static spdk_syslibs)
+whole = -Wl,--whole-archive,-Bstatic $1 -Wl,--no-whole-archive,-Bdynamic
+spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
+	-Wl,--as-needed $(call spdk_config,--static spdk_syslibs)
 
 define compile
 $(call show,CC,$@)

@@ -33,7 +33,8 @@ MODULE_PARM_DESC(late_us, "Stop polling after so long without an answer (default
 #define BACKOFF_MIN_NS (100 * NSEC_PER_USEC)
 #define BACKOFF_MAX_NS (10 * NSEC_PER_MSEC)
 
-#define NEGLECT_NS (500 * NSEC_PER_USEC)
+/* A task that lives on what the watchdog finds submits just after one tick, and waits for the next. */
+#define NEGLECT_NS (TICK_NSEC * 3 / 4)
 #define MAX_STRIKES 12
 
 /* Used on its own vCPU alone, with interrupts off. */

@@ -7,6 +7,12 @@
 #include <linux/smp.h>
 #include <linux/virtio_config.h>
 
+/*
+ * A submitter collects answers only once so many wait. Finishing a direct write wakes a worker
+ * thread, and doing that for each one costs two task switches apiece.
+ */
+#define COLLECT_BATCH 8
+
 bool pvfs_watch_set_cover(struct pvfs_watch *watch, enum pvfs_cover cover)
 {
 	struct pvfs_queue *queue = watch->queue;
@@ -92,6 +98,11 @@ static unsigned int collect(struct pvfs_queue *queue, struct list_head *done)
 	return count;
 }
 
+static u16 answers_waiting(const struct pvfs_queue *queue, const struct vring *vring)
+{
+	return le16_to_cpu((__force __le16)READ_ONCE(vring->used->idx)) - READ_ONCE(queue->reaped);
+}
+
 /*
  * A look without the lock, so that polling writes to no shared line. Interrupts are off, and
  * pvfs_queue_stop() waits for that to end on every vCPU before the ring can go.
@@ -100,9 +111,7 @@ static bool has_work(const struct pvfs_queue *queue)
 {
 	const struct vring *vring = READ_ONCE(queue->vring);
 
-	return vring && ((__force u16)READ_ONCE(vring->used->idx) !=
-				 (__force u16)cpu_to_le16(READ_ONCE(queue->reaped)) ||
-			 !list_empty(&queue->backlog));
+	return vring && (answers_waiting(queue, vring) || !list_empty(&queue->backlog));
 }
 
 unsigned int pvfs_queue_reap(struct pvfs_queue *queue)
@@ -136,7 +145,8 @@ void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request)
 		queue->ops->finish(request, -ENODEV);
 		return;
 	}
-	collect(queue, &done);
+	if (answers_waiting(queue, queue->vring) >= COLLECT_BATCH)
+		collect(queue, &done);
 
 	if (watch->owner != current) {
 		WRITE_ONCE(watch->owner, current);

@@ -1,0 +1,39 @@
+# The tests, the benchmarks and the demo.
+
+includes.tests/client := -Ivhost-target/vhost
+includes.tests/unit := -Ivhost-target/ring
+includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+
+TEST_SOURCES := $(wildcard tests/*/*.c)
+GUEST := build/bin/pvfsd build/bin/rpc.py build/guest/initramfs
+PYTHON := PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 python3
+
+build/tests/ringload: $(call objects,$(wildcard tests/client/*.c))
+	$(call link,$(RELEASE))
+
+build/tests/ring_test: $(call asan_objects,tests/unit/ring_test.c $(RING_SOURCES))
+	$(call link,$(SANITIZE),-lcmocka)
+
+# An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.
+build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libspdk_bdev_pvfs.a
+	$(call link,$(RELEASE),$(call whole,build/lib/libspdk_bdev_pvfs.a) \
+		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc))
+
+build/bin/peer-spdk-vhost: $(INPUTS)
+	$(call show,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(LDFLAGS) -o $@ $(SPDK)/app/vhost/vhost.o $(call spdk_libs,$(PEER_MODULES))
+
+PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
+
+.PHONY: test bench demo
+
+test: all $(GUEST) build/asan/pvfsd build/bin/peer-spdk-vhost \
+		$(addprefix build/tests/,ringload ring_test other_app)
+	$(Q)exec env $(PYTHON) -m pytest $(TESTS)
+
+bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload
+	$(Q)exec env $(PYTHON) -m bench $(BENCH)
+
+demo: $(GUEST)
+	$(Q)exec env $(PYTHON) -m bench.demo

@@ -1,0 +1,54 @@
+"""The ring's own speed: a polling client on one core, and the target on another."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+from bench.compare import Comparison, Sample, both, interleave
+from harness.process import BUILD, CLIENT_CPUS, Process, pinned, run
+from harness.targets import Pvfsd, SpdkVhost, StorageDaemon
+
+DISK_MIB = 256
+ROUNDS = 11
+SECONDS = 0.5
+
+COLUMNS: dict[str, Callable[[Comparison], str]] = {
+    "Median µs": lambda comparison: both(comparison, "median_us", ".2f"),
+}
+
+
+def load(target: Process, socket: Path, op: str, depth: int, seconds: float = SECONDS) -> Sample:
+    command = pinned(CLIENT_CPUS[-1:], [BUILD / "tests/ringload", socket, op, depth, seconds])
+    with target.thawed():
+        result: Sample = json.loads(run(*command))
+    return result
+
+
+def measure(folder: Path) -> Iterator[Comparison]:
+    with contextlib.ExitStack() as stack:
+        sockets: dict[tuple[str, str], tuple[Process, Path]] = {}
+        for name, program in (("pvfs", Pvfsd), ("SPDK vhost", SpdkVhost)):
+            target = stack.enter_context(program(folder))
+            for base in ("null", "malloc"):
+                bdev = target.add_memory_bdev(base, DISK_MIB, base)
+                sockets[name, base] = target, target.export(f"on-{base}", bdev)
+            # The first touch of each page is a fault.
+            load(*sockets[name, "malloc"], "write", 128, 4)
+        daemon = stack.enter_context(StorageDaemon(folder, DISK_MIB))
+        sockets["qemu-storage-daemon", "null"] = daemon, daemon.socket
+        daemon.freeze()
+
+        for base, depth, op in product(("null", "malloc"), (1, 128), ("read", "write")):
+            targets = {"SPDK vhost": 1.0}
+            if base == "null" and depth == 128:
+                targets["qemu-storage-daemon"] = 4.0
+            order = ["SPDK vhost", "pvfs", *list(targets)[1:]]
+            samples = interleave(
+                {name: partial(load, *sockets[name, base], op, depth) for name in order}, ROUNDS
+            )
+            for peer, goal in targets.items():
+                work = f"{base}, {op}, depth {depth}"
+                yield Comparison(work, peer, goal, samples["pvfs"], samples[peer])

@@ -1,0 +1,38 @@
+"""fio in a guest."""
+
+import json
+from dataclasses import dataclass
+
+from harness.guest import Guest, GuestError
+
+
+@dataclass(frozen=True)
+class FioResult:
+    requests: int
+    iops: float
+    median_us: float
+    p99_us: float
+
+
+def fio(guest: Guest, options: str) -> FioResult:
+    """Runs one job, of 4 KiB blocks unless told otherwise. An I/O or verify error raises."""
+    output = guest.sh(
+        "fio --name=job --output-format=json --group_reporting --bs=4k --lat_percentiles=1 "
+        f"--verify_fatal=1 --verify_state_save=0 {options}"
+    )
+    (job,) = json.JSONDecoder().raw_decode(output, output.index("{"))[0]["jobs"]
+    if job["error"]:
+        raise GuestError(f"fio {options} failed:\n{output}")
+
+    sides = [job[side] for side in ("read", "write")]
+    requests = sum(side["total_ios"] for side in sides)
+    milliseconds = [side["runtime"] for side in sides]
+    # Verification reads come after the writes. Otherwise both run at once.
+    elapsed = sum(milliseconds) if "--verify=" in options else max(milliseconds)
+    percentiles = max(sides, key=lambda side: side["total_ios"])["lat_ns"].get("percentile", {})
+    return FioResult(
+        requests=requests,
+        iops=1000 * requests / max(elapsed, 1),
+        median_us=percentiles.get("50.000000", 0) / 1000,
+        p99_us=percentiles.get("99.000000", 0) / 1000,
+    )

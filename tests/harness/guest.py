@@ -1,0 +1,157 @@
+"""A real Linux guest in QEMU, and a shell in it."""
+
+import base64
+import functools
+import json
+import os
+import re
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.process import BUILD, CLIENT_CPUS, Process, Word
+from harness.targets import qemu_text
+
+type Driver = Literal["stock", "pvfs", "strict"]
+
+_TROUBLE = re.compile(
+    r"WARNING:|BUG:|Oops|Call Trace|lockup|stall|blocked for more|nobody cared|I/O error"
+    r"|EXT4-fs (error|warning)|XFS .*(orrupt|rror)|probe with driver .* failed"
+)
+
+
+@functools.cache
+def has_kvm() -> bool:
+    """/dev/kvm also opens under some hypervisors that cannot run a guest on it."""
+    extensions = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    return bool(extensions) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def acceleration() -> str:
+    return "KVM" if has_kvm() else "emulated (QEMU TCG)"
+
+
+def vhost_disk(path: Path, name: str = "disk", options: str = "") -> list[str]:
+    """QEMU's arguments for a vhost-user-blk disk."""
+    return [
+        *("-chardev", f"socket,id={name}-socket,path={qemu_text(path)},reconnect-ms=100"),
+        *("-device", f"vhost-user-blk-pci,id={name},chardev={name}-socket{options}"),
+    ]
+
+
+class GuestError(Exception):
+    pass
+
+
+class Guest(Process):
+    def __init__(
+        self,
+        folder: Path,
+        devices: Sequence[Word],
+        vcpus: int = 1,
+        *,
+        machine: str = "pc",
+        memory_mib: int = 768,
+        kernel_arguments: str = "",
+        initramfs: Path = BUILD / "guest/initramfs",
+        emulate: bool = False,
+    ) -> None:
+        folder.mkdir(exist_ok=True)
+        self.console = folder / "console.log"
+        agent, monitor = folder / "agent", folder / "qmp"
+        command: list[Word] = ["qemu-system-x86_64", "-nodefaults", "-display", "none"]
+        command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg", "-cpu", "max"]
+        command += ["-machine", f"{machine},memory-backend=ram", "-smp", vcpus, "-m", memory_mib]
+        command += ["-object", f"memory-backend-memfd,id=ram,size={memory_mib}M,share=on"]
+        command += ["-kernel", BUILD / "guest/vmlinuz", "-initrd", initramfs]
+        # Emulated vCPUs that share a core look like a broken clock and timer to the kernel.
+        command += ["-append", f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}"]
+        command += ["-serial", f"file:{self.console}", *devices, "-device", "virtio-serial"]
+        command += ["-chardev", f"socket,id=agent,path={qemu_text(agent)},server=on,wait=on"]
+        command += ["-device", "virtserialport,chardev=agent"]
+        command += ["-qmp", f"unix:{qemu_text(monitor)},server=on,wait=off"]
+        super().__init__(command, folder / "qemu.log", CLIENT_CPUS)
+        self._agent = socket.socket(socket.AF_UNIX)
+        self._answers = self._agent.makefile("rb")
+        self._monitor = monitor
+        try:
+            self.wait_for(lambda: self._agent.connect_ex(str(agent)) == 0, "QEMU")
+            self.wait_for_boot()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+        self._answers.close()
+        self._agent.close()
+
+    def _answer(self, timeout: float) -> tuple[int, str]:
+        self._agent.settimeout(timeout)
+        try:
+            status, size = map(int, self._answers.readline().split())
+            return status, self._answers.read(size).decode(errors="replace")
+        except (OSError, ValueError) as error:
+            console = self.console.read_text(errors="replace") if self.console.exists() else ""
+            raise GuestError(f"the guest does not answer:\n{self.log}{console}") from error
+
+    def wait_for_boot(self) -> None:
+        self._answer(180)
+
+    def sh(self, script: str, timeout: float = 300) -> str:
+        """Runs a script under `sh -e`, and returns its output."""
+        self._agent.sendall(base64.b64encode(script.encode()) + b"\n")
+        status, output = self._answer(timeout)
+        if status:
+            raise GuestError(f"status {status} from:\n{script}\n{output}")
+        return output.strip()
+
+    def qmp(self, command: str, **arguments: Any) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
+            connection.settimeout(60)
+            connection.connect(str(self._monitor))
+            for name, given in (("qmp_capabilities", {}), (command, arguments)):
+                stream.write(json.dumps({"execute": name, "arguments": given}) + "\n")
+                stream.flush()
+                answers = (json.loads(line) for line in stream)
+                answer = next(found for found in answers if {"return", "error"} & found.keys())
+        if "error" in answer:
+            raise GuestError(answer["error"]["desc"])
+        return answer["return"]
+
+    def use_driver(self, driver: Driver) -> None:
+        """Loads the drivers afresh. No disk may be in use."""
+        self.sh("for m in virtio_blk pvfs; do [ ! -d /sys/module/$m ] || rmmod $m; done")
+        if driver == "stock":
+            self.sh("modprobe --config /dev/null virtio_blk")
+        else:
+            self.sh(f"modprobe pvfs strict={int(driver == 'strict')}; modprobe virtio_blk")
+
+    def disks(self) -> dict[str, str]:
+        """Each disk's name, by its serial."""
+        lines = self.sh('for d in /sys/block/vd*; do [ ! -d $d ] || echo "$(cat $d/serial) $d"; done')
+        pairs = (line.rpartition(" ") for line in lines.splitlines())
+        return {serial: Path(path).name for serial, _, path in pairs}
+
+    def mount_new(self, disk: str, kind: Literal["ext4", "xfs"], where: str = "/mnt") -> None:
+        """Makes and mounts a file system, with no work left for the background."""
+        make = {
+            "ext4": "mke2fs -q -F -t ext4 -b 4096 -E lazy_itable_init=0,lazy_journal_init=0",
+            "xfs": "mkfs.xfs -q -f",
+        }[kind]
+        self.sh(f"{make} /dev/{disk}; mkdir -p {where}; mount -t {kind} /dev/{disk} {where}")
+
+    def start_busy_task(self) -> str:
+        """Starts a task that only computes, on vCPU 0, and returns its process id."""
+        return self.sh("taskset 1 dash -c 'while :; do :; done' >/dev/null 2>&1 & echo $!")
+
+    def interrupts(self, disk: str) -> int:
+        """What /proc/interrupts has for a disk's queues, over all vCPUs."""
+        device = self.sh(f"basename $(readlink /sys/block/{disk}/device)")
+        lines = self.sh(f"grep ' {device}-req' /proc/interrupts").splitlines()
+        return sum(int(word) for line in lines for word in line.split() if word.isdigit())
+
+    def kernel_trouble(self) -> list[str]:
+        """The lines of the kernel's log that a healthy guest never has."""
+        return [line for line in self.sh("dmesg").splitlines() if _TROUBLE.search(line)]
