@@ -57,21 +57,35 @@ static int start_device(struct pvfs_disk *disk)
 	if (err)
 		return err;
 	for (unsigned int i = 0; i < count; i++)
-		pvfs_queue_start(&disk->queues[i].queue, vqs[i]);
+		virtqueue_disable_cb(vqs[i]);
 	map_cpus(disk);
 	virtio_device_ready(disk->vdev);
+	for (unsigned int i = 0; i < count; i++)
+		pvfs_queue_start(&disk->queues[i].queue, vqs[i]);
 	return 0;
 }
 
 static void stop_device(struct pvfs_disk *disk)
 {
-	virtio_reset_device(disk->vdev);
+	struct virtio_device *vdev = disk->vdev;
+
+	/* A PCI device that has vanished reads as all ones, and its reset would never end. */
+	if (vdev->config->get_status(vdev) != U8_MAX)
+		virtio_reset_device(vdev);
 	/* After a resume that failed, there are no queues. */
 	if (!disk->queues[0].queue.vq)
 		return;
 	for (unsigned int i = 0; i < disk->queue_count; i++)
 		pvfs_queue_stop(&disk->queues[i].queue);
-	disk->vdev->config->del_vqs(disk->vdev);
+	for (unsigned int i = 0; i < disk->queue_count; i++)
+		pvfs_queue_forget(&disk->queues[i].queue);
+	vdev->config->del_vqs(vdev);
+}
+
+static void set_depths(struct pvfs_disk *disk, unsigned int depth)
+{
+	for (unsigned int i = 0; i < disk->queue_count; i++)
+		pvfs_queue_set_depth(&disk->queues[i].queue, depth);
 }
 
 void pvfs_disk_free(struct pvfs_disk *disk)
@@ -206,7 +220,10 @@ static int freeze(struct virtio_device *vdev)
 {
 	struct pvfs_disk *disk = vdev->priv;
 
+	/* A freeze drains the disk, but belongs to its task, and another one may restore. */
 	blk_mq_freeze_queue(disk->gendisk->queue);
+	set_depths(disk, 0);
+	blk_mq_unfreeze_queue(disk->gendisk->queue);
 	flush_work(&disk->resize_work);
 	stop_device(disk);
 	return 0;
@@ -217,7 +234,9 @@ static int restore(struct virtio_device *vdev)
 	struct pvfs_disk *disk = vdev->priv;
 	int err = start_device(disk);
 
-	blk_mq_unfreeze_queue(disk->gendisk->queue);
+	/* Those who wait then fail. */
+	if (err)
+		set_depths(disk, 1);
 	return err;
 }
 

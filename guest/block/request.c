@@ -117,11 +117,12 @@ static bool advance(struct pvfs_request *request)
 	return block->steps && block->status == VIRTIO_BLK_S_OK;
 }
 
-static void finish(struct pvfs_request *request, int err)
+static void finish(struct pvfs_request *request)
 {
 	struct block_request *block = container_of(request, struct block_request, request);
 	struct pvfs_disk *disk = block->disk;
 	struct bio *bio = block->bio;
+	int err = request->err;
 
 	if (!bio) {
 		if (!err && block->status == VIRTIO_BLK_S_OK)
@@ -164,11 +165,18 @@ static bool submitter_will_wait(const struct bio *bio)
 	return call != __NR_io_submit && call != __NR_io_uring_enter;
 }
 
+/* Without an outer plug, each piece of a split bio gets one of its own. */
+static bool more_pieces_follow(void)
+{
+	return current->bio_list &&
+	       (!bio_list_empty(&current->bio_list[0]) || !bio_list_empty(&current->bio_list[1]));
+}
+
 /* The end of the plug is the moment when all the bios of one call are on their rings. */
 static void on_unplug(struct blk_plug_cb *callback, bool from_schedule)
 {
 	kfree(callback);
-	if (from_schedule)
+	if (from_schedule || more_pieces_follow())
 		pvfs_poll_later();
 	else
 		pvfs_poll_in_place();
@@ -183,11 +191,22 @@ static u8 steps_for(const struct bio *bio)
 	return op_is_flush(bio->bi_opf) ? STEP_FLUSH_BEFORE : 0;
 }
 
+static struct pvfs_queue *this_vcpus_queue(struct pvfs_disk *disk)
+{
+	return &disk->queues[disk->queue_of_cpu[raw_smp_processor_id()]].queue;
+}
+
+/* Another vCPU's queue would not do: its interrupt stops when that vCPU goes offline. */
+static void submit(struct pvfs_disk *disk, struct block_request *block)
+{
+	guard(preempt)();
+	pvfs_submit(this_vcpus_queue(disk), &block->request);
+}
+
 void pvfs_submit_bio(struct bio *bio)
 {
 	struct pvfs_disk *disk = bio->bi_bdev->bd_disk->private_data;
-	unsigned int index = disk->queue_of_cpu[raw_smp_processor_id()];
-	struct pvfs_queue *queue = &disk->queues[index].queue;
+	struct pvfs_queue *queue = this_vcpus_queue(disk);
 	struct block_request *block = NULL;
 
 	if (!steps_for(bio)) {
@@ -216,13 +235,13 @@ void pvfs_submit_bio(struct bio *bio)
 	if (block->accounted)
 		block->start_time = bio_start_io_acct(bio);
 	if (bio->bi_opf & REQ_POLLED)
-		WRITE_ONCE(bio->bi_cookie, index);
+		WRITE_ONCE(bio->bi_cookie, 0); /* anything but BLK_QC_T_NONE */
 	/* As a blk-mq request would, so that freezing and removal wait for it. */
 	percpu_ref_get(&disk->gendisk->queue->q_usage_counter);
 
 	bool will_wait = submitter_will_wait(bio);
 
-	pvfs_submit(queue, &block->request);
+	submit(disk, block);
 	if (!will_wait || !blk_check_plugged(on_unplug, NULL, sizeof(struct blk_plug_cb)))
 		pvfs_poll_later();
 }
@@ -237,10 +256,9 @@ int pvfs_poll_bio(struct bio *bio, struct io_comp_batch *batch, unsigned int fla
 int pvfs_read_serial(struct pvfs_disk *disk, struct completion *answered)
 {
 	struct block_request *block = mempool_alloc(&disk->requests, GFP_KERNEL);
-	unsigned int index = disk->queue_of_cpu[raw_smp_processor_id()];
 
 	*block = (struct block_request){ .disk = disk, .answered = answered, .steps = STEP_MAIN };
-	pvfs_submit(&disk->queues[index].queue, &block->request);
+	submit(disk, block);
 	pvfs_poll_in_place();
 	return wait_for_completion_timeout(answered, SERIAL_TIMEOUT) ? 0 : -ETIMEDOUT;
 }

@@ -36,6 +36,7 @@ MODULE_PARM_DESC(late_us, "Stop polling after so long without an answer (default
 /* A task that lives on what the watchdog finds submits just after one tick, and waits for the next. */
 #define NEGLECT_NS (TICK_NSEC * 3 / 4)
 #define MAX_STRIKES 12
+#define RETRY_JIFFIES (HZ / 4)
 
 /* Used on its own vCPU alone, with interrupts off. */
 struct vcpu {
@@ -101,7 +102,7 @@ static bool cover_locked(struct vcpu *vcpu, struct pvfs_watch *watch, enum pvfs_
 
 	/* Setting a timer costs a VM exit. One that is due soon enough will do. */
 	if (!hrtimer_is_queued(&vcpu->backoff) || hrtimer_expires_remaining(&vcpu->backoff) > delay)
-		hrtimer_start(&vcpu->backoff, delay, HRTIMER_MODE_REL_PINNED_HARD);
+		hrtimer_start(&vcpu->backoff, delay, HRTIMER_MODE_REL_PINNED);
 	return pvfs_watch_set_cover(watch, PVFS_COVER_TIMER);
 }
 
@@ -180,8 +181,7 @@ static enum hrtimer_restart on_backoff(struct hrtimer *timer)
 /* It rides on the tick, which a busy vCPU takes anyway, so it costs no VM exit. */
 static void start_watchdog(struct vcpu *vcpu)
 {
-	if (!timer_pending(&vcpu->watchdog))
-		mod_timer(&vcpu->watchdog, jiffies);
+	timer_reduce(&vcpu->watchdog, jiffies);
 }
 
 /*
@@ -199,13 +199,17 @@ static void on_watchdog(struct timer_list *timer)
 		return;
 
 	for_each_busy_watch(watch, next, vcpu) {
-		if (!is_covered(watch)) {
-			watching = true;
-			found |= pvfs_queue_reap(watch->queue) > 0;
-		}
+		bool uncovered = !is_covered(watch);
+
+		watching |= uncovered;
+		found |= pvfs_queue_reap(watch->queue) && uncovered;
 	}
-	if (!watching)
+	if (!watching) {
+		/* No interrupt comes for a request that found no memory to get on the ring. */
+		if (!list_empty(&vcpu->watches))
+			timer_reduce(&vcpu->watchdog, jiffies + RETRY_JIFFIES);
 		return;
+	}
 	start_watchdog(vcpu);
 
 	if (local_clock() - vcpu->polled_ns < NEGLECT_NS) {
@@ -275,6 +279,8 @@ static bool look(struct vcpu *vcpu, const struct task_struct *only)
 			vcpu->progress_ns = vcpu->polled_ns;
 		remain |= READ_ONCE(watch->pending) > 0;
 	}
+	if (remain)
+		start_watchdog(vcpu);
 	return remain;
 }
 
@@ -342,7 +348,6 @@ static void poller_run(unsigned int cpu)
 			cover_all(vcpu, PVFS_FALLBACKS_LATE);
 			vcpu->poller_wanted = false;
 		}
-		start_watchdog(vcpu);
 		if (single_task_running())
 			vcpu->contended = false;
 	}
@@ -411,9 +416,9 @@ int __init pvfs_poll_init(void)
 
 		INIT_LIST_HEAD(&vcpu->watches);
 		timer_setup(&vcpu->watchdog, on_watchdog, TIMER_PINNED);
-		hrtimer_init(&vcpu->backoff, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED_HARD);
+		hrtimer_init(&vcpu->backoff, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED);
 		vcpu->backoff.function = on_backoff;
-		vcpu->late_cover = IRQ_WORK_INIT_HARD(late_cover);
+		init_irq_work(&vcpu->late_cover, late_cover);
 	}
 
 	hotplug_state = cpuhp_setup_state_nocalls(CPUHP_BP_PREPARE_DYN, "pvfs:dead", NULL,

@@ -4,7 +4,7 @@
  * these that applies:
  *
  * 1. A task that is about to wait spins in place, and never sleeps.
- * 2. Each submission collects the answers that have come since the last.
+ * 2. A task that keeps submitting collects the answers as they add up.
  * 3. A thread of idle priority polls while the submitter sleeps.
  * 4. When the vCPU turns to other work, or a request is very late, the requests are "covered":
  *    by the device's interrupt, or in strict mode by a timer.
@@ -18,7 +18,10 @@
 int pvfs_poll_init(void);
 void pvfs_poll_exit(void);
 
-/* The request will be finished whatever the caller does next. Soonest, if it calls one of these: */
+/*
+ * `queue` is this vCPU's, so preemption is off. The request will be finished whatever the caller
+ * does next, and soonest if it calls one of the functions below.
+ */
 void pvfs_submit(struct pvfs_queue *queue, struct pvfs_request *request);
 
 /* The caller is about to wait for all that it has submitted. */

@@ -31,10 +31,11 @@ bool pvfs_watch_set_cover(struct pvfs_watch *watch, enum pvfs_cover cover)
 }
 
 /* Takes a request off the books, and puts it on the list of those to finish. */
-static void retire(struct pvfs_queue *queue, struct pvfs_request *request, struct list_head *done)
+static void retire(struct pvfs_queue *queue, struct pvfs_request *request, int err, struct list_head *done)
 {
 	struct pvfs_watch *watch = request->watch;
 
+	request->err = err;
 	if (request->generation != watch->generation)
 		WRITE_ONCE(watch->others, watch->others - 1);
 	WRITE_ONCE(watch->pending, watch->pending - 1);
@@ -44,23 +45,23 @@ static void retire(struct pvfs_queue *queue, struct pvfs_request *request, struc
 	list_add_tail(&request->link, done);
 }
 
-static void finish_all(struct pvfs_queue *queue, struct list_head *done, int err)
+static void finish_all(struct pvfs_queue *queue, struct list_head *done)
 {
 	struct pvfs_request *request, *next;
 
 	if (list_empty(done))
 		return;
 	list_for_each_entry_safe(request, next, done, link)
-		queue->ops->finish(request, err);
+		queue->ops->finish(request);
 	if (wq_has_sleeper(&queue->room))
 		wake_up(&queue->room);
 }
 
 /*
- * Moves the backlog to the ring, as far as it fits. A request that is refused waits for the next
- * answer to free descriptors or memory; the ring is large enough for any one request.
+ * Moves the backlog to the ring, as far as it fits. A request that finds no descriptors or memory
+ * is tried again at the next look; the ring is large enough for any one request.
  */
-static void fill_ring(struct pvfs_queue *queue)
+static void fill_ring(struct pvfs_queue *queue, struct list_head *done)
 {
 	bool added = false;
 
@@ -68,11 +69,14 @@ static void fill_ring(struct pvfs_queue *queue)
 	while (!list_empty(&queue->backlog) && queue->vq->num_free) {
 		struct pvfs_request *request =
 			list_first_entry(&queue->backlog, struct pvfs_request, link);
+		int err = queue->ops->add(queue, request);
 
-		if (queue->ops->add(queue, request))
+		if (err == -ENOSPC || err == -ENOMEM)
 			break;
 		list_del(&request->link);
-		added = true;
+		if (err)
+			retire(queue, request, err, done);
+		added |= !err;
 	}
 
 	/* pvfsd never asks for this while it polls. */
@@ -92,7 +96,7 @@ static unsigned int collect(struct pvfs_queue *queue, struct list_head *done)
 		if (queue->ops->advance(request))
 			list_add(&request->link, &queue->backlog);
 		else
-			retire(queue, request, done);
+			retire(queue, request, 0, done);
 	}
 	WRITE_ONCE(queue->reaped, queue->reaped + count);
 	return count;
@@ -105,7 +109,7 @@ static u16 answers_waiting(const struct pvfs_queue *queue, const struct vring *v
 
 /*
  * A look without the lock, so that polling writes to no shared line. Interrupts are off, and
- * pvfs_queue_stop() waits for that to end on every vCPU before the ring can go.
+ * pvfs_queue_forget() waits for that to end on every vCPU before the ring can go.
  */
 static bool has_work(const struct pvfs_queue *queue)
 {
@@ -126,11 +130,11 @@ unsigned int pvfs_queue_reap(struct pvfs_queue *queue)
 	spin_lock(&queue->lock);
 	if (queue->vq) {
 		count = collect(queue, &done);
-		fill_ring(queue);
+		fill_ring(queue, &done);
 	}
 	spin_unlock(&queue->lock);
 
-	finish_all(queue, &done, 0);
+	finish_all(queue, &done);
 	return count;
 }
 
@@ -142,7 +146,8 @@ void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request)
 	spin_lock(&queue->lock);
 	if (!queue->vq) {
 		spin_unlock(&queue->lock);
-		queue->ops->finish(request, -ENODEV);
+		request->err = -ENODEV;
+		queue->ops->finish(request);
 		return;
 	}
 	if (answers_waiting(queue, queue->vring) >= COLLECT_BATCH)
@@ -159,10 +164,10 @@ void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request)
 	WRITE_ONCE(queue->pending, queue->pending + 1);
 
 	list_add_tail(&request->link, &queue->backlog);
-	fill_ring(queue);
+	fill_ring(queue, &done);
 	spin_unlock(&queue->lock);
 
-	finish_all(queue, &done, 0);
+	finish_all(queue, &done);
 }
 
 void pvfs_queue_interrupt(struct pvfs_queue *queue)
@@ -176,16 +181,20 @@ void pvfs_queue_interrupt(struct pvfs_queue *queue)
 	local_irq_restore(flags);
 }
 
+void pvfs_queue_set_depth(struct pvfs_queue *queue, unsigned int depth)
+{
+	WRITE_ONCE(queue->depth, depth);
+	wake_up(&queue->room);
+}
+
 void pvfs_queue_start(struct pvfs_queue *queue, struct virtqueue *vq)
 {
-	virtqueue_disable_cb(vq);
-
 	spin_lock_irq(&queue->lock);
 	queue->vq = vq;
 	queue->reaped = 0;
-	queue->depth = virtqueue_get_vring_size(vq);
 	WRITE_ONCE(queue->vring, virtqueue_get_vring(vq));
 	spin_unlock_irq(&queue->lock);
+	pvfs_queue_set_depth(queue, virtqueue_get_vring_size(vq));
 }
 
 static void forget_watch(void *argument)
@@ -202,17 +211,20 @@ void pvfs_queue_stop(struct pvfs_queue *queue)
 
 	spin_lock_irq(&queue->lock);
 	while ((request = virtqueue_detach_unused_buf(queue->vq)))
-		retire(queue, request, &failed);
+		retire(queue, request, -ENODEV, &failed);
 	list_for_each_entry_safe(request, next, &queue->backlog, link)
-		retire(queue, request, &failed);
+		retire(queue, request, -ENODEV, &failed);
 	INIT_LIST_HEAD(&queue->backlog);
 	queue->vq = NULL;
 	WRITE_ONCE(queue->vring, NULL);
 	spin_unlock(&queue->lock);
 
-	finish_all(queue, &failed, -ENODEV);
+	finish_all(queue, &failed);
 	local_irq_enable();
+}
 
+void pvfs_queue_forget(struct pvfs_queue *queue)
+{
 	/* A watch without requests is never listed again, and an offline vCPU lists none. */
 	cpus_read_lock();
 	on_each_cpu(forget_watch, queue, true);

@@ -17,6 +17,7 @@ struct pvfs_request {
 	struct list_head link;
 	struct pvfs_watch *watch;
 	unsigned int generation; /* the watch's, at submission */
+	int err;		 /* set if the device never answered */
 };
 
 struct pvfs_queue_ops {
@@ -24,8 +25,8 @@ struct pvfs_queue_ops {
 	int (*add)(struct pvfs_queue *queue, struct pvfs_request *request);
 	/* Under the lock: the device has answered. Returns true if another step follows. */
 	bool (*advance)(struct pvfs_request *request);
-	/* With interrupts off, once. `err` is set if the device never answered. */
-	void (*finish)(struct pvfs_request *request, int err);
+	/* With interrupts off, once. */
+	void (*finish)(struct pvfs_request *request);
 };
 
 /* What will notice a watch's completions if nobody polls. */
@@ -72,23 +73,32 @@ struct pvfs_queue {
 int pvfs_queue_init(struct pvfs_queue *queue, const struct pvfs_queue_ops *ops);
 void pvfs_queue_destroy(struct pvfs_queue *queue);
 
-/* `vq` is a split ring without event indices, whose callback calls pvfs_queue_interrupt(). */
+/* `vq` is a split ring without event indices. Its callback, disabled, calls pvfs_queue_interrupt(). */
 void pvfs_queue_start(struct pvfs_queue *queue, struct virtqueue *vq);
 
 /* After the device's reset: fails what is pending, and all that comes until the next start. */
 void pvfs_queue_stop(struct pvfs_queue *queue);
+
+/*
+ * After the stop: waits until no vCPU knows the queue, so that the ring may go. It waits for CPU
+ * hotplug, which may wait for another queue's requests: stop all of a device's queues first.
+ */
+void pvfs_queue_forget(struct pvfs_queue *queue);
+
+/* Makes submitters wait, with 0, or lets them go on. A start sets the ring's size. */
+void pvfs_queue_set_depth(struct pvfs_queue *queue, unsigned int depth);
 
 void pvfs_queue_interrupt(struct pvfs_queue *queue);
 
 /* Submitters wait on `room` while this holds. Racing past it only adds to the backlog. */
 static inline bool pvfs_queue_is_full(const struct pvfs_queue *queue)
 {
-	return READ_ONCE(queue->pending) >= queue->depth;
+	return READ_ONCE(queue->pending) >= READ_ONCE(queue->depth);
 }
 
 /* The rest is for poll.c, with interrupts off. */
 
-/* Also finishes the requests that are done. */
+/* May also finish requests that are done. */
 void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request);
 
 /* Finishes the requests that are done. Returns the number of answers that it found. */

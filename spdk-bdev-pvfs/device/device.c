@@ -6,6 +6,10 @@
 #include "spdk/string.h"
 #include "spdk/util.h"
 
+#define NVME_PAGE 4096
+#define NVME_ALIGNMENT 4
+#define MAX_RAGGED_BUFFERS 32
+
 static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 {
 	struct pvfs_io *io = context;
@@ -61,9 +65,8 @@ static void submit_to_base(void *context)
 		io->done(io, rc);
 }
 
-static void file_done(void *context)
+static void file_done(struct pvfs_io *io)
 {
-	struct pvfs_io *io = context;
 	bool unsupported = io->internal.status == -EOPNOTSUPP;
 
 	if (unsupported && io->op == PVFS_OP_WRITE_ZEROES)
@@ -82,13 +85,37 @@ static bool flush_is_needless(const struct pvfs_device *device)
 		 spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_FLUSH));
 }
 
+/*
+ * A drive without scatter lists takes a command for each buffer that is not whole pages. With too
+ * many, SPDK's driver never has enough commands, and retries for ever ahead of all other I/O.
+ */
+static bool too_ragged_for_a_drive(const struct pvfs_io *io)
+{
+	int ragged = 0;
+
+	for (int i = 0; i < io->iov_count; i++)
+		ragged += (((uintptr_t)io->iov[i].iov_base | io->iov[i].iov_len) & (NVME_PAGE - 1)) != 0;
+	return ragged > MAX_RAGGED_BUFFERS;
+}
+
+static inline bool needs_bounce(const struct pvfs_device *device, const struct pvfs_io *io)
+{
+	uintptr_t stray = 0;
+
+	for (int i = 0; i < io->iov_count; i++)
+		stray |= (io->iov[i].iov_len & (device->block_size - 1)) |
+			 ((uintptr_t)io->iov[i].iov_base & (device->alignment - 1));
+	return stray || (io->iov_count > MAX_RAGGED_BUFFERS && device->medium == MEDIUM_DRIVE &&
+			 too_ragged_for_a_drive(io));
+}
+
 void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 {
 	const struct pvfs_device *device = channel->device;
 
 	io->internal.channel = channel;
 	if (spdk_likely(io->op == PVFS_OP_READ || io->op == PVFS_OP_WRITE)) {
-		if (spdk_unlikely(bounce_needed(io, device->block_size)))
+		if (spdk_unlikely(needs_bounce(device, io)))
 			bounce_submit(&channel->bounce, io);
 		else
 			submit_to_base(io);
@@ -163,14 +190,16 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 
 	device->block_size = spdk_bdev_get_block_size(device->bdev);
 	device->block_shift = spdk_u32log2(device->block_size);
+	device->alignment = (uint32_t)spdk_max(spdk_bdev_get_buf_align(device->bdev), NVME_ALIGNMENT);
 	device->medium = medium.kind;
 	device->stacked = medium.stacked;
 	device->needs_dma = medium.needs_dma;
-	device->can_discard = (medium.kind == MEDIUM_FILE && !medium.stacked) ||
+	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */
+	device->can_discard = medium.kind == MEDIUM_FILE ? !medium.stacked :
 			      spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
 	if (medium.kind != MEDIUM_FILE)
 		return 0;
-	device->file = file_worker_start(medium.path, file_done, error);
+	device->file = file_worker_start(medium.path, options->read_only, file_done, error);
 	return device->file ? 0 : error->code;
 }
 

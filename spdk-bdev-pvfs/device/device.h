@@ -13,6 +13,7 @@ struct pvfs_device {
 	struct spdk_bdev_desc *desc;
 	struct spdk_bdev *bdev;
 	uint32_t block_size, block_shift;
+	uint32_t alignment; /* of buffers */
 	struct file_worker *file; /* for a MEDIUM_FILE */
 	enum medium_kind medium;
 	bool stacked;
@@ -26,6 +27,7 @@ struct pvfs_device_channel {
 	struct spdk_io_channel *base;
 	struct spdk_thread *thread;
 	struct bounce bounce;
+	_Atomic(struct pvfs_io *) file_done; /* a stack, from the file's worker */
 };
 
 struct device_options {

@@ -14,20 +14,21 @@ struct file_worker {
 	sem_t wake;
 	atomic_bool stopping;
 	pthread_t thread;
-	spdk_msg_fn done;
+	file_done_fn done;
 	int fd;
 	int sync_error;
 	char path[];
 };
 
 /*
- * A copy of the bdev's own descriptor. Opening `path` would do only if it still named the file
- * that the bdev opened; if it does not, we would flush a stranger.
+ * Opens the file that the bdev has open. `path` may name another by now, and we would flush that.
+ * A dup() would not do: Linux reports a lost write only once for each open file.
  */
-static int share_descriptor(const char *path, struct pvfs_error *error)
+static int reopen(const char *path, bool read_only, struct pvfs_error *error)
 {
 	struct stat wanted, found;
-	int fd = -1;
+	long theirs = -1;
+	char link[40];
 
 	if (stat(path, &wanted))
 		return pvfs_fail(error, -errno, "cannot flush %s: %s", path, spdk_strerror(errno));
@@ -38,18 +39,23 @@ static int share_descriptor(const char *path, struct pvfs_error *error)
 		return pvfs_fail(error, -errno, "cannot read /proc/self/fd: %s",
 				 spdk_strerror(errno));
 
-	for (struct dirent *entry; fd < 0 && (entry = readdir(descriptors));) {
-		long number = spdk_strtol(entry->d_name, 10);
-
-		if (number >= 0 && fstat((int)number, &found) == 0 &&
-		    found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino)
-			fd = fcntl((int)number, F_DUPFD_CLOEXEC, 0);
+	for (struct dirent *entry; theirs < 0 && (entry = readdir(descriptors));) {
+		theirs = spdk_strtol(entry->d_name, 10);
+		if (theirs < 0 || fstat((int)theirs, &found) || found.st_dev != wanted.st_dev ||
+		    found.st_ino != wanted.st_ino)
+			theirs = -1;
 	}
 	closedir(descriptors);
-	if (fd < 0)
+	if (theirs < 0)
 		return pvfs_fail(error, -ESTALE,
 				 "cannot flush %s: it is no longer the file that its bdev opened",
 				 path);
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%ld", theirs);
+	int fd = open(link, (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
+
+	if (fd < 0)
+		return pvfs_fail(error, -errno, "cannot open %s: %s", path, spdk_strerror(errno));
 	return fd;
 }
 
@@ -73,6 +79,37 @@ static int clear_range(const struct file_worker *worker, const struct pvfs_io *i
 	return 0;
 }
 
+/* Returns whether the stack was empty. */
+static bool push(_Atomic(struct pvfs_io *) *stack, struct pvfs_io *io)
+{
+	struct pvfs_io *top = *stack;
+
+	do
+		io->internal.next = top;
+	while (!atomic_compare_exchange_weak(stack, &top, io));
+	return !top;
+}
+
+static void deliver(void *context)
+{
+	struct pvfs_device_channel *channel = context;
+	file_done_fn done = channel->device->file->done;
+
+	for (struct pvfs_io *io = atomic_exchange(&channel->file_done, NULL), *next; io; io = next) {
+		next = io->internal.next;
+		done(io);
+	}
+}
+
+/* One message carries all that is finished: SPDK aborts when a thread's queue of them is full. */
+static void hand_back(struct pvfs_io *io)
+{
+	struct pvfs_device_channel *channel = io->internal.channel;
+
+	if (push(&channel->file_done, io))
+		spdk_thread_send_msg(channel->thread, deliver, channel);
+}
+
 /* One fdatasync() serves all the flushes of a batch, since it starts after the last arrived. */
 static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 {
@@ -86,7 +123,7 @@ static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 		} else {
 			io->internal.status = clear_range(worker, io);
 		}
-		spdk_thread_send_msg(io->internal.channel->thread, worker->done, io);
+		hand_back(io);
 	}
 }
 
@@ -103,19 +140,13 @@ static void *work(void *argument)
 
 void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
 {
-	struct pvfs_io *top = worker->waiting;
-
-	do
-		io->internal.next = top;
-	while (!atomic_compare_exchange_weak(&worker->waiting, &top, io));
-
-	if (!top)
+	if (push(&worker->waiting, io))
 		sem_post(&worker->wake);
 }
 
-struct file_worker *file_worker_start(const char *path, spdk_msg_fn done, struct pvfs_error *error)
+struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done, struct pvfs_error *error)
 {
-	int fd = share_descriptor(path, error);
+	int fd = reopen(path, read_only, error);
 
 	if (fd < 0)
 		return NULL;

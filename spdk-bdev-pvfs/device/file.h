@@ -4,15 +4,14 @@
 
 #include "pvfs/error.h"
 #include "pvfs/io.h"
-#include "spdk/thread.h"
 
 struct file_worker;
 
-/*
- * `path` is the file of an aio or uring bdev. `done` gets each finished request, with
- * `internal.status` set, on the thread of its channel.
- */
-struct file_worker *file_worker_start(const char *path, spdk_msg_fn done, struct pvfs_error *error);
+/* Gets each finished request, with `internal.status` set, on the thread of its channel. */
+typedef void (*file_done_fn)(struct pvfs_io *io);
+
+/* `path` is the file of an aio or uring bdev. */
+struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done, struct pvfs_error *error);
 
 /* No request may be outstanding. */
 void file_worker_stop(struct file_worker *worker);

@@ -57,6 +57,8 @@ static const char *add_memory(void *context, const struct guest_region *region)
 	static const char no_dma[] = "the drive cannot reach the guest's RAM: give the guest "
 				     "hugepages, or the host an IOMMU";
 
+	if (region->on_disk)
+		port_log(context, "the guest's RAM is a file on disk, whose page faults stall other VMs: use memory-backend-memfd");
 	if (!((struct port *)context)->info->needs_dma)
 		return NULL;
 	/* Without an IOMMU, SPDK would give the drive addresses of pages that the kernel may move. */

@@ -12,6 +12,7 @@
 /* What a port has on one reactor. Only that reactor writes it. */
 struct port_lane {
 	struct spdk_io_channel *channel;
+	unsigned int in_flight;
 	_Atomic uint64_t requests[PVFS_OP_COUNT];
 	_Atomic uint64_t errors;
 	_Atomic uint64_t interrupts;

@@ -9,8 +9,9 @@
 #include "spdk/likely.h"
 #include "spdk/util.h"
 
-/* The requests of one ring that are under way at once. More wait in the ring. */
+/* The requests under way at once, of one ring and of one volume on a reactor. More wait in the ring. */
 #define MAX_DEPTH 256
+#define MAX_LANE_DEPTH 512
 
 /* One turn's work, after which the reactor's other queues have theirs. */
 #define TURN_REQUESTS 32
@@ -38,11 +39,12 @@ struct queue {
 	bool write_through;
 	struct request *free; /* a stack, so that the ones in use stay in the cache */
 	struct port_lane *lane;
+	struct reactor *reactor;
 	const struct pvfs_volume_info *info;
 
 	struct port *port;
 	struct vhost_queue *vhost;
-	struct reactor *reactor;
+	bool attached;
 	sem_t drained;
 	/* Each request's room for a long chain. Pages that no chain has reached cost no memory. */
 	struct iovec (*long_iov)[BLK_MAX_BUFFERS];
@@ -76,6 +78,8 @@ static inline void finish(struct request *request, uint8_t status)
 	ring_complete(queue->ring, request->head, request->written + 1);
 	request->next_free = queue->free;
 	queue->free = request;
+	queue->lane->in_flight--;
+	queue->reactor->room++;
 
 	/* Completions are published together at the next turn, unless no more can come. */
 	if (--queue->in_flight == 0)
@@ -134,7 +138,10 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	ring_take(queue->ring);
 	queue->free = request->next_free;
 	queue->in_flight++;
+	queue->lane->in_flight++;
+	queue->reactor->room--;
 	request->status = chain.last_byte;
+	__builtin_prefetch(request->status, 1);
 	request->written = 0;
 
 	int status = result == RING_CHAIN_OK ? blk_decode(queue->info, &chain, io, &request->written) :
@@ -164,6 +171,14 @@ static void report_fault(struct queue *queue)
 		vhost_signal(&queue->reactor->signaller, queue->vhost->error_fd);
 }
 
+static inline unsigned int turn_size(const struct queue *queue)
+{
+	unsigned int size = spdk_min(TURN_REQUESTS, queue->depth - queue->in_flight);
+
+	size = spdk_min(size, MAX_LANE_DEPTH - queue->lane->in_flight);
+	return spdk_min(size, queue->reactor->room);
+}
+
 static bool poll_queue(struct reactor_task *task)
 {
 	struct queue *queue = SPDK_CONTAINEROF(task, struct queue, task);
@@ -182,8 +197,7 @@ static bool poll_queue(struct reactor_task *task)
 		return completed;
 	}
 
-	unsigned int waiting =
-		ring_peek(ring, heads, spdk_min(TURN_REQUESTS, queue->depth - queue->in_flight));
+	unsigned int waiting = ring_peek(ring, heads, turn_size(queue));
 	uint64_t bytes = 0;
 
 	for (unsigned int i = 0; i < waiting && bytes < TURN_BYTES && !ring->fault; i++)
@@ -201,9 +215,9 @@ static void attach(void *argument)
 	/* The port keeps it: for some bases, giving a channel back blocks the reactor. */
 	if (!queue->lane->channel)
 		queue->lane->channel = spdk_get_io_channel(queue->port->volume);
-	if (!queue->lane->channel)
+	queue->attached = queue->lane->channel && reactor_add(queue->reactor, &queue->task);
+	if (!queue->attached)
 		return;
-	reactor_add(queue->reactor, &queue->task);
 
 	/* The last interrupt may have gone to a descriptor that the front end has since replaced. */
 	if (queue->ring->next_used != 0 || queue->ring->has_published)
@@ -259,7 +273,7 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 	sem_init(&queue->drained, 0, 0);
 
 	reactor_call(queue->reactor, attach, queue);
-	if (!queue->lane->channel) {
+	if (!queue->attached) {
 		release(queue);
 		return -ENOMEM;
 	}

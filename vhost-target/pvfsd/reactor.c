@@ -3,9 +3,8 @@
 
 #include <semaphore.h>
 
+#include "spdk/bdev.h"
 #include "spdk/env.h"
-#include "spdk/event.h"
-#include "spdk/log.h"
 
 static struct reactor *reactors;
 static unsigned int count;
@@ -20,17 +19,6 @@ static int poll_tasks(void *argument)
 	TAILQ_FOREACH_SAFE(task, &reactor->tasks, link, next)
 		busy |= task->poll(task);
 	return busy ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
-}
-
-static void start_polling(void *argument)
-{
-	struct reactor *reactor = argument;
-
-	reactor->poller = spdk_poller_register_named(poll_tasks, reactor, 0, "pvfs_queues");
-	if (!reactor->poller) {
-		SPDK_ERRLOG("cannot register a poller\n");
-		spdk_app_stop(1);
-	}
 }
 
 /* The application thread serves its own core: a second thread there would lengthen every round. */
@@ -48,11 +36,14 @@ static struct spdk_thread *thread_for(uint32_t core)
 
 int reactors_start(void)
 {
-	uint32_t core;
+	uint32_t core, cores = spdk_env_get_core_count();
+	struct spdk_bdev_opts options;
 
-	reactors = calloc(spdk_env_get_core_count(), sizeof(*reactors));
+	reactors = aligned_alloc(_Alignof(struct reactor), cores * sizeof(*reactors));
 	if (!reactors)
 		return -ENOMEM;
+	memset(reactors, 0, cores * sizeof(*reactors));
+	spdk_bdev_get_opts(&options, sizeof(options));
 
 	SPDK_ENV_FOREACH_CORE(core) {
 		struct reactor *reactor = &reactors[count];
@@ -66,8 +57,9 @@ int reactors_start(void)
 			return -ENOMEM;
 		}
 		reactor->index = count++;
+		/* SPDK deadlocks if all its bdev_ios are requests that wait to be split or passed down. */
+		reactor->room = options.bdev_io_pool_size / 4 / cores;
 		TAILQ_INIT(&reactor->tasks);
-		spdk_thread_send_msg(reactor->thread, start_polling, reactor);
 	}
 	return 0;
 }
@@ -154,9 +146,20 @@ void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument)
 		continue;
 }
 
-void reactor_add(struct reactor *reactor, struct reactor_task *task)
+/*
+ * SPDK runs the newest poller first. Ours is made anew, to come before any that the task's base has
+ * just registered: then a request reaches its base in the round in which it was found.
+ */
+bool reactor_add(struct reactor *reactor, struct reactor_task *task)
 {
+	struct spdk_poller *newer = spdk_poller_register_named(poll_tasks, reactor, 0, "pvfs_queues");
+
+	if (!newer)
+		return false;
+	spdk_poller_unregister(&reactor->poller);
+	reactor->poller = newer;
 	TAILQ_INSERT_TAIL(&reactor->tasks, task, link);
+	return true;
 }
 
 void reactor_remove(struct reactor *reactor, struct reactor_task *task)

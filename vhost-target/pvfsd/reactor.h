@@ -7,6 +7,7 @@
 #include "event.h"
 #include "spdk/queue.h"
 #include "spdk/thread.h"
+#include "spdk/util.h"
 
 /* Something that a reactor polls. Its function returns whether it found work. */
 struct reactor_task {
@@ -17,12 +18,13 @@ struct reactor_task {
 /* Other threads read `index` and `thread`, and count in `load`. The rest is the reactor's. */
 struct reactor {
 	TAILQ_HEAD(, reactor_task) tasks;
+	unsigned int room; /* how many more requests its queues may start */
 	struct vhost_signaller signaller;
 	struct spdk_poller *poller;
 	struct spdk_thread *thread;
 	unsigned int index;
 	atomic_uint load;
-};
+} __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
 /* For the application thread. `done` runs there too. */
 int reactors_start(void);
@@ -39,5 +41,5 @@ void reactor_release(struct reactor *reactor);
 void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument);
 
 /* On the reactor. A task may remove itself while it is polled. */
-void reactor_add(struct reactor *reactor, struct reactor_task *task);
+bool reactor_add(struct reactor *reactor, struct reactor_task *task);
 void reactor_remove(struct reactor *reactor, struct reactor_task *task);

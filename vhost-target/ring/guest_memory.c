@@ -40,6 +40,11 @@ static const char *map_region(struct guest_region *region, int fd, uint64_t offs
 	if (offset > (uint64_t)file.st_size || region->size > (uint64_t)file.st_size - offset)
 		return "a memory region reaches past the end of its file";
 
+	/* Whoever serves the file could keep a page fault, and so the poller, waiting for ever. */
+	if (file_system.f_type == FUSE_SUPER_MAGIC)
+		return "a memory region is on FUSE: use memory-backend-memfd";
+
+	region->on_disk = file_system.f_type != TMPFS_MAGIC && file_system.f_type != HUGETLBFS_MAGIC;
 	region->hugepages = file_system.f_type == HUGETLBFS_MAGIC;
 	uint64_t page = region->hugepages ? (uint64_t)file_system.f_bsize : (uint64_t)getpagesize();
 	uint64_t lead = offset % page;

@@ -24,6 +24,7 @@ struct guest_region {
 	void *mapping;	    /* the whole pages around [host, host + size) */
 	size_t mapping_size;
 	bool hugepages;
+	bool on_disk; /* a page fault may have to wait for I/O */
 };
 
 struct guest_memory {

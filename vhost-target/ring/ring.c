@@ -71,12 +71,26 @@ static void prefetch_batch(struct ring *ring, const uint16_t *heads, unsigned in
 	}
 }
 
+/*
+ * A lone request is a chain of misses, each waiting for the last. But drivers reuse what they have
+ * just freed, so it mostly lies where the previous one did, and those lines can be fetched at once.
+ */
+static inline void prefetch_like_last(const struct ring *ring)
+{
+	for (size_t i = 0; i < sizeof(ring->last_lines) / sizeof(*ring->last_lines); i++)
+		__builtin_prefetch(ring->last_lines[i]);
+	__builtin_prefetch(&ring->used->ring[ring->next_used & ring->mask], 1);
+}
+
 unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max)
 {
 	if (ring->fault)
 		return 0;
 
 	if (ring->known_avail == ring->next_avail) {
+		/* Fetched beside the index, not after it. */
+		__builtin_prefetch(&ring->avail->ring[ring->next_avail & ring->mask]);
+
 		/* Acquire: the entries and descriptors were written before the index. */
 		uint16_t index = __atomic_load_n(&ring->avail->idx, __ATOMIC_ACQUIRE);
 
@@ -87,6 +101,7 @@ unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max)
 			return 0;
 		}
 		ring->known_avail = index;
+		prefetch_like_last(ring);
 	}
 
 	unsigned int count = (uint16_t)(ring->known_avail - ring->next_avail);
@@ -183,6 +198,7 @@ enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_ch
 			table = translate(ring, desc.addr, &room);
 			if (!table || desc.len > room || desc.len % sizeof(desc))
 				return broken(ring, "an indirect table has a bad address or length");
+			ring->last_lines[1] = table;
 			indirect = true;
 			entries = desc.len / sizeof(desc);
 			index = 0;
@@ -194,6 +210,8 @@ enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_ch
 			result = add_buffer(ring, chain, &desc);
 		if (!(desc.flags & VRING_DESC_F_NEXT)) {
 			chain->last_byte = last_byte_of(ring, &desc);
+			ring->last_lines[0] = &ring->desc[head];
+			ring->last_lines[2] = chain->readable ? chain->iov[0].iov_base : NULL;
 			return result;
 		}
 		index = desc.next;

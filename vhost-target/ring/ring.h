@@ -42,6 +42,8 @@ struct ring {
 	struct vring_used *used;
 	const struct guest_memory *memory;
 	const struct guest_region *recent; /* most buffers lie where the last one did */
+	/* The last request's descriptor, indirect table and first buffer. For prefetching only. */
+	const void *last_lines[3];
 };
 
 /* A request's buffers: `readable` of them for us to read, and then `writable` to write. */

@@ -29,7 +29,7 @@ static const char *answer(struct vhost_message *message, uint64_t value)
 static uint64_t offered_features(const struct vhost_session *session)
 {
 	return session->device->features | RING_FEATURES | VHOST_F_PROTOCOL_FEATURES |
-	       UINT64_C(1) << VIRTIO_F_VERSION_1;
+	       UINT64_C(1) << VIRTIO_F_VERSION_1 | UINT64_C(1) << VIRTIO_F_ANY_LAYOUT;
 }
 
 static const char *get_features(struct vhost_session *session, struct vhost_message *message)
@@ -137,6 +137,7 @@ static const char *rem_mem_reg(struct vhost_session *session, struct vhost_messa
 		return "there is no such memory region";
 	session_pause_all(session);
 	session_remove_region(session, region);
+	session->swapping_memory = true;
 	return NULL;
 }
 
@@ -288,7 +289,8 @@ static bool dispatch(struct vhost_session *session, int socket, struct vhost_mes
 
 	if (why)
 		device->ops->log(device->context, "refused %s: %s", handler->name, why);
-	session_resume_all(session);
+	if (!session->swapping_memory || (request != VHOST_REM_MEM_REG && request != VHOST_ADD_MEM_REG))
+		session_resume_all(session);
 
 	if (handler->answers)
 		return !why && !vhost_message_reply(socket, message);

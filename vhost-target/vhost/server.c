@@ -15,6 +15,7 @@
 
 /* Kicks are only counted. Looking away for a while keeps a storm of them from using up a core. */
 #define KICK_REST_MS 10
+#define SWAP_GRACE_MS 20
 #define ACCEPT_RETRY_MS 100
 
 struct vhost_server {
@@ -114,20 +115,23 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 	bool resting = false;
 
 	while (!server->stopping) {
+		int timeout = session->swapping_memory ? SWAP_GRACE_MS : resting ? KICK_REST_MS : -1;
 		nfds_t count = FIRST_KICK;
 
 		fds[CLIENT] = (struct pollfd){ .fd = server->client, .events = POLLIN };
 		fds[LISTENER] = (struct pollfd){ .fd = server->listener, .events = POLLIN };
-		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && !resting; i++) {
+		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && timeout < 0; i++) {
 			int fd = session->queues[i].kick_fd;
 
 			if (fd >= 0)
 				fds[count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
 		}
 
-		int ready = poll(fds, count, resting ? KICK_REST_MS : -1);
+		int ready = poll(fds, count, timeout);
 
 		resting = false;
+		if (ready == 0 && session->swapping_memory)
+			session_resume_all(session);
 		if (ready <= 0)
 			continue;
 

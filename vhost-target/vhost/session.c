@@ -7,10 +7,10 @@
 
 #include "event.h"
 
-static void init_queue(struct session_queue *queue, unsigned int index)
+static void init_queue(struct session_queue *queue, unsigned int index, int call_fd, int error_fd)
 {
 	*queue = (struct session_queue){
-		.queue = { .index = index, .call_fd = -1, .error_fd = -1 },
+		.queue = { .index = index, .call_fd = call_fd, .error_fd = error_fd },
 		.kick_fd = -1,
 	};
 }
@@ -24,13 +24,17 @@ struct vhost_session *session_create(const struct vhost_device *device, _Atomic 
 	session->device = device;
 	session->kicks = kicks;
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
-		init_queue(&session->queues[i], i);
+		init_queue(&session->queues[i], i, -1, -1);
 	return session;
 }
 
 void session_destroy(struct vhost_session *session)
 {
 	session_reset_queues(session);
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
+		session_set_fd(&session->queues[i].queue.call_fd, -1);
+		session_set_fd(&session->queues[i].queue.error_fd, -1);
+	}
 	session_remove_all_regions(session);
 	free(session);
 }
@@ -78,6 +82,7 @@ static void resume(struct vhost_session *session, struct session_queue *queue)
 
 void session_resume_all(struct vhost_session *session)
 {
+	session->swapping_memory = false;
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
 		resume(session, &session->queues[i]);
 }
@@ -104,9 +109,7 @@ void session_reset_queues(struct vhost_session *session)
 
 		session_count_kicks(session, queue);
 		session_set_fd(&queue->kick_fd, -1);
-		session_set_fd(&queue->queue.call_fd, -1);
-		session_set_fd(&queue->queue.error_fd, -1);
-		init_queue(queue, i);
+		init_queue(queue, i, queue->queue.call_fd, queue->queue.error_fd);
 	}
 }
 
