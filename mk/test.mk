@@ -8,7 +8,8 @@ TEST_SOURCES := $(wildcard tests/*/*.c)
 GUEST := build/bin/pvfsd build/bin/rpc.py build/guest/initramfs
 PYTHON := PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 python3
 
-build/tests/ringload: $(call objects,$(wildcard tests/client/*.c))
+build/tests/ringload build/tests/ringcheck: build/tests/%: \
+		$(call objects,tests/client/%.c tests/client/frontend.c)
 	$(call link,$(RELEASE))
 
 build/tests/ring_test: $(call asan_objects,tests/unit/ring_test.c $(RING_SOURCES))
@@ -29,7 +30,7 @@ PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
 .PHONY: test bench demo
 
 test: all $(GUEST) build/asan/pvfsd build/bin/peer-spdk-vhost \
-		$(addprefix build/tests/,ringload ring_test other_app)
+		$(addprefix build/tests/,ringload ringcheck ring_test other_app)
 	$(Q)exec env $(PYTHON) -m pytest $(TESTS)
 
 bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload

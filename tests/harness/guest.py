@@ -5,7 +5,9 @@ import functools
 import json
 import os
 import re
+import shutil
 import socket
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -38,6 +40,17 @@ def vhost_disk(path: Path, name: str = "disk", options: str = "") -> list[str]:
         *("-chardev", f"socket,id={name}-socket,path={qemu_text(path)},reconnect-ms=100"),
         *("-device", f"vhost-user-blk-pci,id={name},chardev={name}-socket{options}"),
     ]
+
+
+def initramfs_with(folder: Path, *programs: Path) -> Path:
+    """The usual image, with more programs at its top."""
+    image = folder / "initramfs"
+    shutil.copy(BUILD / "guest/initramfs", image)
+    with image.open("ab") as file:
+        for program in programs:
+            command = ["cpio", "--quiet", "--create", "--format=newc", "-D", str(program.parent)]
+            subprocess.run(command, input=program.name.encode(), stdout=file, check=True)
+    return image
 
 
 class GuestError(Exception):
@@ -152,6 +165,11 @@ class Guest(Process):
         lines = self.sh(f"grep ' {device}-req' /proc/interrupts").splitlines()
         return sum(int(word) for line in lines for word in line.split() if word.isdigit())
 
+    def counters(self, disk: str) -> dict[str, int]:
+        """The pvfs driver's own."""
+        lines = self.sh(f"cd /sys/block/{disk}/pvfs; grep . *").splitlines()
+        return {name: int(count) for name, count in (line.split(":") for line in lines)}
+
     def kernel_trouble(self) -> list[str]:
-        """The lines of the kernel's log that a healthy guest never has."""
-        return [line for line in self.sh("dmesg").splitlines() if _TROUBLE.search(line)]
+        """The lines of the kernel's log that a healthy guest never has, since the last call."""
+        return [line for line in self.sh("dmesg -c").splitlines() if _TROUBLE.search(line)]

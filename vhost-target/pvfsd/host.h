@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* Makes a folder with its parents. Returns its absolute path, which is never freed. */
+/* Makes a folder with its parents. Returns its absolute path, which the caller frees. */
 char *host_make_directory(const char *flag, const char *path);
 
 /* Holds a lock file in the folder until we exit, so that no second daemon uses it. */

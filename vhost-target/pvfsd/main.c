@@ -134,5 +134,8 @@ int main(int argc, char **argv)
 	int rc = spdk_app_start(&app, started, NULL);
 
 	spdk_app_fini();
+	free(vhost_dir);
+	free(state_dir);
+	free(run_dir);
 	return rc ? EXIT_FAILURE : EXIT_SUCCESS;
 }

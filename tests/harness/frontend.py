@@ -1,0 +1,165 @@
+"""A scripted vhost-user front end, written from the specification."""
+
+import socket
+import struct
+from collections.abc import Sequence
+from enum import IntEnum, IntFlag
+from pathlib import Path
+
+from harness.vring import Memory, Ring
+
+VERSION, REPLY, NEED_REPLY = 1, 4, 8
+NO_FD = 0x100
+
+# Where the front end says that it has the guest's RAM. The back end must not mix the two up.
+USER_BASE = 0x7F00_0000_0000
+
+
+class Message(IntEnum):
+    GET_FEATURES = 1
+    SET_FEATURES = 2
+    SET_OWNER = 3
+    SET_MEM_TABLE = 5
+    SET_VRING_NUM = 8
+    SET_VRING_ADDR = 9
+    SET_VRING_BASE = 10
+    GET_VRING_BASE = 11
+    SET_VRING_KICK = 12
+    SET_VRING_CALL = 13
+    SET_VRING_ERR = 14
+    GET_PROTOCOL_FEATURES = 15
+    SET_PROTOCOL_FEATURES = 16
+    GET_QUEUE_NUM = 17
+    SET_VRING_ENABLE = 18
+    GET_CONFIG = 24
+    SET_CONFIG = 25
+    RESET_DEVICE = 34
+    GET_MAX_MEM_SLOTS = 36
+    ADD_MEM_REG = 37
+    REM_MEM_REG = 38
+
+
+class Feature(IntFlag):
+    NONE = 0
+    RO = 1 << 5
+    FLUSH = 1 << 9
+    MQ = 1 << 12
+    DISCARD = 1 << 13
+    WRITE_ZEROES = 1 << 14
+    INDIRECT_DESC = 1 << 28
+    PROTOCOL_FEATURES = 1 << 30
+    VERSION_1 = 1 << 32
+
+
+def u64(value: int) -> bytes:
+    return struct.pack("<Q", value)
+
+
+def state(index: int, value: int) -> bytes:
+    return struct.pack("<II", index, value)
+
+
+def region(addr: int, size: int, offset: int | None = None) -> bytes:
+    return struct.pack("<QQQQ", addr, size, USER_BASE + addr, addr if offset is None else offset)
+
+
+class RefusedError(Exception):
+    pass
+
+
+class Frontend:
+    def __init__(self, path: Path, memory_size: int = 64 << 20) -> None:
+        self.memory = Memory(memory_size)
+        self.rings: list[Ring] = []
+        self.connect(path)
+
+    def connect(self, path: Path) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(30)
+        self.socket.connect(str(path))
+
+    def close(self) -> None:
+        if not self.memory.bytes.closed:
+            self.socket.close()
+            self.memory.close()
+            for ring in self.rings:
+                ring.close()
+
+    @property
+    def ring(self) -> Ring:
+        return self.rings[0]
+
+    def send(self, kind: int, payload: bytes = b"", fds: Sequence[int] = (), flags: int = 0) -> None:
+        header = struct.pack("<III", kind, VERSION | flags, len(payload))
+        socket.send_fds(self.socket, [header + payload], fds)
+
+    def _exactly(self, size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (more := self.socket.recv(size - len(data))):
+                raise ConnectionResetError("the back end closed the connection")
+            data += more
+        return data
+
+    def receive(self, kind: int) -> bytes:
+        answered, flags, size = struct.unpack("<III", self._exactly(12))
+        if (answered, flags) != (kind, VERSION | REPLY):
+            raise ValueError(f"request {kind} got reply {answered}, with flags {flags}")
+        return self._exactly(size)
+
+    def ask(self, kind: int, payload: bytes = b"") -> bytes:
+        self.send(kind, payload)
+        return self.receive(kind)
+
+    def ask_number(self, kind: int) -> int:
+        return int.from_bytes(self.ask(kind), "little")
+
+    def tell(self, kind: int, payload: bytes = b"", fds: Sequence[int] = ()) -> None:
+        """Sends a request, and waits for its acknowledgement."""
+        self.send(kind, payload, fds, NEED_REPLY)
+        if self.receive(kind) != u64(0):
+            raise RefusedError(kind)
+
+    def negotiate(self, decline: Feature = Feature.NONE) -> None:
+        self.offered = Feature(self.ask_number(Message.GET_FEATURES))
+        self.send(Message.SET_PROTOCOL_FEATURES, self.ask(Message.GET_PROTOCOL_FEATURES))
+        self.tell(Message.SET_OWNER)
+        self.tell(Message.SET_FEATURES, u64(int(self.offered) & ~int(decline)))
+
+    def config(self, offset: int, form: str) -> int:
+        size = struct.calcsize(form)
+        answer = self.ask(Message.GET_CONFIG, struct.pack("<III", offset, size, 0) + bytes(size))
+        return int(struct.unpack_from(form, answer, 12)[0])
+
+    def set_table(self, *regions: bytes) -> None:
+        fds = [self.memory.fd] * len(regions)
+        self.tell(Message.SET_MEM_TABLE, u64(len(regions)) + b"".join(regions), fds)
+
+    def add_region(self, described: bytes) -> None:
+        self.tell(Message.ADD_MEM_REG, u64(0) + described, [self.memory.fd])
+
+    def start_ring(self, index: int, base: int | None = None) -> None:
+        ring = self.rings[index]
+        places = [USER_BASE + addr for addr in (ring.desc, ring.used, ring.avail)]
+        self.tell(Message.SET_VRING_NUM, state(index, ring.size))
+        self.tell(Message.SET_VRING_BASE, state(index, ring.used_index if base is None else base))
+        self.tell(Message.SET_VRING_ADDR, struct.pack("<IIQQQQ", index, 0, *places, 0))
+        self.tell(Message.SET_VRING_CALL, u64(index), [ring.call])
+        self.tell(Message.SET_VRING_ERR, u64(index), [ring.error])
+        self.tell(Message.SET_VRING_KICK, u64(index), [ring.kick])
+        self.tell(Message.SET_VRING_ENABLE, state(index, 1))
+
+    def stop_ring(self, index: int) -> int:
+        """Returns the next available index that the back end would have taken."""
+        return int(struct.unpack("<II", self.ask(Message.GET_VRING_BASE, state(index, 0)))[1])
+
+    def add_ring(self, size: int = 128, first_index: int = 0) -> Ring:
+        self.rings.append(Ring(self.memory, size, first_index))
+        self.start_ring(len(self.rings) - 1)
+        return self.rings[-1]
+
+    def start(self, queues: int = 1, size: int = 128, decline: Feature = Feature.NONE) -> None:
+        self.negotiate(decline)
+        self.set_table(region(0, self.memory.size))
+        for _ in range(queues):
+            self.add_ring(size)

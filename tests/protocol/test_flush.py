@@ -1,0 +1,81 @@
+"""A flush reaches the medium, or the volume is refused. NVMe is in vm/test_nvme.py."""
+
+import pytest
+
+from harness.frontend import Feature
+from harness.process import wait_until
+from harness.strace import Strace
+from harness.targets import RpcError, make_file
+from harness.vring import Status, Type
+
+SYNCS = "trace=fsync,fdatasync"
+
+
+@pytest.fixture
+def file_base(daemon, folder):
+    return daemon.add_file_bdev("base", make_file(folder / "file", 16))
+
+
+@pytest.mark.parametrize("layer", [None, "passthru", "split", "delay"])
+@pytest.mark.parametrize("kind", ["aio", "uring"])
+def test_a_flush_syncs_the_file(daemon, folder, connect, kind, layer):
+    base = daemon.add_file_bdev("base", make_file(folder / "file", 16), kind)
+    if layer == "passthru":
+        base = daemon.call("bdev_passthru_create", base_bdev_name=base, name="layer")
+    elif layer == "split":
+        base = daemon.call("bdev_split_create", base_bdev=base, split_count=2)[1]
+    elif layer == "delay":
+        base = daemon.add_delay_bdev("layer", base, 10)
+    ring = connect(daemon.export("disk", base)).ring
+
+    with Strace(daemon, SYNCS) as trace:
+        assert ring.write(0, b"x" * 4096) == Status.OK
+        assert trace.calls() == []
+        assert ring.run(Type.FLUSH) == Status.OK
+    (call,) = trace.calls()
+    assert f"<{folder / 'file'}>" in call
+    assert int(call.split()[0]) != daemon.child.pid, "the reactor itself waited"
+
+
+def test_a_slow_flush_is_awaited_and_later_ones_get_their_own(daemon, file_base, connect):
+    ring = connect(daemon.export("disk", file_base)).ring
+    with Strace(daemon, SYNCS, "inject=fdatasync:delay_enter=3s:when=1") as trace:
+        first = ring.submit(Type.FLUSH)
+        wait_until(trace.calls, "the first sync")
+        assert ring.write(0, b"x" * 512) == Status.OK
+        later = [ring.submit(Type.FLUSH) for _ in range(20)]
+        wait_until(lambda: daemon.volume("disk")["requests"]["flush"] == 21, "the flushes")
+        assert not any(ring.done(request) for request in [first, *later])
+        assert {ring.wait(request) for request in [first, *later]} == {Status.OK}
+    assert len(trace.calls()) == 2
+
+
+def test_after_a_failed_flush_none_succeeds(daemon, file_base, connect):
+    ring = connect(daemon.export("disk", file_base)).ring
+    with Strace(daemon, SYNCS, "inject=fdatasync:error=EIO:when=1"):
+        assert ring.run(Type.FLUSH) == Status.IOERR
+    assert ring.run(Type.FLUSH) == Status.IOERR
+    assert "every later flush" in daemon.log
+
+
+def test_a_driver_without_flushes_gets_durable_writes(daemon, file_base, connect):
+    ring = connect(daemon.export("disk", file_base), decline=Feature.FLUSH).ring
+    with Strace(daemon, SYNCS) as trace:
+        assert ring.write(0, b"x" * 512) == Status.OK
+        assert ring.clear(Type.WRITE_ZEROES, 4096, 4096) == Status.OK
+        assert ring.read(0, 512) == b"x" * 512
+    assert len(trace.calls()) == 2
+
+
+def test_a_file_that_was_replaced_is_refused(daemon, folder, file_base):
+    make_file(folder / "other", 16).replace(folder / "file")
+    with pytest.raises(RpcError, match="no longer the file"):
+        daemon.export("disk", file_base)
+
+
+def test_an_lvol_is_refused(daemon, file_base):
+    daemon.call("bdev_lvol_create_lvstore", bdev_name=file_base, lvs_name="store")
+    lvol = daemon.call("bdev_lvol_create", lvs_name="store", lvol_name="lvol", size_in_mib=4)
+    with pytest.raises(RpcError, match="flush is not known to reach the medium through lvol"):
+        daemon.export("disk", daemon.add_delay_bdev("layer", lvol, 10))
+    assert daemon.call("bdev_pvfs_list") == []
