@@ -175,7 +175,8 @@ int pvfs_disk_add(struct pvfs_disk *disk)
 	err = device_add_disk(&vdev->dev, gendisk, groups);
 	if (!err) {
 		dev_info(&vdev->dev, "%s is volume %s: %llu sectors, %u queues\n",
-			 gendisk->disk_name, disk->serial, get_capacity(gendisk), disk->queue_count);
+			 gendisk->disk_name, disk->serial, get_capacity(gendisk),
+			 disk->queue_count);
 		return 0;
 	}
 	/* free_disk() is not called for a disk that was never added. */

@@ -20,7 +20,7 @@ enum {
 struct block_request {
 	struct pvfs_request request;
 	struct pvfs_disk *disk;
-	struct bio *bio;	      /* NULL when we ask for the serial, */
+	struct bio *bio;	     /* NULL when we ask for the serial, */
 	struct completion *answered; /* and then this is set */
 	unsigned long start_time;
 	bool accounted;
@@ -148,7 +148,9 @@ static void finish(struct pvfs_request *request)
 	percpu_ref_put(&disk->gendisk->queue->q_usage_counter);
 }
 
-const struct pvfs_queue_ops pvfs_block_queue_ops = { .add = add, .advance = advance, .finish = finish };
+const struct pvfs_queue_ops pvfs_block_queue_ops = { .add = add,
+						     .advance = advance,
+						     .finish = finish };
 
 /*
  * A bio's flags do not say: libaio sets REQ_SYNC just as pwrite() does. The system call does. A

@@ -33,7 +33,8 @@ MODULE_PARM_DESC(late_us, "Stop polling after so long without an answer (default
 #define BACKOFF_MIN_NS (100 * NSEC_PER_USEC)
 #define BACKOFF_MAX_NS (10 * NSEC_PER_MSEC)
 
-/* A task that lives on what the watchdog finds submits just after one tick, and waits for the next. */
+/* A task that lives on what the watchdog finds submits just after one tick, and waits for the next.
+ */
 #define NEGLECT_NS (TICK_NSEC * 3 / 4)
 #define MAX_STRIKES 12
 #define RETRY_JIFFIES (HZ / 4)
@@ -86,7 +87,8 @@ static void uncover(struct pvfs_watch *watch)
 /* The timer adds at most a quarter to a long wait. */
 static ktime_t backoff_delay(const struct vcpu *vcpu)
 {
-	return clamp_t(u64, (local_clock() - vcpu->progress_ns) / 4, BACKOFF_MIN_NS, BACKOFF_MAX_NS);
+	return clamp_t(u64, (local_clock() - vcpu->progress_ns) / 4, BACKOFF_MIN_NS,
+		       BACKOFF_MAX_NS);
 }
 
 /* Under the queue's lock. Returns true if the ring needs one more look. */
@@ -294,7 +296,8 @@ void pvfs_poll_once(void)
 /* The run queue counts our poller too, and then we go by what ran last time. */
 static u64 spin_budget_ns(struct vcpu *vcpu)
 {
-	if (single_task_running() || (READ_ONCE(__this_cpu_read(pollers)->on_rq) && !vcpu->contended))
+	if (single_task_running() ||
+	    (READ_ONCE(__this_cpu_read(pollers)->on_rq) && !vcpu->contended))
 		return SPIN_ALONE_NS;
 	if (!vcpu->spins_to_skip)
 		return SPIN_CONTENDED_NS;
@@ -421,8 +424,8 @@ int __init pvfs_poll_init(void)
 		init_irq_work(&vcpu->late_cover, late_cover);
 	}
 
-	hotplug_state = cpuhp_setup_state_nocalls(CPUHP_BP_PREPARE_DYN, "pvfs:dead", NULL,
-						  drain_dead_vcpu);
+	hotplug_state =
+		cpuhp_setup_state_nocalls(CPUHP_BP_PREPARE_DYN, "pvfs:dead", NULL, drain_dead_vcpu);
 	if (hotplug_state < 0)
 		return hotplug_state;
 	err = smpboot_register_percpu_thread(&poller_threads);

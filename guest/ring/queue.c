@@ -31,7 +31,8 @@ bool pvfs_watch_set_cover(struct pvfs_watch *watch, enum pvfs_cover cover)
 }
 
 /* Takes a request off the books, and puts it on the list of those to finish. */
-static void retire(struct pvfs_queue *queue, struct pvfs_request *request, int err, struct list_head *done)
+static void retire(struct pvfs_queue *queue, struct pvfs_request *request, int err,
+		   struct list_head *done)
 {
 	struct pvfs_watch *watch = request->watch;
 

@@ -73,7 +73,8 @@ struct pvfs_queue {
 int pvfs_queue_init(struct pvfs_queue *queue, const struct pvfs_queue_ops *ops);
 void pvfs_queue_destroy(struct pvfs_queue *queue);
 
-/* `vq` is a split ring without event indices. Its callback, disabled, calls pvfs_queue_interrupt(). */
+/* `vq` is a split ring without event indices. Its callback, disabled, calls pvfs_queue_interrupt().
+ */
 void pvfs_queue_start(struct pvfs_queue *queue, struct virtqueue *vq);
 
 /* After the device's reset: fails what is pending, and all that comes until the next start. */

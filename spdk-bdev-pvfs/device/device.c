@@ -94,7 +94,8 @@ static bool too_ragged_for_a_drive(const struct pvfs_io *io)
 	int ragged = 0;
 
 	for (int i = 0; i < io->iov_count; i++)
-		ragged += (((uintptr_t)io->iov[i].iov_base | io->iov[i].iov_len) & (NVME_PAGE - 1)) != 0;
+		ragged += (((uintptr_t)io->iov[i].iov_base | io->iov[i].iov_len) &
+			   (NVME_PAGE - 1)) != 0;
 	return ragged > MAX_RAGGED_BUFFERS;
 }
 
@@ -190,13 +191,16 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 
 	device->block_size = spdk_bdev_get_block_size(device->bdev);
 	device->block_shift = spdk_u32log2(device->block_size);
-	device->alignment = (uint32_t)spdk_max(spdk_bdev_get_buf_align(device->bdev), NVME_ALIGNMENT);
+	device->alignment =
+		(uint32_t)spdk_max(spdk_bdev_get_buf_align(device->bdev), NVME_ALIGNMENT);
 	device->medium = medium.kind;
 	device->stacked = medium.stacked;
 	device->needs_dma = medium.needs_dma;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */
-	device->can_discard = medium.kind == MEDIUM_FILE ? !medium.stacked :
-			      spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
+	device->can_discard =
+		medium.kind == MEDIUM_FILE ?
+			!medium.stacked :
+			spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
 	if (medium.kind != MEDIUM_FILE)
 		return 0;
 	device->file = file_worker_start(medium.path, options->read_only, file_done, error);

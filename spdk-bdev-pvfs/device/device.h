@@ -13,7 +13,7 @@ struct pvfs_device {
 	struct spdk_bdev_desc *desc;
 	struct spdk_bdev *bdev;
 	uint32_t block_size, block_shift;
-	uint32_t alignment; /* of buffers */
+	uint32_t alignment;	  /* of buffers */
 	struct file_worker *file; /* for a MEDIUM_FILE */
 	enum medium_kind medium;
 	bool stacked;

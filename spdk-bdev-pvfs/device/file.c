@@ -95,7 +95,8 @@ static void deliver(void *context)
 	struct pvfs_device_channel *channel = context;
 	file_done_fn done = channel->device->file->done;
 
-	for (struct pvfs_io *io = atomic_exchange(&channel->file_done, NULL), *next; io; io = next) {
+	for (struct pvfs_io *io = atomic_exchange(&channel->file_done, NULL), *next; io;
+	     io = next) {
 		next = io->internal.next;
 		done(io);
 	}
@@ -144,7 +145,8 @@ void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
 		sem_post(&worker->wake);
 }
 
-struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done, struct pvfs_error *error)
+struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done,
+				      struct pvfs_error *error)
 {
 	int fd = reopen(path, read_only, error);
 

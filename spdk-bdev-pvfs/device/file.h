@@ -11,7 +11,8 @@ struct file_worker;
 typedef void (*file_done_fn)(struct pvfs_io *io);
 
 /* `path` is the file of an aio or uring bdev. */
-struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done, struct pvfs_error *error);
+struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done,
+				      struct pvfs_error *error);
 
 /* No request may be outstanding. */
 void file_worker_stop(struct file_worker *worker);

@@ -98,10 +98,11 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct description *descr
 	/* SPDK lets nobody change the option while a controller is attached. */
 	spdk_bdev_nvme_get_opts(&options, sizeof(options));
 	if (spdk_bdev_has_write_cache(bdev) && !options.enable_flush)
-		return pvfs_fail(error, -ENOTSUP,
-				 "NVMe bdev '%s' would drop flushes: call bdev_nvme_set_options with "
-				 "--enable-flush before attaching its controller",
-				 spdk_bdev_get_name(bdev));
+		return pvfs_fail(
+			error, -ENOTSUP,
+			"NVMe bdev '%s' would drop flushes: call bdev_nvme_set_options with "
+			"--enable-flush before attaching its controller",
+			spdk_bdev_get_name(bdev));
 	medium->kind = MEDIUM_DRIVE;
 	medium->needs_dma = member(description, "pci_address") != NULL;
 	return 0;

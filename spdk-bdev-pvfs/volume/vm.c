@@ -72,7 +72,8 @@ const char *vm_priority_name(enum vm_priority priority)
 
 enum vm_priority vm_priority_from_name(const char *name)
 {
-	for (enum vm_priority priority = VM_PRIORITY_HIGH; priority <= VM_PRIORITY_LOW; priority++) {
+	for (enum vm_priority priority = VM_PRIORITY_HIGH; priority <= VM_PRIORITY_LOW;
+	     priority++) {
 		if (strcasecmp(name, priority_names[priority]) == 0)
 			return priority;
 	}

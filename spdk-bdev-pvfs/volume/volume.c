@@ -58,10 +58,11 @@ static int check_options(const struct volume_options *options, struct pvfs_error
 	/* The name becomes a file name, and an argument on command lines. */
 	if (length == 0 || length > PVFS_NAME_MAX || !strchr(ALPHANUMERIC, name[0]) ||
 	    strspn(name, ALPHANUMERIC "._-") != length)
-		return pvfs_fail(error, -EINVAL,
-				 "'name' must be 1 to %d letters, digits, '.', '_' or '-', and begin "
-				 "with a letter or digit",
-				 PVFS_NAME_MAX);
+		return pvfs_fail(
+			error, -EINVAL,
+			"'name' must be 1 to %d letters, digits, '.', '_' or '-', and begin "
+			"with a letter or digit",
+			PVFS_NAME_MAX);
 	if (volume_find(name) || spdk_bdev_get_by_name(name))
 		return pvfs_fail(error, -EEXIST, "a bdev named '%s' already exists", name);
 	if (volume_count == PVFS_MAX_VOLUMES)

@@ -41,7 +41,8 @@ static void hear(const struct frontend *frontend, void *payload, size_t size)
 	struct vhost_header header;
 
 	if (recv(frontend->socket, &header, sizeof(header), MSG_WAITALL) != sizeof(header) ||
-	    header.size != size || recv(frontend->socket, payload, size, MSG_WAITALL) != (ssize_t)size)
+	    header.size != size ||
+	    recv(frontend->socket, payload, size, MSG_WAITALL) != (ssize_t)size)
 		errx(1, "the back end gave no proper answer");
 }
 

@@ -32,24 +32,29 @@ static void run(const struct frontend *frontend, uint32_t type, uint64_t offset,
 	for (uint64_t i = 0; i < shape.pieces; i++, count++) {
 		uint32_t size = MIB / shape.pieces;
 
-		ring->desc[count] = (struct vring_desc){ base + MIB + shape.shift + i * size, size, flags, count + 1 };
+		ring->desc[count] = (struct vring_desc){ base + MIB + shape.shift + i * size, size,
+							 flags, count + 1 };
 	}
 	ring->desc[count] = (struct vring_desc){ base + sizeof(header), 1, VRING_DESC_F_WRITE, 0 };
 	ring->avail->ring[index++ % ring->num] = 0;
 	__atomic_store_n(&ring->avail->idx, index, __ATOMIC_RELEASE);
 
-	for (int waited = 0; __atomic_load_n(&ring->used->idx, __ATOMIC_ACQUIRE) != index; waited++) {
+	for (int waited = 0; __atomic_load_n(&ring->used->idx, __ATOMIC_ACQUIRE) != index;
+	     waited++) {
 		if (waited == PATIENCE_MS)
 			errx(1, "no answer");
 		usleep(1000);
 	}
 	if (frontend->buffers[sizeof(header)] != VIRTIO_BLK_S_OK)
-		errx(1, "request %u failed, in %u pieces shifted by %u", type, shape.pieces, shape.shift);
+		errx(1, "request %u failed, in %u pieces shifted by %u", type, shape.pieces,
+		     shape.shift);
 }
 
 int main(int argc, char **argv)
 {
-	static const struct shape shapes[] = { { 1, 0 }, { 256, 0 }, { 8, 512 }, { 256, 512 }, { 1, 1 } };
+	static const struct shape shapes[] = {
+		{ 1, 0 }, { 256, 0 }, { 8, 512 }, { 256, 512 }, { 1, 1 }
+	};
 	struct frontend frontend;
 
 	if (argc != 2)

@@ -51,7 +51,8 @@ static uint64_t now_ns(void)
 static uint64_t random_block(struct load *load)
 {
 	load->random = load->random * 6364136223846793005 + 1442695040888963407;
-	return (uint64_t)((unsigned __int128)load->random * (load->frontend.capacity / BLOCK) >> 64);
+	return (uint64_t)((unsigned __int128)load->random * (load->frontend.capacity / BLOCK) >>
+			  64);
 }
 
 static void enqueue(struct load *load, unsigned int slot)
@@ -59,16 +60,20 @@ static void enqueue(struct load *load, unsigned int slot)
 	const struct frontend *frontend = &load->frontend;
 	struct control *control = &load->controls[slot];
 	uint64_t control_addr = (uint64_t)((uint8_t *)control - frontend->memory);
-	uint64_t data_addr = (uint64_t)(frontend->buffers - frontend->memory) + (uint64_t)slot * BLOCK;
+	uint64_t data_addr =
+		(uint64_t)(frontend->buffers - frontend->memory) + (uint64_t)slot * BLOCK;
 	uint16_t data_flags = load->type == VIRTIO_BLK_T_IN ? VRING_DESC_F_WRITE : 0;
 	uint16_t head = (uint16_t)(slot * 3);
 	struct vring_desc *desc = &frontend->ring.desc[head];
 
-	control->header = (struct virtio_blk_outhdr){ load->type, 0, random_block(load) * (BLOCK / 512) };
+	control->header =
+		(struct virtio_blk_outhdr){ load->type, 0, random_block(load) * (BLOCK / 512) };
 	control->status = 0xff;
-	desc[0] = (struct vring_desc){ control_addr, sizeof(control->header), VRING_DESC_F_NEXT, head + 1 };
+	desc[0] = (struct vring_desc){ control_addr, sizeof(control->header), VRING_DESC_F_NEXT,
+				       head + 1 };
 	desc[1] = (struct vring_desc){ data_addr, BLOCK, VRING_DESC_F_NEXT | data_flags, head + 2 };
-	desc[2] = (struct vring_desc){ control_addr + offsetof(struct control, status), 1, VRING_DESC_F_WRITE, 0 };
+	desc[2] = (struct vring_desc){ control_addr + offsetof(struct control, status), 1,
+				       VRING_DESC_F_WRITE, 0 };
 	frontend->ring.avail->ring[load->next_avail++ % RING_SIZE] = head;
 	load->started_ns[slot] = load->submitted++ % SAMPLE_EVERY ? 0 : now_ns();
 }
@@ -100,7 +105,8 @@ static bool turn(struct load *load, bool resubmit)
 		if (slot >= MAX_DEPTH || load->controls[slot].status != VIRTIO_BLK_S_OK)
 			errx(1, "a request failed");
 		if (load->started_ns[slot] && load->sample_count < MAX_SAMPLES)
-			load->samples[load->sample_count++] = (uint32_t)(now_ns() - load->started_ns[slot]);
+			load->samples[load->sample_count++] =
+				(uint32_t)(now_ns() - load->started_ns[slot]);
 		if (resubmit)
 			enqueue(load, slot);
 	}
@@ -146,7 +152,8 @@ int main(int argc, char **argv)
 		errx(2, "usage: ringload SOCKET read|write DEPTH SECONDS");
 
 	load.type = strcmp(argv[2], "write") == 0 ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
-	frontend_open(&load.frontend, argv[1], RING_SIZE, MAX_DEPTH * (BLOCK + sizeof(struct control)));
+	frontend_open(&load.frontend, argv[1], RING_SIZE,
+		      MAX_DEPTH * (BLOCK + sizeof(struct control)));
 	load.controls = (struct control *)(load.frontend.buffers + (size_t)MAX_DEPTH * BLOCK);
 	for (unsigned int slot = 0; slot < depth; slot++)
 		enqueue(&load, slot);
@@ -161,8 +168,11 @@ int main(int argc, char **argv)
 
 	drain(&load);
 	qsort(load.samples, load.sample_count, sizeof(*load.samples), compare);
-	printf("{\"iops\": %.0f, \"median_us\": %.3f, \"p99_us\": %.3f, \"requests\": %lu, \"kicks\": %lu}\n",
-	       iops, load.samples[load.sample_count / 2] / 1e3,
-	       load.samples[load.sample_count * 99 / 100] / 1e3, load.completed, load.kicks);
+
+	uint32_t median_ns = load.samples[load.sample_count / 2];
+	uint32_t p99_ns = load.samples[load.sample_count * 99 / 100];
+
+	printf("{\"iops\": %.0f, \"median_us\": %.3f, \"p99_us\": %.3f, ", iops, median_ns / 1e3, p99_ns / 1e3);
+	printf("\"requests\": %lu, \"kicks\": %lu}\n", load.completed, load.kicks);
 	return 0;
 }

@@ -89,7 +89,9 @@ class Frontend:
     def ring(self) -> Ring:
         return self.rings[0]
 
-    def send(self, kind: int, payload: bytes = b"", fds: Sequence[int] = (), flags: int = 0) -> None:
+    def send(
+        self, kind: int, payload: bytes = b"", fds: Sequence[int] = (), flags: int = 0
+    ) -> None:
         header = struct.pack("<III", kind, VERSION | flags, len(payload))
         socket.send_fds(self.socket, [header + payload], fds)
 

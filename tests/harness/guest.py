@@ -79,7 +79,10 @@ class Guest(Process):
         command += ["-object", f"memory-backend-memfd,id=ram,size={memory_mib}M,share=on"]
         command += ["-kernel", BUILD / "guest/vmlinuz", "-initrd", initramfs]
         # Emulated vCPUs that share a core look like a broken clock and timer to the kernel.
-        command += ["-append", f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}"]
+        command += [
+            "-append",
+            f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}",
+        ]
         command += ["-serial", f"file:{self.console}", *devices, "-device", "virtio-serial"]
         command += ["-chardev", f"socket,id=agent,path={qemu_text(agent)},server=on,wait=on"]
         command += ["-device", "virtserialport,chardev=agent"]
@@ -143,7 +146,9 @@ class Guest(Process):
 
     def disks(self) -> dict[str, str]:
         """Each disk's name, by its serial."""
-        lines = self.sh('for d in /sys/block/vd*; do [ ! -d $d ] || echo "$(cat $d/serial) $d"; done')
+        lines = self.sh(
+            'for d in /sys/block/vd*; do [ ! -d $d ] || echo "$(cat $d/serial) $d"; done'
+        )
         pairs = (line.rpartition(" ") for line in lines.splitlines())
         return {serial: Path(path).name for serial, _, path in pairs}
 

@@ -69,7 +69,9 @@ def test_a_restart_after_kill_clears_old_sockets(start_daemon):
 
 def test_blocking_threads_keep_off_the_reactors_core(daemon, socket_path):
     tasks = Path(f"/proc/{daemon.child.pid}/task").iterdir()
-    cpus = {(task / "comm").read_text().strip(): os.sched_getaffinity(int(task.name)) for task in tasks}
+    cpus = {
+        (task / "comm").read_text().strip(): os.sched_getaffinity(int(task.name)) for task in tasks
+    }
     assert cpus[f"reactor_{REACTOR_CPU}"] == {REACTOR_CPU}
     assert cpus["pvfs-vhost"] == set(CLIENT_CPUS)
 
@@ -79,7 +81,9 @@ def test_requests_cost_no_system_call(folder):
         path = daemon.export("disk", daemon.add_memory_bdev("null", 16, "null"))
         # SPDK's RPC server tries accept() on a timer, load or no load.
         with Strace(daemon, "trace=!accept,accept4") as trace:
-            result = json.loads(run(*pinned(CLIENT_CPUS, [BUILD / "tests/ringload", path, "write", 32, 1])))
+            result = json.loads(
+                run(*pinned(CLIENT_CPUS, [BUILD / "tests/ringload", path, "write", 32, 1]))
+            )
         by_reactor = [call for call in trace.calls() if int(call.split()[0]) == daemon.child.pid]
         volume = daemon.volume("disk")
 
@@ -90,9 +94,23 @@ def test_requests_cost_no_system_call(folder):
 
 def test_the_module_works_in_another_spdk_program(folder):
     config = [
-        {"method": "bdev_malloc_create", "params": {"name": "m", "num_blocks": 64, "block_size": 512}},
-        {"method": "construct_pvfs_bdev", "params": {"name": "volume", "vm": "a", "base_bdev": "m"}},
+        {
+            "method": "bdev_malloc_create",
+            "params": {"name": "m", "num_blocks": 64, "block_size": 512},
+        },
+        {
+            "method": "construct_pvfs_bdev",
+            "params": {"name": "volume", "vm": "a", "base_bdev": "m"},
+        },
     ]
-    (folder / "config").write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]}))
-    output = run("env", f"RUNTIME_DIRECTORY={folder}", BUILD / "tests/other_app", folder / "config", f"[{REACTOR_CPU}]")
+    (folder / "config").write_text(
+        json.dumps({"subsystems": [{"subsystem": "bdev", "config": config}]})
+    )
+    output = run(
+        "env",
+        f"RUNTIME_DIRECTORY={folder}",
+        BUILD / "tests/other_app",
+        folder / "config",
+        f"[{REACTOR_CPU}]",
+    )
     assert "read back: through the bdev API" in output

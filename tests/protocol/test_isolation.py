@@ -98,7 +98,9 @@ def test_sigterm_finishes_what_was_started(daemon, folder, slow):
     assert not list((daemon.run_dir / "vhost").iterdir())
 
 
-def test_a_base_that_is_removed_takes_only_its_volume(daemon, socket_path, connect, neighbour_works):
+def test_a_base_that_is_removed_takes_only_its_volume(
+    daemon, socket_path, connect, neighbour_works
+):
     client = connect(socket_path)
     for _ in range(30):
         client.ring.submit(Type.WRITE, 0, client.memory.readable(bytes(4096)))
@@ -114,7 +116,9 @@ def test_a_failing_base_fails_only_its_requests(daemon, connect, neighbour_works
     daemon.call("bdev_error_create", base_name=daemon.add_memory_bdev("memory", 1))
     ring = connect(daemon.export("disk", "EE_memory")).ring
     for io_type in ("write", "flush"):
-        daemon.call("bdev_error_inject_error", name="EE_memory", io_type=io_type, error_type="failure")
+        daemon.call(
+            "bdev_error_inject_error", name="EE_memory", io_type=io_type, error_type="failure"
+        )
     assert ring.write(0, bytes(512)) == ring.run(Type.FLUSH) == Status.IOERR
     assert ring.write(0, bytes(512)) == ring.run(Type.FLUSH) == Status.OK
     neighbour_works()

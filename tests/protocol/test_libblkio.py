@@ -1,7 +1,19 @@
 """libblkio's vhost-user driver as the client: another reading of the same specifications."""
 
 import os
-from ctypes import CDLL, Structure, byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p, memmove, string_at
+from ctypes import (
+    CDLL,
+    Structure,
+    byref,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    memmove,
+    string_at,
+)
 
 from harness.targets import MIB, make_file
 

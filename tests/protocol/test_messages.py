@@ -149,7 +149,7 @@ def test_a_new_call_descriptor_gets_the_interrupt_that_the_old_may_have_had(sock
     client = connect(socket_path)
     client.ring.want_interrupts(True)
     client.ring.read(0, 512)
-    with open(os.eventfd(0), "rb") as call:
+    with os.fdopen(os.eventfd(0), "rb") as call:
         client.tell(M.SET_VRING_CALL, u64(0), [call.fileno()])
         assert select.select([call], [], [], 30)[0]
 

@@ -121,7 +121,7 @@ def test_zeroing_a_slice_of_a_file_stays_in_the_slice(daemon, folder, connect):
 
 
 def test_zeroing_where_the_file_system_has_no_call_for_it(daemon, connect):
-    with open(os.memfd_create("disk"), "r+b", buffering=0) as file:
+    with os.fdopen(os.memfd_create("disk"), "r+b", buffering=0) as file:
         file.write(b"x" * 4 * MIB)
         base = daemon.add_file_bdev("base", f"/proc/{os.getpid()}/fd/{file.fileno()}")
         ring = connect(daemon.export("disk", base)).ring

@@ -130,7 +130,11 @@ def test_policy_belongs_to_the_vm(daemon):
 
 def test_what_a_guest_wrote_is_not_examined(daemon, folder):
     path = make_file(folder / "file", 8)
-    subprocess.run(["sfdisk", "-q", path], input=b"label: gpt\n,,7C5222BD-8F5D-4087-9C00-BF9843C7B58C", check=True)
+    subprocess.run(
+        ["sfdisk", "-q", path],
+        input=b"label: gpt\n,,7C5222BD-8F5D-4087-9C00-BF9843C7B58C",
+        check=True,
+    )
     daemon.export("disk", daemon.add_file_bdev("base", path))
     daemon.call("bdev_wait_for_examine")
     assert [bdev["name"] for bdev in daemon.call("bdev_get_bdevs")] == ["base", "disk"]
@@ -140,7 +144,9 @@ def test_what_a_guest_wrote_is_not_examined(daemon, folder):
 def test_rpc_py(daemon, method):
     assert daemon.rpc_py("bdev_malloc_create", "-b", "memory", 2, 512) == "memory\n"
     flags = ["--priority", "low", "--weight", 7, "--block-size", 4096, "--read-only"]
-    assert daemon.rpc_py(method, "--name", "disk", "--vm", "a b", "-b", "memory", *flags) == "disk\n"
+    assert (
+        daemon.rpc_py(method, "--name", "disk", "--vm", "a b", "-b", "memory", *flags) == "disk\n"
+    )
     (volume,) = json.loads(daemon.rpc_py("bdev_pvfs_list"))
     expected = {"vm": "a b", "priority": "low", "weight": 7, "block_size": 4096, "read_only": True}
     assert volume.items() >= (expected | {"size_bytes": 2 * MIB}).items()

@@ -33,7 +33,8 @@ static uint32_t below(uint32_t limit)
 static uint8_t *byte_at(uint64_t addr)
 {
 	for (unsigned int i = 0; i < memory.count; i++) {
-		if (addr >= memory.regions[i].guest_addr && addr < memory.regions[i].guest_addr + REGION)
+		if (addr >= memory.regions[i].guest_addr &&
+		    addr < memory.regions[i].guest_addr + REGION)
 			return memory.regions[i].host + (addr - memory.regions[i].guest_addr);
 	}
 	return NULL;
@@ -59,7 +60,8 @@ static int set_up(void **state)
 
 	assert_int_equal(ftruncate(fd, 3L * REGION), 0);
 	for (uint64_t i = 0; i < 3; i++)
-		assert_non_null(guest_memory_add(&memory, places[i], REGION, places[i], fd, i * REGION, &why));
+		assert_non_null(guest_memory_add(&memory, places[i], REGION, places[i], fd,
+						 i * REGION, &why));
 	close(fd);
 	assert_null(ring_attach(&ring, &memory, &layout));
 	descriptors = (struct vring_desc *)byte_at(0);
@@ -82,7 +84,8 @@ static void a_valid_chain_gives_exactly_its_bytes(void **state)
 	for (int round = 0; round < ROUNDS / 20; round++) {
 		unsigned int count = 1 + below(RING_ENTRIES - 1), readable = below(count + 1);
 		bool indirect = below(2);
-		struct vring_desc *table = indirect ? (struct vring_desc *)byte_at(TABLE) : descriptors;
+		struct vring_desc *table =
+			indirect ? (struct vring_desc *)byte_at(TABLE) : descriptors;
 		struct iovec iov[CAPACITY];
 		struct ring_chain chain = { .iov = iov, .capacity = CAPACITY };
 		uint64_t bytes[2] = { 0 };
@@ -91,13 +94,15 @@ static void a_valid_chain_gives_exactly_its_bytes(void **state)
 			table[i] = (struct vring_desc){
 				.addr = below(2) ? REGION - below(64) : DATA + below(REGION),
 				.len = below(100),
-				.flags = (i >= readable ? VRING_DESC_F_WRITE : 0) | (i + 1 < count ? VRING_DESC_F_NEXT : 0),
+				.flags = (i >= readable ? VRING_DESC_F_WRITE : 0) |
+					 (i + 1 < count ? VRING_DESC_F_NEXT : 0),
 				.next = (uint16_t)(i + 1),
 			};
 			bytes[i >= readable] += table[i].len;
 		}
 		if (indirect)
-			descriptors[0] = (struct vring_desc){ TABLE, count * 16, VRING_DESC_F_INDIRECT, 0 };
+			descriptors[0] =
+				(struct vring_desc){ TABLE, count * 16, VRING_DESC_F_INDIRECT, 0 };
 
 		assert_int_equal(ring_walk(&ring, 0, &chain), RING_CHAIN_OK);
 		assert_int_equal(chain.readable_bytes, bytes[0]);
@@ -114,7 +119,9 @@ static void a_valid_chain_gives_exactly_its_bytes(void **state)
 
 static struct vring_desc wild_descriptor(void)
 {
-	static const uint64_t edges[] = { 0, TABLE, REGION, 2UL * REGION, FAR_REGION, FAR_REGION + REGION, 1UL << 63 };
+	static const uint64_t edges[] = {
+		0, TABLE, REGION, 2UL * REGION, FAR_REGION, FAR_REGION + REGION, 1UL << 63
+	};
 	static const uint32_t lengths[] = { 0, 1, 16, 48, 64, 512, REGION, UINT32_MAX };
 
 	return (struct vring_desc){
@@ -137,13 +144,15 @@ static void no_chain_leads_outside_the_guests_ram(void **state)
 		((struct vring_desc *)byte_at(TABLE))[below(4)] = wild_descriptor();
 		ring.fault = NULL;
 
-		enum ring_walk_result result = ring_walk(&ring, (uint16_t)below(RING_ENTRIES + 1), &chain);
+		enum ring_walk_result result =
+			ring_walk(&ring, (uint16_t)below(RING_ENTRIES + 1), &chain);
 
 		results[result]++;
 		assert_int_equal(ring.fault != NULL, result == RING_CHAIN_BROKEN);
 		assert_true(!chain.last_byte || in_guest_ram(chain.last_byte, 1));
 		for (unsigned int i = 0; i < chain.readable + chain.writable; i++)
-			assert_true(iov[i].iov_len && in_guest_ram(iov[i].iov_base, iov[i].iov_len));
+			assert_true(iov[i].iov_len &&
+				    in_guest_ram(iov[i].iov_base, iov[i].iov_len));
 	}
 	for (int result = 0; result <= RING_CHAIN_BROKEN; result++)
 		assert_true(results[result] > 100);
@@ -159,7 +168,8 @@ static void pulling_does_not_depend_on_the_cuts(void **state)
 		size_t first = 1 + below(sizeof(message) - 1);
 
 		for (size_t at = 0; at < sizeof(message); at += iov[chain.readable++].iov_len) {
-			iov[chain.readable] = (struct iovec){ message + at, 1 + below(sizeof(message) - at) };
+			iov[chain.readable] =
+				(struct iovec){ message + at, 1 + below(sizeof(message) - at) };
 			message[at] = (uint8_t)below(256);
 		}
 		assert_true(ring_chain_pull(&chain, pulled, first));

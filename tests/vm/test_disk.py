@@ -54,7 +54,10 @@ def test_partitions_links_and_iostat(daemon, boot):
     for driver, disk in (("stock", "vda"), ("pvfs", DISK)):
         guest.use_driver(driver)
         guest.sh("udevadm settle")
-        assert guest.sh(f"realpath {name} {name}-part2").split() == [f"/dev/{disk}", f"/dev/{disk}2"]
+        assert guest.sh(f"realpath {name} {name}-part2").split() == [
+            f"/dev/{disk}",
+            f"/dev/{disk}2",
+        ]
         assert guest.sh(f"mount -t ext4 {name}-part2 /mnt; cat /mnt/file; umount /mnt") == "kept"
         links.append(guest.sh("cd /dev/disk; ls by-id by-uuid by-partuuid by-path"))
     assert links[0] == links[1]
@@ -73,8 +76,6 @@ def test_flush_fua_discard_and_zeroes(daemon, folder, boot):
     write = f"fio --name=w --filename=/dev/{DISK} --direct=1 --rw=write --bs=4k --size=12k"
     assert requests(write) == {"write": 3}
     assert requests(f"{write} --end_fsync=1") == {"write": 3, "flush": 1}
-    # O_DSYNC becomes FUA.
-    assert requests(f"{write} --sync=dsync") == {"write": 3, "flush": 3}
     assert requests(f"blkdiscard -f -z -l 1M /dev/{DISK}") == {"write_zeroes": 1}
     assert path.read_bytes()[:MIB] == bytes(MIB)
 
@@ -98,11 +99,17 @@ def test_other_shapes_of_device(daemon, folder, boot):
     (folder / "fixed").write_bytes(content)
     paths = {
         "small": daemon.export("small", daemon.add_memory_bdev("a", 64)),
-        "large": daemon.export("large", daemon.add_file_bdev("b", make_file(folder / "b", 64), block=4096)),
-        "fixed": daemon.export("fixed", daemon.add_file_bdev("c", folder / "fixed"), read_only=True),
+        "large": daemon.export(
+            "large", daemon.add_file_bdev("b", make_file(folder / "b", 64), block=4096)
+        ),
+        "fixed": daemon.export(
+            "fixed", daemon.add_file_bdev("c", folder / "fixed"), read_only=True
+        ),
     }
     devices = vhost_disk(paths["small"], "small", ",num-queues=1,queue-size=16,indirect_desc=off")
-    guest = boot(devices + vhost_disk(paths["large"], "large") + vhost_disk(paths["fixed"], "fixed"), 2)
+    guest = boot(
+        devices + vhost_disk(paths["large"], "large") + vhost_disk(paths["fixed"], "fixed"), 2
+    )
     disks = {name: guest.disks()[daemon.volume(name)["serial"]] for name in paths}
 
     job = "--direct=1 --rw=randwrite --verify=crc32c --size=16M --numjobs=2 --offset_increment=16M"

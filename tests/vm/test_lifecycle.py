@@ -70,12 +70,16 @@ def test_unplug_under_load_and_plug_again(daemon, socket_path, boot):
     guest = boot(vhost_disk(socket_path), 2)
     guest.mount_new(DISK, "ext4")
     guest.sh("echo unsynced >/mnt/file")
-    guest.sh(f"fio --name=r --filename=/dev/{DISK} --direct=1 --rw=randread --ioengine=libaio --iodepth=32 --time_based --runtime=500 >/dev/null 2>&1 & echo $! >pid")
+    guest.sh(
+        f"fio --name=r --filename=/dev/{DISK} --direct=1 --rw=randread --ioengine=libaio "
+        "--iodepth=32 --time_based --runtime=500 >/dev/null 2>&1 &"
+    )
     wait_until(lambda: daemon.volume("disk")["requests"]["read"] > 2000, "the load", 120)
 
     guest.qmp("device_del", id="disk")
-    guest.sh(f"while [ -e /sys/block/{DISK} ] || pidof fio; do sleep 0.1; done; umount /mnt", 120)
-    # ext4 says that it was shut down.
+    guest.sh(f"while [ -e /sys/block/{DISK} ]; do sleep 0.1; done; umount /mnt", 120)
+    # A request that was never finished would keep fio from dying.
+    guest.sh("killall -9 fio || true; while pgrep -r D,R,S fio; do sleep 0.1; done", 120)
     assert [line for line in guest.kernel_trouble() if "I/O error" not in line] == []
 
     wait_until(lambda: "disk" not in str(guest.qmp("query-pci")), "QEMU to let go")

@@ -41,7 +41,12 @@ def guest(machine):
 
 def delay_reads(machine, microseconds):
     for kind in ("p99_read", "avg_read") if microseconds else ("avg_read", "p99_read"):
-        machine.daemon.call("bdev_delay_update_latency", delay_bdev_name="base", latency_type=kind, latency_us=microseconds)
+        machine.daemon.call(
+            "bdev_delay_update_latency",
+            delay_bdev_name="base",
+            latency_type=kind,
+            latency_us=microseconds,
+        )
 
 
 @contextlib.contextmanager
@@ -148,7 +153,9 @@ def test_a_task_that_never_sleeps_gets_interrupts(machine, guest):
     guest.use_driver("pvfs")
     delay_reads(machine, 300)
     with counting(machine) as added:
-        raw_reads(guest, "--ioengine=libaio --userspace_reap --iodepth_batch_complete=0 --number_ios=1000")
+        raw_reads(
+            guest, "--ioengine=libaio --userspace_reap --iodepth_batch_complete=0 --number_ios=1000"
+        )
     assert added.interrupts > 100
 
 

@@ -61,13 +61,14 @@ void host_lock_directory(const char *flag, const char *path, const char *lock_na
 
 void host_remove_sockets(const char *path)
 {
-	DIR *directory = opendir(path);
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *directory = fd < 0 ? NULL : fdopendir(fd);
 
 	if (!directory)
 		err(EXIT_FAILURE, "%s", path);
 	for (const struct dirent *entry; (entry = readdir(directory));) {
 		if (entry->d_type == DT_SOCK)
-			unlinkat(dirfd(directory), entry->d_name, 0);
+			unlinkat(fd, entry->d_name, 0);
 	}
 	closedir(directory);
 }

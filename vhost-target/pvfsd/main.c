@@ -53,8 +53,9 @@ static void prepare_directories(const struct options *options)
 
 	run_dir = host_make_directory("--run-dir", options->run_dir);
 	if (strlen(run_dir) > MAX_RUN_DIR_LENGTH)
-		errx(EXIT_FAILURE, "--run-dir: %s is too long for a socket's path (%d bytes at most)",
-		     run_dir, MAX_RUN_DIR_LENGTH);
+		errx(EXIT_FAILURE,
+		     "--run-dir: %s is too long for a socket's path (%d bytes at most)", run_dir,
+		     MAX_RUN_DIR_LENGTH);
 	host_lock_directory("--run-dir", run_dir, "run.lock");
 
 	state_dir = host_make_directory("--state-dir", options->state_dir);
@@ -84,7 +85,8 @@ static void set_spdk_defaults(void)
 	if (spdk_bdev_set_opts(&bdev) || spdk_bdev_nvme_set_opts(&nvme))
 		errx(EXIT_FAILURE, "SPDK refused our bdev options");
 
-	/* This call allows a host without openssl.cnf. SPDK's, which would not, then does nothing. */
+	/* This call allows a host without openssl.cnf. SPDK's, which would not, then does nothing.
+	 */
 	OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL);
 }
 

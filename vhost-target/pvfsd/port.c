@@ -58,10 +58,13 @@ static const char *add_memory(void *context, const struct guest_region *region)
 				     "hugepages, or the host an IOMMU";
 
 	if (region->on_disk)
-		port_log(context, "the guest's RAM is a file on disk, whose page faults stall other VMs: use memory-backend-memfd");
+		port_log(
+			context,
+			"the guest's RAM is a file on disk, whose page faults stall other VMs: use memory-backend-memfd");
 	if (!((struct port *)context)->info->needs_dma)
 		return NULL;
-	/* Without an IOMMU, SPDK would give the drive addresses of pages that the kernel may move. */
+	/* Without an IOMMU, SPDK would give the drive addresses of pages that the kernel may move.
+	 */
 	if (!region->hugepages && !spdk_iommu_is_enabled())
 		return no_dma;
 	if (spdk_mem_register(region->mapping, region->mapping_size))
@@ -70,7 +73,8 @@ static const char *add_memory(void *context, const struct guest_region *region)
 	/* Registration reports success even where the IOMMU refused. */
 	uint64_t address = spdk_vtophys(region->mapping, NULL);
 
-	if (region->hugepages ? address != SPDK_VTOPHYS_ERROR : address == (uintptr_t)region->mapping)
+	if (region->hugepages ? address != SPDK_VTOPHYS_ERROR :
+				address == (uintptr_t)region->mapping)
 		return NULL;
 	remove_memory(context, region);
 	return no_dma;
@@ -147,21 +151,23 @@ static int open_port(struct port *port, struct pvfs_error *error)
 	int rc = spdk_bdev_open_ext(name, false, on_bdev_event, port, &port->desc);
 
 	if (!rc)
-		rc = spdk_bdev_module_claim_bdev_desc(port->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE,
-						      NULL, &claimant);
+		rc = spdk_bdev_module_claim_bdev_desc(
+			port->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE, NULL, &claimant);
 	if (rc)
-		return pvfs_fail(error, rc, "cannot claim volume '%s': %s", name, spdk_strerror(-rc));
+		return pvfs_fail(error, rc, "cannot claim volume '%s': %s", name,
+				 spdk_strerror(-rc));
 
 	port->path = spdk_sprintf_alloc("%s/%s.sock", socket_directory, name);
 	rc = port->path ? vhost_server_create(port->path, &port->device, &port->server) : -ENOMEM;
 	if (rc == -ENAMETOOLONG)
-		return pvfs_fail(error, rc,
-				 "a socket's path has at most 107 bytes: shorten 'name' or --run-dir");
+		return pvfs_fail(
+			error, rc,
+			"a socket's path has at most 107 bytes: shorten 'name' or --run-dir");
 	if (!rc)
 		rc = pvfs_thread_start(&port->thread, "pvfs-vhost", run_thread, port);
 	if (rc)
-		return pvfs_fail(error, rc, "cannot listen at %s/%s.sock: %s", socket_directory, name,
-				 spdk_strerror(-rc));
+		return pvfs_fail(error, rc, "cannot listen at %s/%s.sock: %s", socket_directory,
+				 name, spdk_strerror(-rc));
 	return 0;
 }
 

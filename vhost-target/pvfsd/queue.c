@@ -9,7 +9,8 @@
 #include "spdk/likely.h"
 #include "spdk/util.h"
 
-/* The requests under way at once, of one ring and of one volume on a reactor. More wait in the ring. */
+/* The requests under way at once, of one ring and of one volume on a reactor. More wait in the
+ * ring. */
 #define MAX_DEPTH 256
 #define MAX_LANE_DEPTH 512
 
@@ -118,7 +119,8 @@ static inline enum ring_walk_result walk(struct queue *queue, struct request *re
 	return ring_walk(queue->ring, request->head, chain);
 }
 
-/* Returns the bytes that the request moves. If the ring has a fault afterwards, it was not taken. */
+/* Returns the bytes that the request moves. If the ring has a fault afterwards, it was not taken.
+ */
 static inline uint64_t start(struct queue *queue, uint16_t head)
 {
 	struct request *request = queue->free;
@@ -144,8 +146,9 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	__builtin_prefetch(request->status, 1);
 	request->written = 0;
 
-	int status = result == RING_CHAIN_OK ? blk_decode(queue->info, &chain, io, &request->written) :
-					       VIRTIO_BLK_S_IOERR;
+	int status = result == RING_CHAIN_OK ?
+			     blk_decode(queue->info, &chain, io, &request->written) :
+			     VIRTIO_BLK_S_IOERR;
 
 	if (spdk_unlikely(status != BLK_SUBMIT)) {
 		finish(request, (uint8_t)status);
@@ -219,7 +222,8 @@ static void attach(void *argument)
 	if (!queue->attached)
 		return;
 
-	/* The last interrupt may have gone to a descriptor that the front end has since replaced. */
+	/* The last interrupt may have gone to a descriptor that the front end has since replaced.
+	 */
 	if (queue->ring->next_used != 0 || queue->ring->has_published)
 		publish(queue);
 }

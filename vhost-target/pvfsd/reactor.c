@@ -57,7 +57,8 @@ int reactors_start(void)
 			return -ENOMEM;
 		}
 		reactor->index = count++;
-		/* SPDK deadlocks if all its bdev_ios are requests that wait to be split or passed down. */
+		/* SPDK deadlocks if all its bdev_ios are requests that wait to be split or passed
+		 * down. */
 		reactor->room = options.bdev_io_pool_size / 4 / cores;
 		TAILQ_INIT(&reactor->tasks);
 	}
@@ -152,7 +153,8 @@ void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument)
  */
 bool reactor_add(struct reactor *reactor, struct reactor_task *task)
 {
-	struct spdk_poller *newer = spdk_poller_register_named(poll_tasks, reactor, 0, "pvfs_queues");
+	struct spdk_poller *newer =
+		spdk_poller_register_named(poll_tasks, reactor, 0, "pvfs_queues");
 
 	if (!newer)
 		return false;

@@ -28,7 +28,8 @@ bool ring_chain_pull(struct ring_chain *chain, void *out, size_t size)
 		drop_front(chain, size);
 	} else {
 		for (size_t done = 0, part; done < size; done += part) {
-			part = size - done < chain->iov->iov_len ? size - done : chain->iov->iov_len;
+			part = size - done < chain->iov->iov_len ? size - done :
+								   chain->iov->iov_len;
 			memcpy((uint8_t *)out + done, chain->iov->iov_base, part);
 			drop_front(chain, part);
 		}

@@ -44,7 +44,8 @@ static const char *map_region(struct guest_region *region, int fd, uint64_t offs
 	if (file_system.f_type == FUSE_SUPER_MAGIC)
 		return "a memory region is on FUSE: use memory-backend-memfd";
 
-	region->on_disk = file_system.f_type != TMPFS_MAGIC && file_system.f_type != HUGETLBFS_MAGIC;
+	region->on_disk =
+		file_system.f_type != TMPFS_MAGIC && file_system.f_type != HUGETLBFS_MAGIC;
 	region->hugepages = file_system.f_type == HUGETLBFS_MAGIC;
 	uint64_t page = region->hugepages ? (uint64_t)file_system.f_bsize : (uint64_t)getpagesize();
 	uint64_t lead = offset % page;
@@ -65,7 +66,9 @@ const struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_
 					    uint64_t size, uint64_t user_addr, int fd,
 					    uint64_t offset, const char **why)
 {
-	struct guest_region new = { .guest_addr = guest_addr, .size = size, .user_addr = user_addr };
+	struct guest_region new = { .guest_addr = guest_addr,
+				    .size = size,
+				    .user_addr = user_addr };
 
 	*why = check_place(memory, &new);
 	if (!*why)

@@ -197,7 +197,8 @@ enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_ch
 				return broken(ring, "an indirect descriptor is nested or chained");
 			table = translate(ring, desc.addr, &room);
 			if (!table || desc.len > room || desc.len % sizeof(desc))
-				return broken(ring, "an indirect table has a bad address or length");
+				return broken(ring,
+					      "an indirect table has a bad address or length");
 			ring->last_lines[1] = table;
 			indirect = true;
 			entries = desc.len / sizeof(desc);

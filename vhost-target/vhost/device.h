@@ -8,7 +8,8 @@
 /* A queue's index has 8 bits in some messages. */
 #define VHOST_MAX_QUEUES 256
 
-/* From start_queue() until stop_queue() returns, the device owns `ring`, and nothing else changes. */
+/* From start_queue() until stop_queue() returns, the device owns `ring`, and nothing else changes.
+ */
 struct vhost_queue {
 	struct ring ring;
 	unsigned int index;

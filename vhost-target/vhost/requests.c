@@ -289,7 +289,8 @@ static bool dispatch(struct vhost_session *session, int socket, struct vhost_mes
 
 	if (why)
 		device->ops->log(device->context, "refused %s: %s", handler->name, why);
-	if (!session->swapping_memory || (request != VHOST_REM_MEM_REG && request != VHOST_ADD_MEM_REG))
+	if (!session->swapping_memory ||
+	    (request != VHOST_REM_MEM_REG && request != VHOST_ADD_MEM_REG))
 		session_resume_all(session);
 
 	if (handler->answers)

@@ -115,7 +115,9 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 	bool resting = false;
 
 	while (!server->stopping) {
-		int timeout = session->swapping_memory ? SWAP_GRACE_MS : resting ? KICK_REST_MS : -1;
+		int timeout = session->swapping_memory ? SWAP_GRACE_MS :
+			      resting		       ? KICK_REST_MS :
+							 -1;
 		nfds_t count = FIRST_KICK;
 
 		fds[CLIENT] = (struct pollfd){ .fd = server->client, .events = POLLIN };

@@ -75,7 +75,8 @@ static void resume(struct vhost_session *session, struct session_queue *queue)
 	}
 	/* Not fatal: while regions are swapped one by one, a ring may be briefly out of reach. */
 	if (why && !queue->complained)
-		device->ops->log(device->context, "queue %u cannot run: %s", queue->queue.index, why);
+		device->ops->log(device->context, "queue %u cannot run: %s", queue->queue.index,
+				 why);
 	queue->complained = why != NULL;
 	queue->running = why == NULL;
 }

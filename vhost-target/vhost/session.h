@@ -26,8 +26,9 @@ struct vhost_session {
 	_Atomic uint64_t *kicks;
 	uint64_t features, protocol_features;
 	/*
-	 * QEMU changes a region by removing it and adding it again, while the guest runs. So after a
-	 * removal the queues stay paused, until another kind of message comes, or none for a moment.
+	 * QEMU changes a region by removing it and adding it again, while the guest runs. So after
+	 * a removal the queues stay paused, until another kind of message comes, or none for a
+	 * moment.
 	 */
 	bool swapping_memory;
 	struct session_queue queues[VHOST_MAX_QUEUES];
@@ -42,7 +43,8 @@ void session_pause(struct vhost_session *session, struct session_queue *queue);
 void session_pause_all(struct vhost_session *session);
 void session_resume_all(struct vhost_session *session);
 
-/* Stops and forgets every ring. Call and error descriptors stay: QEMU sends the latter only once. */
+/* Stops and forgets every ring. Call and error descriptors stay: QEMU sends the latter only once.
+ */
 void session_reset_queues(struct vhost_session *session);
 void session_count_kicks(struct vhost_session *session, const struct session_queue *queue);
 
