@@ -1,6 +1,6 @@
 # The targets that people call. Each runs mk/build.mk on Debian 13, by way of mk/platform.
 
-TARGETS := all demo test lint format bench
+TARGETS := all demo test fuzz lint format bench
 
 .PHONY: $(TARGETS) goals clean help
 
@@ -17,6 +17,7 @@ help:
 	@echo 'make          build pvfsd, rpc.py and the guest module, in build/'
 	@echo 'make demo     boot a guest on a volume, and compare the two drivers'
 	@echo 'make test     run the tests; TESTS="tests/vm -k unplug" picks some'
+	@echo 'make fuzz     run each fuzzer for FUZZ_SECONDS (600)'
 	@echo 'make lint     run the checkers; make format applies the formatters'
 	@echo 'make bench    compare with the peers; BENCH=native, guest or busy runs a part'
 	@echo 'make clean    remove build/, but not the cache (PVFS_CACHE, ~/.cache/pvfs)'

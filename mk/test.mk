@@ -2,6 +2,7 @@
 
 includes.tests/client := -Ivhost-target/vhost
 includes.tests/unit := -Ivhost-target/ring
+includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd
 includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 
 TEST_SOURCES := $(wildcard tests/*/*.c)
@@ -20,6 +21,22 @@ build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libs
 	$(call link,$(RELEASE),$(call whole,build/lib/libspdk_bdev_pvfs.a) \
 		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc))
 
+FUZZERS := build/fuzz/ring build/fuzz/message
+FUZZ_SECONDS ?= 600
+
+build/fuzz/ring: $(RING_SOURCES) vhost-target/pvfsd/blk.c
+build/fuzz/message: $(VHOST_SOURCES)
+$(FUZZERS): build/fuzz/%: tests/fuzz/%.c $(wildcard vhost-target/*/*.h) $(INPUTS)
+	$(call show,LINK,$@)
+	@mkdir -p $@.corpus
+	$(Q)clang $(CFLAGS) $(SANITIZE) -fsanitize=fuzzer $(includes.tests/fuzz) -o $@ \
+		$(filter %.c,$^) $(SPDK)/build/lib/libspdk_util.a
+
+fuzz-%: build/fuzz/%
+	$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -artifact_prefix=$<. $<.corpus 2>$<.log || \
+		{ tail -n 50 $<.log; false; }
+	@tail -n 2 $<.log
+
 build/bin/peer-spdk-vhost: $(INPUTS)
 	$(call show,LINK,$@)
 	@mkdir -p $(@D)
@@ -27,9 +44,11 @@ build/bin/peer-spdk-vhost: $(INPUTS)
 
 PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
 
-.PHONY: test bench demo
+.PHONY: test fuzz bench demo
 
-test: all $(GUEST) build/asan/pvfsd build/bin/peer-spdk-vhost \
+fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
+
+test: all $(GUEST) build/asan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		$(addprefix build/tests/,ringload ringcheck ring_test other_app)
 	$(Q)exec env $(PYTHON) -m pytest $(TESTS)
 

@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <sys/file.h>
 
 #include "device.h"
 #include "pvfs/thread.h"
@@ -21,8 +22,8 @@ struct file_worker {
 };
 
 /*
- * Opens the file that the bdev has open. `path` may name another by now, and we would flush that.
- * A dup() would not do: Linux reports a lost write only once for each open file.
+ * Locks and opens the file that the bdev has open. `path` may name another by now, and we would
+ * flush that. A dup() would not do: Linux reports a lost write only once for each open file.
  */
 static int reopen(const char *path, bool read_only, struct pvfs_error *error)
 {
@@ -50,6 +51,16 @@ static int reopen(const char *path, bool read_only, struct pvfs_error *error)
 		return pvfs_fail(error, -ESTALE,
 				 "cannot flush %s: it is no longer the file that its bdev opened",
 				 path);
+
+	/*
+	 * The lock is on the bdev's open file, which each of its requests in the kernel holds. So a
+	 * daemon that was killed keeps the lock until the last of its writes has landed.
+	 */
+	if (flock((int)theirs, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB))
+		return pvfs_fail(
+			error, -EBUSY,
+			"%s is locked: another bdev or daemon has it, or a killed one's writes are still under way",
+			path);
 
 	snprintf(link, sizeof(link), "/proc/self/fd/%ld", theirs);
 	int fd = open(link, (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);

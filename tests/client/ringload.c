@@ -172,7 +172,8 @@ int main(int argc, char **argv)
 	uint32_t median_ns = load.samples[load.sample_count / 2];
 	uint32_t p99_ns = load.samples[load.sample_count * 99 / 100];
 
-	printf("{\"iops\": %.0f, \"median_us\": %.3f, \"p99_us\": %.3f, ", iops, median_ns / 1e3, p99_ns / 1e3);
+	printf("{\"iops\": %.0f, \"median_us\": %.3f, \"p99_us\": %.3f, ", iops, median_ns / 1e3,
+	       p99_ns / 1e3);
 	printf("\"requests\": %lu, \"kicks\": %lu}\n", load.completed, load.kicks);
 	return 0;
 }

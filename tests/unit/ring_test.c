@@ -63,7 +63,7 @@ static int set_up(void **state)
 		assert_non_null(guest_memory_add(&memory, places[i], REGION, places[i], fd,
 						 i * REGION, &why));
 	close(fd);
-	assert_null(ring_attach(&ring, &memory, &layout));
+	assert_null(ring_attach(&ring, &memory, &layout, NULL));
 	descriptors = (struct vring_desc *)byte_at(0);
 	return 0;
 }

@@ -13,13 +13,12 @@ LOADER = "/lib64/ld-linux-x86-64.so.2"
 
 def call(host, method, **params):
     request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    pipe = f"echo {shlex.quote(request)} | socat -t 100 - UNIX:/run/pvfs/rpc.sock,shut-none"
-    return json.loads(
-        host.sh(
-            f"({pipe} >answer &) ; until grep -q . answer; do sleep 0.1; done; "
-            "cat answer; rm answer; killall socat"
-        )
-    )
+    script = f"""
+        printf %s {shlex.quote(request)} >request
+        socat -t 0 UNIX:/run/pvfs/rpc.sock,shut-none SYSTEM:'cat request; head -n 1 >answer'
+        cat answer
+    """
+    return json.loads(host.sh(script))
 
 
 def test_flushes_and_large_requests_reach_the_drive(folder, boot):
@@ -50,7 +49,7 @@ def test_flushes_and_large_requests_reach_the_drive(folder, boot):
         attached = call(
             host, "bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=ADDRESS
         )
-        assert attached["result"] == ["Nn1"]
+        assert attached.get("result") == ["Nn1"], host.sh("cat log")
         return call(host, "construct_pvfs_bdev", name="disk", vm="vm", base_bdev="Nn1")
 
     def flushes():

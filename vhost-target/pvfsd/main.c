@@ -14,6 +14,9 @@
 /* SPDK puts its lock file's longer name in a buffer of a socket path's size. */
 #define MAX_RUN_DIR_LENGTH 98
 
+/* As in Linux's own driver. */
+#define NVME_TIMEOUT_US UINT64_C(30000000)
+
 static char *state_dir, *run_dir, *vhost_dir;
 static char rpc_socket[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
 static int exit_status;
@@ -81,6 +84,8 @@ static void set_spdk_defaults(void)
 
 	spdk_bdev_nvme_get_opts(&nvme, sizeof(nvme));
 	nvme.enable_flush = true;
+	nvme.timeout_us = NVME_TIMEOUT_US;
+	nvme.action_on_timeout = SPDK_BDEV_NVME_TIMEOUT_ACTION_RESET;
 
 	if (spdk_bdev_set_opts(&bdev) || spdk_bdev_nvme_set_opts(&nvme))
 		errx(EXIT_FAILURE, "SPDK refused our bdev options");

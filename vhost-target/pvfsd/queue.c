@@ -89,7 +89,12 @@ static inline void finish(struct request *request, uint8_t status)
 
 static void io_done(struct pvfs_io *io, int error)
 {
-	finish(SPDK_CONTAINEROF(io, struct request, io), blk_status(error));
+	struct request *request = SPDK_CONTAINEROF(io, struct request, io);
+
+	/* Its data may have come from, or gone to, the zeros that took the memory's place. */
+	if (guest_memory_is_lost(request->queue->ring->memory))
+		error = -EFAULT;
+	finish(request, blk_status(error));
 }
 
 /* A driver that declined VIRTIO_BLK_F_FLUSH, as firmware does, may take each write as durable. */
@@ -137,7 +142,7 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 		return 0;
 	}
 
-	ring_take(queue->ring);
+	ring_take(queue->ring, head);
 	queue->free = request->next_free;
 	queue->in_flight++;
 	queue->lane->in_flight++;
@@ -150,6 +155,9 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 			     blk_decode(queue->info, &chain, io, &request->written) :
 			     VIRTIO_BLK_S_IOERR;
 
+	/* Part of the header may have been read as zeros, which would name another sector. */
+	if (guest_memory_is_lost(queue->ring->memory))
+		status = VIRTIO_BLK_S_IOERR;
 	if (spdk_unlikely(status != BLK_SUBMIT)) {
 		finish(request, (uint8_t)status);
 		return 0;

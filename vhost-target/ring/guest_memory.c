@@ -8,6 +8,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "fault.h"
+
 static const char *check_place(const struct guest_memory *memory, const struct guest_region *new)
 {
 	uint64_t total = 0;
@@ -29,7 +31,8 @@ static const char *check_place(const struct guest_memory *memory, const struct g
 	return new->size > GUEST_MAX_BYTES - total ? "the guest has more than 16 TiB of RAM" : NULL;
 }
 
-static const char *map_region(struct guest_region *region, int fd, uint64_t offset)
+static const char *map_region(struct guest_region *region, int fd, uint64_t offset,
+			      atomic_bool *lost)
 {
 	struct statfs file_system;
 	struct stat file;
@@ -56,6 +59,12 @@ static const char *map_region(struct guest_region *region, int fd, uint64_t offs
 	if (region->mapping == MAP_FAILED)
 		return "a memory region cannot be mapped for reading and writing";
 
+	region->guard = fault_guard_add(region->mapping, region->mapping_size, lost);
+	if (!region->guard) {
+		munmap(region->mapping, region->mapping_size);
+		return "out of memory";
+	}
+
 	/* A core dump of ours must not hold a guest's secrets. */
 	madvise(region->mapping, region->mapping_size, MADV_DONTDUMP);
 	region->host = (uint8_t *)region->mapping + lead;
@@ -72,7 +81,7 @@ const struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_
 
 	*why = check_place(memory, &new);
 	if (!*why)
-		*why = map_region(&new, fd, offset);
+		*why = map_region(&new, fd, offset, &memory->lost);
 	if (*why)
 		return NULL;
 
@@ -88,6 +97,7 @@ void guest_memory_remove(struct guest_memory *memory, const struct guest_region 
 {
 	size_t at = (size_t)(region - memory->regions);
 
+	fault_guard_remove(region->guard);
 	munmap(region->mapping, region->mapping_size);
 	memory->count--;
 	memmove(&memory->regions[at], region + 1, (memory->count - at) * sizeof(*region));

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -23,11 +24,14 @@ struct guest_region {
 	uint64_t user_addr; /* as the front end names it, in ring addresses */
 	void *mapping;	    /* the whole pages around [host, host + size) */
 	size_t mapping_size;
+	struct fault_guard *guard;
 	bool hugepages;
 	bool on_disk; /* a page fault may have to wait for I/O */
 };
 
 struct guest_memory {
+	/* Some of it vanished, and reads as zeros. Set by whichever thread finds out, for good. */
+	atomic_bool lost;
 	unsigned int count;
 	struct guest_region regions[GUEST_MAX_REGIONS]; /* sorted by guest_addr, disjoint */
 };
@@ -41,6 +45,13 @@ const struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_
 					    uint64_t offset, const char **why);
 
 void guest_memory_remove(struct guest_memory *memory, const struct guest_region *region);
+
+/* Whether what was read from the guest before this call may be zeros of ours. */
+static inline bool guest_memory_is_lost(const struct guest_memory *memory)
+{
+	atomic_thread_fence(memory_order_acquire);
+	return __builtin_expect(atomic_load_explicit(&memory->lost, memory_order_relaxed), 0);
+}
 
 /* The region that holds a guest address, or NULL. */
 const struct guest_region *guest_memory_find(const struct guest_memory *memory, uint64_t addr);

@@ -6,8 +6,47 @@
 
 #define LOAD(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
 
+static const char memory_lost[] =
+	"the guest's RAM has vanished: its file shrank, or hugepages ran out";
+
+/* Clears the marks of the completions from `first` up to the published index. */
+static void clear_marks(const struct ring *ring, uint16_t first)
+{
+	struct inflight_log *log = ring->log;
+
+	/* Release: a crash may come between any two stores, and must find them in this order. */
+	for (uint16_t i = first; i != ring->published_used; i++) {
+		uint32_t head = LOAD(ring->used->ring[i & ring->mask].id);
+
+		__atomic_store_n(&log->marks[head & ring->mask], 0, __ATOMIC_RELEASE);
+	}
+	__atomic_store_n(&log->used_index, ring->published_used, __ATOMIC_RELEASE);
+}
+
+static const char *recover(struct ring *ring)
+{
+	struct inflight_log *log = ring->log;
+	uint32_t version = LOAD(log->version);
+
+	if (version != 0 && version != INFLIGHT_VERSION)
+		return "its in-flight log is from a newer pvfs, or from another program";
+
+	ring->has_published |= version != 0;
+
+	/* The last server may have died between publishing a batch and clearing its marks. */
+	clear_marks(ring, version ? LOAD(log->used_index) : ring->published_used);
+	__atomic_store_n(&log->version, INFLIGHT_VERSION, __ATOMIC_RELEASE);
+
+	for (uint32_t head = 0; head <= ring->mask; head++)
+		ring->to_replay += LOAD(log->marks[head]) != 0;
+	/* After a crash, the front end knows only the used index, and has given us that. */
+	if (ring->to_replay)
+		ring->next_avail = (uint16_t)(ring->next_used + ring->to_replay);
+	return NULL;
+}
+
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
-			const struct ring_layout *layout)
+			const struct ring_layout *layout, struct inflight_log *log)
 {
 	uint64_t size = layout->size;
 
@@ -33,10 +72,17 @@ const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 	ring->mask = (uint16_t)(size - 1);
 	ring->memory = memory;
 	ring->recent = &memory->regions[0];
-	ring->known_avail = ring->next_avail;
 	ring->next_used = ring->published_used = LOAD(ring->used->idx);
 	__atomic_store_n(&ring->used->flags, VRING_USED_F_NO_NOTIFY, __ATOMIC_RELAXED);
-	return NULL;
+	ring->log = log;
+	ring->to_replay = ring->replay_from = 0;
+	if (guest_memory_is_lost(memory))
+		return memory_lost;
+
+	const char *why = log ? recover(ring) : NULL;
+
+	ring->known_avail = ring->next_avail;
+	return why;
 }
 
 /* Our address for a guest's, or NULL. `*room` gets the bytes left in its region. */
@@ -82,10 +128,30 @@ static inline void prefetch_like_last(const struct ring *ring)
 	__builtin_prefetch(&ring->used->ring[ring->next_used & ring->mask], 1);
 }
 
+/* Requests in flight together have no order among them, so any order will do again. */
+static unsigned int peek_replay(struct ring *ring, uint16_t *heads, unsigned int max)
+{
+	unsigned int count = 0;
+
+	if (max > ring->to_replay)
+		max = ring->to_replay;
+	for (uint32_t head = ring->replay_from; head <= ring->mask && count < max; head++) {
+		if (LOAD(ring->log->marks[head]))
+			heads[count++] = (uint16_t)head;
+	}
+	if (count < max)
+		ring->fault = "the in-flight log changed while it was replayed";
+	return count;
+}
+
 unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max)
 {
+	if (!ring->fault && guest_memory_is_lost(ring->memory))
+		ring->fault = memory_lost;
 	if (ring->fault)
 		return 0;
+	if (__builtin_expect(ring->to_replay, 0))
+		return peek_replay(ring, heads, max);
 
 	if (ring->known_avail == ring->next_avail) {
 		/* Fetched beside the index, not after it. */
@@ -222,10 +288,15 @@ enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_ch
 
 bool ring_publish(struct ring *ring)
 {
+	uint16_t first = ring->published_used;
+
 	ring->published_used = ring->next_used;
 	ring->has_published = true;
 	/* Release: data, status bytes and used entries come before the index. */
 	__atomic_store_n(&ring->used->idx, ring->next_used, __ATOMIC_RELEASE);
+	/* Lost memory is no longer the guest's, which has not seen these. */
+	if (ring->log && !guest_memory_is_lost(ring->memory))
+		clear_marks(ring, first);
 	/*
 	 * The guest enables interrupts and then reads the index; we write the index and then read
 	 * its flag. Without a full barrier on both sides, each could miss the other's write.

@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 
 #include "guest_memory.h"
+#include "inflight.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "rings are read as they lie");
 
@@ -37,6 +38,10 @@ struct ring {
 	bool has_published;
 	/* Why the ring is no longer served, or NULL. Requests taken earlier still complete. */
 	const char *fault;
+
+	struct inflight_log *log; /* or NULL */
+	uint32_t to_replay;	  /* marked requests that an earlier server took, and we have not */
+	uint32_t replay_from;	  /* their heads are no lower than this */
 
 	const struct vring_desc *desc;
 	struct vring_used *used;
@@ -70,10 +75,11 @@ static inline bool ring_size_is_valid(uint32_t size)
 
 /*
  * Binds the ring to guest memory and asks the guest not to kick. `next_avail` is the caller's to
- * set. Returns NULL, or the reason why the layout is unusable.
+ * set. If `log` has requests in flight, they are served again first, so nothing that an earlier
+ * server started may still be able to land. Returns NULL, or the reason why the ring is unusable.
  */
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
-			const struct ring_layout *layout);
+			const struct ring_layout *layout, struct inflight_log *log);
 
 /* Gives the heads of up to `max` waiting requests, and starts fetching them into the cache. */
 unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max);
@@ -81,10 +87,19 @@ unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max);
 /* Reads the chain at `head` into `chain`, whose `iov` and `capacity` the caller has set. */
 enum ring_walk_result ring_walk(struct ring *ring, uint16_t head, struct ring_chain *chain);
 
-/* Accepts the oldest waiting request, which must then be completed once. */
-static inline void ring_take(struct ring *ring)
+/* Accepts the first request that ring_peek() gave, which must then be completed once. */
+static inline void ring_take(struct ring *ring, uint16_t head)
 {
+	if (__builtin_expect(ring->to_replay, 0)) {
+		ring->to_replay--;
+		ring->replay_from = head + 1U;
+		return;
+	}
 	ring->next_avail++;
+	/* Release: marks are made in the ring's order, so their number tells how far we had come.
+	 */
+	if (ring->log)
+		__atomic_store_n(&ring->log->marks[head], 1, __ATOMIC_RELEASE);
 }
 
 /* Records a completion. The guest sees it after ring_publish(). */

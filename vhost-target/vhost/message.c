@@ -59,6 +59,7 @@ static int receive_bytes(int socket, void *buffer, size_t size, struct vhost_mes
 int vhost_message_receive(int socket, struct vhost_message *message)
 {
 	memset(message, 0, sizeof(*message));
+	message->reply_fd = -1;
 
 	int rc = receive_bytes(socket, &message->header, sizeof(message->header), message);
 
@@ -74,21 +75,31 @@ int vhost_message_receive(int socket, struct vhost_message *message)
 int vhost_message_reply(int socket, const struct vhost_message *message)
 {
 	struct vhost_header header = message->header;
-	char bytes[sizeof(header) + sizeof(message->payload)];
-	size_t size = sizeof(header) + header.size;
+	union vhost_payload payload = message->payload;
+	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = { 0 };
+	struct iovec parts[] = { { &header, sizeof(header) }, { &payload, header.size } };
+	struct msghdr reply = { .msg_iov = parts, .msg_iovlen = 2 };
 
 	header.flags = VHOST_FLAG_VERSION | VHOST_FLAG_REPLY;
-	memcpy(bytes, &header, sizeof(header));
-	memcpy(bytes + sizeof(header), &message->payload, header.size);
+	if (message->reply_fd >= 0) {
+		reply.msg_control = control;
+		reply.msg_controllen = sizeof(control);
+		*CMSG_FIRSTHDR(&reply) = (struct cmsghdr){ .cmsg_len = CMSG_LEN(sizeof(int)),
+							   .cmsg_level = SOL_SOCKET,
+							   .cmsg_type = SCM_RIGHTS };
+		memcpy(CMSG_DATA(CMSG_FIRSTHDR(&reply)), &message->reply_fd, sizeof(int));
+	}
 
 	/* The socket fills only when hundreds of replies lie unread. Such a client is dropped. */
-	ssize_t sent = send(socket, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+	ssize_t sent = sendmsg(socket, &reply, MSG_NOSIGNAL | MSG_DONTWAIT);
 
-	return sent == (ssize_t)size ? 0 : -ECONNRESET;
+	return sent == (ssize_t)(sizeof(header) + header.size) ? 0 : -ECONNRESET;
 }
 
 void vhost_message_release(struct vhost_message *message)
 {
+	if (message->reply_fd >= 0)
+		close(message->reply_fd);
 	while (message->fd_count)
 		close(message->fds[--message->fd_count]);
 }

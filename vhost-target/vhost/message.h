@@ -21,13 +21,19 @@ enum vhost_request {
 	VHOST_SET_PROTOCOL_FEATURES = 16,
 	VHOST_GET_QUEUE_NUM = 17,
 	VHOST_SET_VRING_ENABLE = 18,
+	VHOST_SET_BACKEND_REQ_FD = 21,
 	VHOST_GET_CONFIG = 24,
 	VHOST_SET_CONFIG = 25,
+	VHOST_GET_INFLIGHT_FD = 31,
+	VHOST_SET_INFLIGHT_FD = 32,
 	VHOST_RESET_DEVICE = 34,
 	VHOST_GET_MAX_MEM_SLOTS = 36,
 	VHOST_ADD_MEM_REG = 37,
 	VHOST_REM_MEM_REG = 38,
 };
+
+/* The one request that we send, on a socket of its own. */
+#define VHOST_BACKEND_CONFIG_CHANGE 2
 
 #define VHOST_FLAG_VERSION_MASK 0x3U
 #define VHOST_FLAG_VERSION 0x1U
@@ -38,7 +44,9 @@ enum vhost_request {
 
 #define VHOST_PROTOCOL_F_MQ (UINT64_C(1) << 0)
 #define VHOST_PROTOCOL_F_REPLY_ACK (UINT64_C(1) << 3)
+#define VHOST_PROTOCOL_F_BACKEND_REQ (UINT64_C(1) << 5)
 #define VHOST_PROTOCOL_F_CONFIG (UINT64_C(1) << 9)
+#define VHOST_PROTOCOL_F_INFLIGHT (UINT64_C(1) << 12)
 #define VHOST_PROTOCOL_F_RESET_DEVICE (UINT64_C(1) << 13)
 #define VHOST_PROTOCOL_F_MEM_SLOTS (UINT64_C(1) << 15)
 
@@ -70,6 +78,10 @@ union vhost_payload {
 		uint64_t padding;
 		struct vhost_region region;
 	} slot;
+	struct vhost_inflight {
+		uint64_t size, offset;
+		uint16_t queues, ring_size;
+	} inflight;
 	struct vhost_config {
 		uint32_t offset, size, flags;
 		uint8_t bytes[VHOST_CONFIG_BYTES];
@@ -84,6 +96,7 @@ struct vhost_message {
 	/* The message owns these. A handler takes the last by lowering the count. */
 	int fds[VHOST_TABLE_REGIONS];
 	unsigned int fd_count;
+	int reply_fd; /* to go with the reply, or -1; also the message's */
 };
 
 /*

@@ -12,9 +12,11 @@
 
 #define PROTOCOL_FEATURES                                                                          \
 	(VHOST_PROTOCOL_F_MQ | VHOST_PROTOCOL_F_REPLY_ACK | VHOST_PROTOCOL_F_CONFIG |              \
+	 VHOST_PROTOCOL_F_BACKEND_REQ | VHOST_PROTOCOL_F_INFLIGHT |                                \
 	 VHOST_PROTOCOL_F_RESET_DEVICE | VHOST_PROTOCOL_F_MEM_SLOTS)
 
 #define CONFIG_HEADER offsetof(struct vhost_config, bytes)
+#define INFLIGHT_SIZE (offsetof(struct vhost_inflight, ring_size) + sizeof(uint16_t))
 #define TABLE_HEADER offsetof(struct vhost_table, regions)
 
 static const char no_such_queue[] = "the queue's index is above 255";
@@ -93,6 +95,7 @@ static const char *get_config(struct vhost_session *session, struct vhost_messag
 		message->header.size = 0;
 		return NULL;
 	}
+	session->config_known = true;
 	session->device->ops->read_config(session->device->context, config);
 	memcpy(wanted->bytes, config + wanted->offset, wanted->size);
 	return NULL;
@@ -139,6 +142,28 @@ static const char *rem_mem_reg(struct vhost_session *session, struct vhost_messa
 	session_remove_region(session, region);
 	session->swapping_memory = true;
 	return NULL;
+}
+
+static const char *set_backend_fd(struct vhost_session *session, struct vhost_message *message)
+{
+	if (message->fd_count != 1)
+		return "it needs one descriptor";
+	session_set_fd(&session->backend_fd, message->fds[--message->fd_count]);
+	return NULL;
+}
+
+static const char *get_inflight_fd(struct vhost_session *session, struct vhost_message *message)
+{
+	message->reply_fd = inflight_file_create(&message->payload.inflight);
+	return message->reply_fd < 0 ? "no in-flight log of that shape can be made" : NULL;
+}
+
+static const char *set_inflight_fd(struct vhost_session *session, struct vhost_message *message)
+{
+	if (message->fd_count != 1)
+		return "it needs one descriptor";
+	session_pause_all(session);
+	return inflight_file_map(&session->inflight, &message->payload.inflight, message->fds[0]);
 }
 
 /* The queue, paused so that it may be changed, or NULL. */
@@ -236,6 +261,10 @@ static const char *set_vring_fd(struct vhost_session *session, struct vhost_mess
 		session_count_kicks(session, queue);
 		session_set_fd(&queue->kick_fd, fd);
 		queue->started = true;
+		/* QEMU ignores a change while it is stopped, and does not look when it reconnects.
+		 */
+		if (queue->queue.index == 0)
+			session_announce_config(session);
 	}
 	return NULL;
 }
@@ -263,8 +292,11 @@ static const struct handler {
 	HANDLER(SET_PROTOCOL_FEATURES, set_protocol_features, sizeof(uint64_t), false),
 	HANDLER(GET_QUEUE_NUM, get_queue_num, 0, true),
 	HANDLER(SET_VRING_ENABLE, set_vring_enable, sizeof(struct vhost_ring_state), false),
+	HANDLER(SET_BACKEND_REQ_FD, set_backend_fd, 0, false),
 	HANDLER(GET_CONFIG, get_config, CONFIG_HEADER, true),
 	HANDLER(SET_CONFIG, set_config, CONFIG_HEADER, false),
+	HANDLER(GET_INFLIGHT_FD, get_inflight_fd, INFLIGHT_SIZE, true),
+	HANDLER(SET_INFLIGHT_FD, set_inflight_fd, INFLIGHT_SIZE, false),
 	HANDLER(RESET_DEVICE, reset_device, 0, false),
 	HANDLER(GET_MAX_MEM_SLOTS, get_max_mem_slots, 0, true),
 	HANDLER(ADD_MEM_REG, add_mem_reg, sizeof(struct vhost_slot), false),

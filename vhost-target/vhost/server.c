@@ -6,11 +6,13 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "event.h"
 #include "session.h"
 
 /* Kicks are only counted. Looking away for a while keeps a storm of them from using up a core. */
@@ -22,6 +24,7 @@ struct vhost_server {
 	const struct vhost_device *device;
 	struct sockaddr_un address;
 	int listener;
+	int config_changed; /* an eventfd */
 	_Atomic uint64_t kicks;
 	atomic_bool stopping;
 
@@ -57,16 +60,20 @@ int vhost_server_create(const char *path, const struct vhost_device *device,
 	memcpy(address.sun_path, path, strlen(path));
 
 	struct vhost_server *server = malloc(sizeof(*server));
-	int listener = server ? listen_at(&address) : -ENOMEM;
+	int config_changed = server ? eventfd(0, EFD_CLOEXEC) : -1;
+	int listener = config_changed < 0 ? -errno : listen_at(&address);
 
-	if (listener < 0) {
+	if (!server || listener < 0) {
+		if (config_changed >= 0)
+			close(config_changed);
 		free(server);
-		return listener;
+		return listener < 0 ? listener : -ENOMEM;
 	}
 	*server = (struct vhost_server){
 		.device = device,
 		.address = address,
 		.listener = listener,
+		.config_changed = config_changed,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.client = -1,
 	};
@@ -78,6 +85,7 @@ void vhost_server_destroy(struct vhost_server *server)
 {
 	unlink(server->address.sun_path);
 	close(server->listener);
+	close(server->config_changed);
 	free(server);
 }
 
@@ -110,7 +118,7 @@ static void refuse_second_client(struct vhost_server *server)
 
 static void serve(struct vhost_server *server, struct vhost_session *session)
 {
-	enum { CLIENT, LISTENER, FIRST_KICK };
+	enum { CLIENT, LISTENER, CONFIG, FIRST_KICK };
 	struct pollfd fds[FIRST_KICK + VHOST_MAX_QUEUES];
 	bool resting = false;
 
@@ -122,6 +130,7 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 
 		fds[CLIENT] = (struct pollfd){ .fd = server->client, .events = POLLIN };
 		fds[LISTENER] = (struct pollfd){ .fd = server->listener, .events = POLLIN };
+		fds[CONFIG] = (struct pollfd){ .fd = server->config_changed, .events = POLLIN };
 		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && timeout < 0; i++) {
 			int fd = session->queues[i].kick_fd;
 
@@ -144,6 +153,10 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 		} else if (fds[LISTENER].revents) {
 			if (vhost_server_connected(server))
 				refuse_second_client(server);
+		} else if (fds[CONFIG].revents) {
+			vhost_event_drain(server->config_changed);
+			session->config_known = false;
+			session_announce_config(session);
 		} else {
 			for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
 				session_count_kicks(session, &session->queues[i]);
@@ -184,6 +197,11 @@ void vhost_server_stop(struct vhost_server *server)
 	if (server->client >= 0)
 		shutdown(server->client, SHUT_RD);
 	pthread_mutex_unlock(&server->lock);
+}
+
+void vhost_server_config_changed(struct vhost_server *server)
+{
+	eventfd_write(server->config_changed, 1);
 }
 
 bool vhost_server_connected(struct vhost_server *server)

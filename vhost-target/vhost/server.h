@@ -27,6 +27,7 @@ void vhost_server_destroy(struct vhost_server *server);
 /* The rest may be called on any thread, and do not block. */
 
 void vhost_server_stop(struct vhost_server *server);
+void vhost_server_config_changed(struct vhost_server *server);
 bool vhost_server_connected(struct vhost_server *server);
 
 /* Kicks from all clients so far, up to 10 ms late. */

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "event.h"
@@ -23,6 +24,7 @@ struct vhost_session *session_create(const struct vhost_device *device, _Atomic 
 		return NULL;
 	session->device = device;
 	session->kicks = kicks;
+	session->backend_fd = -1;
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
 		init_queue(&session->queues[i], i, -1, -1);
 	return session;
@@ -36,6 +38,7 @@ void session_destroy(struct vhost_session *session)
 		session_set_fd(&session->queues[i].queue.error_fd, -1);
 	}
 	session_remove_all_regions(session);
+	session_set_fd(&session->backend_fd, -1);
 	free(session);
 }
 
@@ -53,6 +56,18 @@ void session_pause_all(struct vhost_session *session)
 		session_pause(session, &session->queues[i]);
 }
 
+static const char *attach(const struct vhost_session *session, struct session_queue *queue)
+{
+	struct inflight_log *log = NULL;
+
+	if (session->inflight.mapping) {
+		log = inflight_file_log(&session->inflight, queue->queue.index, queue->layout.size);
+		if (!log)
+			return "the in-flight log has no room for it";
+	}
+	return ring_attach(&queue->queue.ring, &session->memory, &queue->layout, log);
+}
+
 /*
  * A ring runs once it has its kick descriptor, without waiting for a first kick: a guest that we
  * have told not to kick would never send one.
@@ -65,7 +80,7 @@ static void resume(struct vhost_session *session, struct session_queue *queue)
 	if (queue->running || !queue->started || !enabled || queue->queue.ring.fault)
 		return;
 
-	const char *why = ring_attach(&queue->queue.ring, &session->memory, &queue->layout);
+	const char *why = attach(session, queue);
 
 	if (!why) {
 		queue->queue.features = session->features;
@@ -94,6 +109,15 @@ void session_count_kicks(struct vhost_session *session, const struct session_que
 		atomic_fetch_add(session->kicks, vhost_event_drain(queue->kick_fd));
 }
 
+void session_announce_config(const struct vhost_session *session)
+{
+	const struct vhost_header change = { VHOST_BACKEND_CONFIG_CHANGE, VHOST_FLAG_VERSION, 0 };
+
+	/* If the socket is full, it is full of this same request. */
+	if (!session->config_known && session->backend_fd >= 0)
+		send(session->backend_fd, &change, sizeof(change), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
 void session_set_fd(int *slot, int fd)
 {
 	if (*slot >= 0)
@@ -104,6 +128,7 @@ void session_set_fd(int *slot, int fd)
 void session_reset_queues(struct vhost_session *session)
 {
 	session_pause_all(session);
+	inflight_file_unmap(&session->inflight);
 
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
 		struct session_queue *queue = &session->queues[i];

@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 
 #include "device.h"
+#include "inflight_file.h"
 
 struct session_queue {
 	struct vhost_queue queue;
@@ -31,6 +32,9 @@ struct vhost_session {
 	 * moment.
 	 */
 	bool swapping_memory;
+	int backend_fd;
+	bool config_known; /* the front end has read the config space as it now is */
+	struct inflight_file inflight;
 	struct session_queue queues[VHOST_MAX_QUEUES];
 	struct guest_memory memory;
 };
@@ -47,6 +51,9 @@ void session_resume_all(struct vhost_session *session);
  */
 void session_reset_queues(struct vhost_session *session);
 void session_count_kicks(struct vhost_session *session, const struct session_queue *queue);
+
+/* Asks the front end to read the config space again, unless it has. */
+void session_announce_config(const struct vhost_session *session);
 
 /* Closes the descriptor in `*slot`, if there is one, and puts `fd` there. */
 void session_set_fd(int *slot, int fd);

@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Outliving a client that shrinks the file behind its memory, or whose hugepages run out.
+ *
+ * Touching such a page raises SIGBUS. For a guarded mapping, the handler puts zeros of our own in
+ * its place and sets a flag; the access then goes on. So check the flag after reading and before
+ * trusting what was read.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+struct fault_guard;
+
+/* NULL if out of memory. `lost` must outlive the guard. */
+struct fault_guard *fault_guard_add(void *mapping, size_t size, atomic_bool *lost);
+
+/* Before the mapping is unmapped. */
+void fault_guard_remove(struct fault_guard *guard);
