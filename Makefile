@@ -14,10 +14,11 @@ clean:
 	rm -rf build
 
 help:
-	@echo 'make          build pvfsd, rpc.py and the guest module, in build/'
+	@echo 'make          build pvfsd, pvfsctl, rpc.py and the guest module, in build/'
 	@echo 'make demo     boot a guest on a volume, and compare the two drivers'
 	@echo 'make test     run the tests; TESTS="tests/vm -k unplug" picks some'
+	@echo '              LONG=1 runs the crash and outage tests at full length'
 	@echo 'make fuzz     run each fuzzer for FUZZ_SECONDS (600)'
 	@echo 'make lint     run the checkers; make format applies the formatters'
-	@echo 'make bench    compare with the peers; BENCH=native, guest or busy runs a part'
+	@echo 'make bench    compare with the peers; BENCH=native, pool, guest or busy runs a part'
 	@echo 'make clean    remove build/, but not the cache (PVFS_CACHE, ~/.cache/pvfs)'

@@ -22,7 +22,8 @@ includes.vhost-target/ring :=
 includes.vhost-target/vhost := -Ivhost-target/ring
 includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost \
 	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
-includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
+	-isystem $(SPDK)/include
 includes = $(includes.$(patsubst %/,%,$(dir $1))) $(includes.$(firstword $(subst /, ,$1)))
 
 MODULE_SOURCES := $(wildcard spdk-bdev-pvfs/*/*.c)
@@ -62,7 +63,7 @@ build/asan/obj/%.o: %.c $(INPUTS) mk/host.mk
 build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
 	$(call link,$(RELEASE),$(call spdk_libs,$(SPDK_MODULES)))
 
-build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES))
+build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c)
 	$(call link,$(SANITIZE),$(call spdk_libs,$(SPDK_MODULES)))
 
 build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
@@ -70,9 +71,11 @@ build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
 	@mkdir -p $(@D)
 	$(Q)rm -f $@ && gcc-ar qcs $@ $^
 
-build/bin/rpc.py: mk/python-launcher $(INPUTS)
+build/bin/rpc.py: MODULE := pvfsctl.rpc
+build/bin/pvfsctl: MODULE := pvfsctl.main
+build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher $(INPUTS)
 	$(call show,GEN,$@)
 	@mkdir -p $(@D)
-	$(Q)mk/python-launcher pvfsctl.rpc $(SPDK) $@
+	$(Q)mk/python-launcher $(MODULE) $(SPDK) $@
 
 -include $(shell find build -name '*.d' -path '*/obj/*' 2>/dev/null)

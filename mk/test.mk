@@ -3,6 +3,7 @@
 includes.tests/client := -Ivhost-target/vhost
 includes.tests/unit := -Ivhost-target/ring
 includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd
+includes.tests/powercut := $(SPDK_INCLUDES)
 includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 
 TEST_SOURCES := $(wildcard tests/*/*.c)
@@ -19,7 +20,7 @@ build/tests/ring_test: $(call asan_objects,tests/unit/ring_test.c $(RING_SOURCES
 # An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.
 build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libspdk_bdev_pvfs.a
 	$(call link,$(RELEASE),$(call whole,build/lib/libspdk_bdev_pvfs.a) \
-		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc))
+		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc lvol))
 
 FUZZERS := build/fuzz/ring build/fuzz/message
 FUZZ_SECONDS ?= 600
@@ -50,7 +51,7 @@ fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
 test: all $(GUEST) build/asan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		$(addprefix build/tests/,ringload ringcheck ring_test other_app)
-	$(Q)exec env $(PYTHON) -m pytest $(TESTS)
+	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
 bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload
 	$(Q)exec env $(PYTHON) -m bench $(BENCH)

@@ -5,6 +5,16 @@ from harness.process import BUILD
 from harness.targets import Pvfsd
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="crash and outage tests at full length")
+
+
+@pytest.fixture
+def scale(request):
+    """Chooses between a quick count and the full one."""
+    return lambda quick, full: full if request.config.getoption("--long") else quick
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -25,13 +35,14 @@ def start_daemon(folder):
     """Starts pvfsd under the sanitizers. Unless the test kills it, it must exit cleanly."""
     started = []
 
-    def start(**options):
-        started.append(Pvfsd(folder, BUILD / "asan/pvfsd", **options))
+    def start(where=folder, program=BUILD / "asan/pvfsd", **options):
+        where.mkdir(exist_ok=True)
+        started.append(Pvfsd(where, program, **options))
         return started[-1]
 
     yield start
     statuses = [daemon.stop() for daemon in started if daemon.child.returncode is None]
-    log = started[-1].log if started else ""
+    log = "".join({daemon.log_path: daemon.log for daemon in started}.values())
     print(log)
     assert not any(statuses)
     assert "Sanitizer" not in log

@@ -72,7 +72,7 @@ static void piece_done(struct pvfs_io *piece, int status)
 	}
 	/* By message, so that pieces which fail at once do not recurse. */
 	if (bounce->first)
-		spdk_thread_send_msg(io->internal.channel->thread, start_piece, bounce);
+		spdk_thread_send_msg(spdk_get_thread(), start_piece, bounce);
 	if (finished)
 		io->done(io, status);
 }

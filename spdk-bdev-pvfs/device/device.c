@@ -5,6 +5,7 @@
 #include "spdk/likely.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
+#include "support/fiber.h"
 
 #define NVME_PAGE 4096
 #define NVME_ALIGNMENT 4
@@ -77,6 +78,39 @@ static void file_done(struct pvfs_io *io)
 		io->done(io, io->internal.status);
 }
 
+static void flush_done(struct pvfs_io *flush, int status);
+
+static void start_flush(struct pvfs_device_channel *channel)
+{
+	channel->flushing = channel->next_flushing;
+	channel->next_flushing = NULL;
+	channel->flush = (struct pvfs_io){ .op = PVFS_OP_FLUSH, .done = flush_done, .internal.channel = channel };
+	submit_to_base(&channel->flush);
+}
+
+static void flush_done(struct pvfs_io *flush, int status)
+{
+	struct pvfs_device_channel *channel = flush->internal.channel;
+	struct pvfs_io *io = channel->flushing;
+
+	channel->flushing = NULL;
+	if (channel->next_flushing)
+		start_flush(channel);
+	for (struct pvfs_io *next; io; io = next) {
+		next = io->internal.next;
+		io->done(io, status);
+	}
+}
+
+/* A flush that is under way may miss writes that ended since, so later ones share the next. */
+static void flush_drive(struct pvfs_device_channel *channel, struct pvfs_io *io)
+{
+	io->internal.next = channel->next_flushing;
+	channel->next_flushing = io;
+	if (!channel->flushing)
+		start_flush(channel);
+}
+
 /* Layers over memory still get flushes, because that is where tests inject errors. */
 static bool flush_is_needless(const struct pvfs_device *device)
 {
@@ -122,11 +156,34 @@ void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 			submit_to_base(io);
 	} else if (device->file && (io->op == PVFS_OP_FLUSH || !device->stacked)) {
 		file_worker_submit(device->file, io);
-	} else if (io->op == PVFS_OP_FLUSH && flush_is_needless(device)) {
+	} else if (io->op != PVFS_OP_FLUSH) {
+		submit_to_base(io);
+	} else if (flush_is_needless(device)) {
 		io->done(io, 0);
 	} else {
-		submit_to_base(io);
+		flush_drive(channel, io);
 	}
+}
+
+struct awaited_io {
+	struct pvfs_io io;
+	struct waiter waiter;
+};
+
+static void wake_fiber(struct pvfs_io *io, int status)
+{
+	waiter_done(&SPDK_CONTAINEROF(io, struct awaited_io, io)->waiter, status);
+}
+
+int device_do(struct pvfs_device_channel *channel, enum pvfs_op op, uint64_t offset, uint64_t length, void *buffer)
+{
+	struct iovec iov = { buffer, length };
+	struct awaited_io awaited = {
+		.io = { .done = wake_fiber, .op = op, .offset = offset, .length = length, .iov = &iov, .iov_count = 1 },
+	};
+
+	device_submit(channel, &awaited.io);
+	return waiter_wait(&awaited.waiter);
 }
 
 int device_channel_open(struct pvfs_device_channel *channel, const struct pvfs_device *device)
@@ -134,7 +191,7 @@ int device_channel_open(struct pvfs_device_channel *channel, const struct pvfs_d
 	*channel = (struct pvfs_device_channel){
 		.device = device,
 		.base = spdk_bdev_get_io_channel(device->desc),
-		.thread = spdk_get_thread(),
+		.from_file = { .thread = spdk_get_thread(), .receive = file_done },
 	};
 	return channel->base ? 0 : -ENOMEM;
 }
@@ -191,19 +248,20 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 
 	device->block_size = spdk_bdev_get_block_size(device->bdev);
 	device->block_shift = spdk_u32log2(device->block_size);
+	device->size = spdk_bdev_get_num_blocks(device->bdev) << device->block_shift;
 	device->alignment =
 		(uint32_t)spdk_max(spdk_bdev_get_buf_align(device->bdev), NVME_ALIGNMENT);
 	device->medium = medium.kind;
-	device->stacked = medium.stacked;
+	device->stacked = medium.depth > 1;
 	device->needs_dma = medium.needs_dma;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */
 	device->can_discard =
 		medium.kind == MEDIUM_FILE ?
-			!medium.stacked :
+			!device->stacked :
 			spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
 	if (medium.kind != MEDIUM_FILE)
 		return 0;
-	device->file = file_worker_start(medium.path, options->read_only, file_done, error);
+	device->file = file_worker_start(medium.path, options->read_only, error);
 	return device->file ? 0 : error->code;
 }
 

@@ -8,15 +8,17 @@
 #include "bounce.h"
 #include "medium.h"
 #include "spdk/bdev_module.h"
+#include "support/mailbox.h"
 
 struct pvfs_device {
 	struct spdk_bdev_desc *desc;
 	struct spdk_bdev *bdev;
+	uint64_t size;
 	uint32_t block_size, block_shift;
 	uint32_t alignment;	  /* of buffers */
 	struct file_worker *file; /* for a MEDIUM_FILE */
 	enum medium_kind medium;
-	bool stacked;
+	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
 	bool needs_dma;
 	bool can_discard;
 };
@@ -25,9 +27,11 @@ struct pvfs_device {
 struct pvfs_device_channel {
 	const struct pvfs_device *device;
 	struct spdk_io_channel *base;
-	struct spdk_thread *thread;
 	struct bounce bounce;
-	_Atomic(struct pvfs_io *) file_done; /* a stack, from the file's worker */
+	struct mailbox from_file;
+	struct pvfs_io flush;		/* to a drive, one at a time */
+	struct pvfs_io *flushing;	/* the requests that it serves */
+	struct pvfs_io *next_flushing; /* those that came too late for it */
 };
 
 struct device_options {
@@ -51,3 +55,6 @@ void device_channel_close(struct pvfs_device_channel *channel);
 
 /* The range is whole blocks within the device, and not empty except for a flush. */
 void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io);
+
+/* The same for a fiber, which waits for the result. */
+int device_do(struct pvfs_device_channel *channel, enum pvfs_op op, uint64_t offset, uint64_t length, void *buffer);

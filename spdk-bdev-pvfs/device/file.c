@@ -11,11 +11,10 @@
 #include "spdk/string.h"
 
 struct file_worker {
-	_Atomic(struct pvfs_io *) waiting; /* a stack, which the worker takes whole */
+	io_stack waiting;
 	sem_t wake;
 	atomic_bool stopping;
 	pthread_t thread;
-	file_done_fn done;
 	int fd;
 	int sync_error;
 	char path[];
@@ -90,38 +89,6 @@ static int clear_range(const struct file_worker *worker, const struct pvfs_io *i
 	return 0;
 }
 
-/* Returns whether the stack was empty. */
-static bool push(_Atomic(struct pvfs_io *) *stack, struct pvfs_io *io)
-{
-	struct pvfs_io *top = *stack;
-
-	do
-		io->internal.next = top;
-	while (!atomic_compare_exchange_weak(stack, &top, io));
-	return !top;
-}
-
-static void deliver(void *context)
-{
-	struct pvfs_device_channel *channel = context;
-	file_done_fn done = channel->device->file->done;
-
-	for (struct pvfs_io *io = atomic_exchange(&channel->file_done, NULL), *next; io;
-	     io = next) {
-		next = io->internal.next;
-		done(io);
-	}
-}
-
-/* One message carries all that is finished: SPDK aborts when a thread's queue of them is full. */
-static void hand_back(struct pvfs_io *io)
-{
-	struct pvfs_device_channel *channel = io->internal.channel;
-
-	if (push(&channel->file_done, io))
-		spdk_thread_send_msg(channel->thread, deliver, channel);
-}
-
 /* One fdatasync() serves all the flushes of a batch, since it starts after the last arrived. */
 static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 {
@@ -135,7 +102,7 @@ static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 		} else {
 			io->internal.status = clear_range(worker, io);
 		}
-		hand_back(io);
+		mailbox_post(&io->internal.channel->from_file, io);
 	}
 }
 
@@ -145,18 +112,18 @@ static void *work(void *argument)
 
 	while (!worker->stopping) {
 		sem_wait(&worker->wake);
-		run_batch(worker, atomic_exchange(&worker->waiting, NULL));
+		run_batch(worker, io_stack_take(&worker->waiting));
 	}
 	return NULL;
 }
 
 void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
 {
-	if (push(&worker->waiting, io))
+	if (io_stack_push(&worker->waiting, io))
 		sem_post(&worker->wake);
 }
 
-struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done,
+struct file_worker *file_worker_start(const char *path, bool read_only,
 				      struct pvfs_error *error)
 {
 	int fd = reopen(path, read_only, error);
@@ -169,7 +136,6 @@ struct file_worker *file_worker_start(const char *path, bool read_only, file_don
 
 	if (worker) {
 		worker->fd = fd;
-		worker->done = done;
 		memcpy(worker->path, path, strlen(path) + 1);
 		sem_init(&worker->wake, 0, 0);
 		rc = pvfs_thread_start(&worker->thread, "pvfs-file", work, worker);

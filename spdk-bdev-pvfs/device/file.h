@@ -7,15 +7,15 @@
 
 struct file_worker;
 
-/* Gets each finished request, with `internal.status` set, on the thread of its channel. */
-typedef void (*file_done_fn)(struct pvfs_io *io);
-
 /* `path` is the file of an aio or uring bdev. */
-struct file_worker *file_worker_start(const char *path, bool read_only, file_done_fn done,
+struct file_worker *file_worker_start(const char *path, bool read_only,
 				      struct pvfs_error *error);
 
 /* No request may be outstanding. */
 void file_worker_stop(struct file_worker *worker);
 
-/* For any thread. A discard or zeroing that the file system lacks ends with -EOPNOTSUPP. */
+/*
+ * For any thread. The request comes back through its channel's mailbox, with `internal.status` set:
+ * -EOPNOTSUPP for a discard or zeroing that the file system lacks.
+ */
 void file_worker_submit(struct file_worker *worker, struct pvfs_io *io);

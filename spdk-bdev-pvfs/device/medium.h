@@ -12,6 +12,8 @@
 #include "pvfs/error.h"
 #include "spdk/bdev.h"
 
+#define MEDIUM_MAX_DEPTH 16
+
 enum medium_kind {
 	MEDIUM_MEMORY, /* nothing outlives the process, so a flush has nothing to do */
 	MEDIUM_FILE,   /* a file or a kernel block device, which we flush ourselves */
@@ -20,7 +22,8 @@ enum medium_kind {
 
 struct medium {
 	enum medium_kind kind;
-	bool stacked;	/* other bdevs lie between, and may shift offsets */
+	struct spdk_bdev *layers[MEDIUM_MAX_DEPTH]; /* from the top */
+	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
 	bool needs_dma;
 	char path[PATH_MAX]; /* of a MEDIUM_FILE */

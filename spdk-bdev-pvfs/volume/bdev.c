@@ -1,25 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A volume as a bdev, for SPDK's own targets and tools. */
-#include "spdk/log.h"
 #include "volume.h"
-
-static int module_init(void)
-{
-	return 0;
-}
-
-static int context_size(void)
-{
-	return sizeof(struct pvfs_io);
-}
-
-struct spdk_bdev_module pvfs_module = {
-	.name = "pvfs",
-	.module_init = module_init,
-	.get_ctx_size = context_size,
-};
-
-SPDK_BDEV_MODULE_REGISTER(pvfs, &pvfs_module)
 
 /* PVFS_OP_COUNT for a type that volumes lack. */
 static enum pvfs_op op_of(enum spdk_bdev_io_type type)
@@ -92,27 +73,22 @@ static bool io_type_supported(void *context, enum spdk_bdev_io_type type)
 	}
 }
 
+/* volume_close() frees the volume. */
 static int destruct(void *context)
 {
-	volume_destruct(context);
-	return 1; /* it finishes later */
+	return 0;
 }
 
 static int dump_info_json(void *context, struct spdk_json_write_ctx *w)
 {
-	spdk_json_write_name(w, "pvfs");
-	volume_describe(context, w);
-	return 0;
-}
+	const struct pvfs_volume *volume = context;
 
-static void write_config_json(struct spdk_bdev *bdev, struct spdk_json_write_ctx *w)
-{
-	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "method", "construct_pvfs_bdev");
-	spdk_json_write_named_object_begin(w, "params");
-	volume_write_options(bdev->ctxt, w);
+	spdk_json_write_named_object_begin(w, "pvfs");
+	spdk_json_write_named_string(w, "vm", volume->info.vm);
+	spdk_json_write_named_string(w, "serial", volume->info.serial);
+	spdk_json_write_named_string(w, "base_bdev", volume_device(volume)->bdev->name);
 	spdk_json_write_object_end(w);
-	spdk_json_write_object_end(w);
+	return 0;
 }
 
 static const struct spdk_bdev_fn_table functions = {
@@ -121,7 +97,6 @@ static const struct spdk_bdev_fn_table functions = {
 	.io_type_supported = io_type_supported,
 	.get_io_channel = spdk_get_io_channel,
 	.dump_info_json = dump_info_json,
-	.write_config_json = write_config_json,
 };
 
 int volume_register_bdev(struct pvfs_volume *volume)
@@ -138,6 +113,6 @@ int volume_register_bdev(struct pvfs_volume *volume)
 	bdev->blocklen = volume->info.block_size;
 	bdev->phys_blocklen = volume->info.physical_block_size;
 	bdev->blockcnt = volume->info.size / volume->info.block_size;
-	bdev->numa = volume->device.bdev->numa;
+	bdev->numa = volume_device(volume)->bdev->numa;
 	return spdk_bdev_register(bdev);
 }

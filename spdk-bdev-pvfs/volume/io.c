@@ -18,9 +18,11 @@ const char *pvfs_op_name(enum pvfs_op op)
 
 static inline int check(const struct pvfs_volume_info *info, const struct pvfs_io *io)
 {
+	uint64_t size = info->size;
+
 	if (io->length == 0 || ((io->offset | io->length) & (info->block_size - 1)))
 		return -EINVAL;
-	if (io->offset > info->size || io->length > info->size - io->offset)
+	if (io->offset > size || io->length > size - io->offset)
 		return -ERANGE;
 	if (info->read_only && io->op != PVFS_OP_READ)
 		return -EROFS;
@@ -37,6 +39,8 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 
 	if (spdk_unlikely(rc || (io->op == PVFS_OP_FLUSH && info->read_only)))
 		io->done(io, rc);
+	else if (ours->pool)
+		pool_submit(spdk_io_channel_get_ctx(ours->pool), ours->volume->disk, io);
 	else
 		device_submit(&ours->device, io);
 }
@@ -46,10 +50,18 @@ int volume_channel_create(void *volume, void *channel)
 	struct volume_channel *ours = channel;
 
 	ours->volume = volume;
-	return device_channel_open(&ours->device, &ours->volume->device);
+	if (!ours->volume->disk)
+		return device_channel_open(&ours->device, &ours->volume->device);
+	ours->pool = spdk_get_io_channel(ours->volume->disk->pool);
+	return ours->pool ? 0 : -ENOMEM;
 }
 
 void volume_channel_destroy(void *volume, void *channel)
 {
-	device_channel_close(&((struct volume_channel *)channel)->device);
+	struct volume_channel *ours = channel;
+
+	if (ours->pool)
+		spdk_put_io_channel(ours->pool);
+	else
+		device_channel_close(&ours->device);
 }

@@ -9,7 +9,7 @@ static const char *const priority_names[] = {
 	[VM_PRIORITY_LOW] = "low",
 };
 
-static bool name_is_valid(const char *name)
+static bool vm_name_is_valid(const char *name)
 {
 	size_t length = 0;
 
@@ -24,7 +24,7 @@ struct vm *vm_get(const char *name, struct pvfs_error *error)
 {
 	struct vm *vm;
 
-	if (!name_is_valid(name)) {
+	if (!vm_name_is_valid(name)) {
 		pvfs_fail(error, -EINVAL, "'vm' must be 1 to %d bytes, without control characters",
 			  PVFS_VM_NAME_MAX);
 		return NULL;
@@ -65,9 +65,16 @@ void vm_set_policy(struct vm *vm, const struct vm_policy *policy)
 		vm->policy.weight = policy->weight;
 }
 
-const char *vm_priority_name(enum vm_priority priority)
+struct vm *vm_next(const struct vm *previous)
 {
-	return priority_names[priority];
+	return previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&vms);
+}
+
+void vm_write(const struct vm *vm, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_named_string(w, "vm", vm->name);
+	spdk_json_write_named_string(w, "priority", priority_names[vm->policy.priority]);
+	spdk_json_write_named_uint32(w, "weight", vm->policy.weight);
 }
 
 enum vm_priority vm_priority_from_name(const char *name)

@@ -26,9 +26,13 @@ struct vm {
 struct vm *vm_get(const char *name, struct pvfs_error *error);
 void vm_put(struct vm *vm);
 
+/* NULL gives the first. */
+struct vm *vm_next(const struct vm *previous);
+
 void vm_set_policy(struct vm *vm, const struct vm_policy *policy);
 
-const char *vm_priority_name(enum vm_priority priority);
+/* Adds the members vm, priority and weight. */
+void vm_write(const struct vm *vm, struct spdk_json_write_ctx *w);
 
 /* In any letter case. VM_PRIORITY_UNSET if there is none of that name. */
 enum vm_priority vm_priority_from_name(const char *name);

@@ -1,55 +1,56 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Volumes, as the rest of the module sees them. For the application thread, except io.c. */
+/* A volume that is online: its bdev, its way to storage and its front end. */
 #pragma once
 
-#include "device/device.h"
+#include "pool/pool.h"
 #include "pvfs/volume.h"
 #include "vm.h"
 
 /* Its address is also its SPDK io_device, whose channels are `struct volume_channel`. */
 struct pvfs_volume {
 	struct pvfs_volume_info info;
-	struct pvfs_device device;
+	struct pool_disk *disk;	   /* in a pool, */
+	struct pvfs_device device; /* or else all of this */
 	struct spdk_bdev bdev;
-	struct vm *vm;
+	const struct vm *vm;
 	void *port; /* the front end's, while it serves the volume */
-	TAILQ_ENTRY(pvfs_volume) link;
+	struct waiter unregistered;
 };
 
 struct volume_channel {
 	const struct pvfs_volume *volume;
+	struct spdk_io_channel *pool;
 	struct pvfs_device_channel device;
 };
 
+/* What it points to outlives the volume. */
 struct volume_options {
-	char *name;
-	char *vm;
-	char *base_bdev;
-	struct vm_policy policy;
-	uint32_t block_size; /* 0 follows the base */
+	const char *name;
+	const struct vm *vm;
+	struct spdk_uuid uuid;
+	uint32_t block_size; /* 0 follows the device */
 	bool read_only;
-	struct spdk_uuid uuid; /* all zeros makes a new one */
+	struct pool_disk *disk; /* or NULL, for `base` */
+	struct device_options base;
 };
 
-/* `error` is NULL on success. Neither pointer outlives the call. */
-typedef void (*volume_done_fn)(void *context, const struct pvfs_volume *volume,
-			       const struct pvfs_error *error);
+extern struct spdk_bdev_module pvfs_module;
 
-/* volume.c */
-void volume_create(const struct volume_options *options, volume_done_fn done, void *context);
-void volume_delete(const char *name, volume_done_fn done, void *context);
-struct pvfs_volume *volume_find(const char *name);
-struct pvfs_volume *volume_next(const struct pvfs_volume *previous); /* NULL gives the first */
+/* volume.c. The first two are for fibers; closing waits for the guest's requests. */
+struct pvfs_volume *volume_open(const struct volume_options *options, struct pvfs_error *error);
+void volume_close(struct pvfs_volume *volume);
+void volume_grown(struct pvfs_volume *volume, uint64_t size);
+bool volume_in_use(const struct pvfs_volume *volume);
+const struct pvfs_device *volume_device(const struct pvfs_volume *volume);
+/* Adds the members of a listing that only an online volume has. */
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w);
-/* The members that construct_pvfs_bdev needs to make the volume again. */
-void volume_write_options(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w);
-/* Frees a volume whose bdev is going, and then calls spdk_bdev_destruct_done(). */
-void volume_destruct(struct pvfs_volume *volume);
+void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH + 1]);
+/* The block size that a volume on the device gets if it asks for `wanted`, or 0. */
+uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted, struct pvfs_error *error);
 
 /* io.c */
 int volume_channel_create(void *volume, void *channel);
 void volume_channel_destroy(void *volume, void *channel);
 
 /* bdev.c */
-extern struct spdk_bdev_module pvfs_module;
 int volume_register_bdev(struct pvfs_volume *volume);

@@ -1,5 +1,6 @@
 """A scripted vhost-user front end, written from the specification."""
 
+import os
 import socket
 import struct
 from collections.abc import Sequence
@@ -31,8 +32,11 @@ class Message(IntEnum):
     SET_PROTOCOL_FEATURES = 16
     GET_QUEUE_NUM = 17
     SET_VRING_ENABLE = 18
+    SET_BACKEND_REQ_FD = 21
     GET_CONFIG = 24
     SET_CONFIG = 25
+    GET_INFLIGHT_FD = 31
+    SET_INFLIGHT_FD = 32
     RESET_DEVICE = 34
     GET_MAX_MEM_SLOTS = 36
     ADD_MEM_REG = 37
@@ -71,6 +75,7 @@ class Frontend:
     def __init__(self, path: Path, memory_size: int = 64 << 20) -> None:
         self.memory = Memory(memory_size)
         self.rings: list[Ring] = []
+        self.inflight: tuple[bytes, list[int]] | None = None
         self.connect(path)
 
     def connect(self, path: Path) -> None:
@@ -84,6 +89,8 @@ class Frontend:
             self.memory.close()
             for ring in self.rings:
                 ring.close()
+            if self.inflight:
+                os.close(self.inflight[1][0])
 
     @property
     def ring(self) -> Ring:
@@ -160,8 +167,30 @@ class Frontend:
         self.start_ring(len(self.rings) - 1)
         return self.rings[-1]
 
-    def start(self, queues: int = 1, size: int = 128, decline: Feature = Feature.NONE) -> None:
+    def share_inflight_log(self, queues: int, size: int) -> None:
+        if not self.inflight:
+            self.send(Message.GET_INFLIGHT_FD, struct.pack("<QQHH4x", 0, 0, queues, size))
+            answer, fds, _, _ = socket.recv_fds(self.socket, 64, 1)
+            self.inflight = answer[12:], fds
+        self.tell(Message.SET_INFLIGHT_FD, *self.inflight)
+
+    def start(
+        self, queues: int = 1, size: int = 128, decline: Feature = Feature.NONE, log: bool = False
+    ) -> None:
         self.negotiate(decline)
+        if log:
+            self.share_inflight_log(queues, size)
         self.set_table(region(0, self.memory.size))
         for _ in range(queues):
             self.add_ring(size)
+
+    def reconnect(self, path: Path) -> None:
+        """As QEMU does: it knows only each ring's used index, and has kept the log."""
+        self.socket.close()
+        self.connect(path)
+        self.negotiate()
+        if self.inflight:
+            self.tell(Message.SET_INFLIGHT_FD, *self.inflight)
+        self.set_table(region(0, self.memory.size))
+        for index in range(len(self.rings)):
+            self.start_ring(index)

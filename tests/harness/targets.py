@@ -90,6 +90,29 @@ class Pvfsd(SpdkProgram):
         self.call("construct_pvfs_bdev", **{"name": name, "vm": "vm", "base_bdev": base, **params})
         return Path(self.volume(name)["socket"])
 
+    def ctl(self, *arguments: Word) -> str:
+        return run(BUILD / "bin/pvfsctl", "--run-dir", self.run_dir, *arguments)
+
+    def add_pool(self, base: str, name: str = "pool", **params: Any) -> None:
+        self.call("pvfs_pool_create", name=name, base_bdev=base, **params)
+
+    def add_volume(self, name: str, mib: int, pool: str = "pool", **params: Any) -> Path:
+        self.call("construct_pvfs_bdev", name=name, vm="vm", pool=pool, size_mib=mib, **params)
+        return Path(self.volume(name)["socket"])
+
+    def wait_until_online(self, name: str) -> Path:
+        self.wait_for(lambda: self.volume(name)["online"], f"volume {name}")
+        return Path(self.volume(name)["socket"])
+
+    def wait_until_allocated(self, name: str) -> None:
+        """A thick volume gets its clusters in the background."""
+
+        def allocated() -> bool:
+            volume = self.volume(name)
+            return bool(volume["allocated_bytes"] >= volume["size_bytes"])
+
+        self.wait_for(allocated, f"the clusters of {name}")
+
     def volume(self, name: str) -> dict[str, Any]:
         return next(volume for volume in self.call("bdev_pvfs_list") if volume["name"] == name)
 

@@ -63,6 +63,7 @@ def test_a_restart_after_kill_clears_old_sockets(start_daemon):
     daemon = start_daemon()
     path = daemon.export("disk", daemon.add_memory_bdev("memory", 1))
     daemon.stop(signal.SIGKILL)
+    (daemon.state_dir / "state.json").unlink()
     assert start_daemon().stop(signal.SIGINT) == 0
     assert not path.exists()
 

@@ -107,7 +107,7 @@ def test_a_base_that_is_removed_takes_only_its_volume(
     daemon.call("bdev_malloc_delete", name="memory")
     with contextlib.suppress(ConnectionResetError):
         assert client.socket.recv(1) == b""
-    assert daemon.call("bdev_pvfs_list") == []
+    assert not daemon.volume("disk")["online"]
     assert not socket_path.exists()
     neighbour_works()
 

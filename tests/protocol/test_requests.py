@@ -13,6 +13,7 @@ from harness.targets import MIB, make_file
 from harness.vring import NO_NOTIFY, WRITE, Buffer, Status, Type
 
 BASES = ["malloc", "malloc-4k", "aio", "aio-4k", "uring", "uring-4k", "delay-uring", "split-aio"]
+POOL_VOLUMES = ["thin-uring", "thick-aio-4k"]
 
 
 def make_base(daemon, folder, kind):
@@ -29,9 +30,13 @@ def make_base(daemon, folder, kind):
     return base
 
 
-@pytest.fixture(params=BASES)
+@pytest.fixture(params=BASES + POOL_VOLUMES)
 def client(request, daemon, folder, connect):
-    return connect(daemon.export("disk", make_base(daemon, folder, request.param)))
+    base = make_base(daemon, folder, request.param)
+    if request.param in BASES:
+        return connect(daemon.export("disk", base))
+    daemon.add_pool(base, cluster_kib=64)
+    return connect(daemon.add_volume("disk", 8, thin="thin" in request.param))
 
 
 def cut(buffer, sizes):

@@ -16,9 +16,14 @@ UUID = "0123abcd-4567-49ef-8123-456789abcdef"
 BAD = [
     ({"name": None}, "'name' is missing"),
     ({"vm": None}, "'vm' is missing"),
-    ({"base_bdev": None}, "'base_bdev' is missing"),
-    ({"name": 7}, "'name' must be a string"),
-    ({"name": "a\0b"}, "'name' must be a string"),
+    ({"base_bdev": None}, "give either 'pool'"),
+    ({"pool": "p", "size_mib": 1}, "give either 'pool'"),
+    ({"size_mib": 1}, "go with 'pool'"),
+    ({"base_bdev": None, "pool": "p"}, "'size_mib' is missing"),
+    ({"base_bdev": None, "pool": "p", "size_mib": 0}, "'size_mib' must be"),
+    ({"base_bdev": None, "pool": "p", "size_mib": 1}, "no pool 'p'"),
+    ({"name": 7}, "'name' must be 1 to 63"),
+    ({"name": "a\0b"}, "'name' must be 1 to 63"),
     *[({"name": name}, "'name' must be 1 to 63") for name in ["", "../x", ".x", "-x", "a b", "é"]],
     ({"name": "x" * 64}, "'name' must be 1 to 63"),
     ({"name": "memory"}, "'memory' already exists"),
@@ -115,7 +120,7 @@ def test_serials_are_unique(daemon):
     daemon.export("one", daemon.add_memory_bdev("a", 1), uuid=UUID.upper())
     assert daemon.volume("one")["serial"] == "pvfs-0123abcd456749e"
     daemon.add_memory_bdev("b", 1)
-    for uuid, cause in ((UUID, "already exists"), (UUID[:-1] + "0", "serial of volume 'one'")):
+    for uuid, cause in ((UUID, "serial of volume 'one'"), (UUID[:-1] + "0", "serial of volume 'one'")):
         with pytest.raises(RpcError, match=cause):
             daemon.export("two", "b", uuid=uuid)
 
@@ -156,17 +161,3 @@ def test_rpc_py(daemon, method):
         daemon.rpc_py("bdev_pvfs_delete", "disk")
     assert "--base-bdev" in run(BUILD / "bin/rpc.py", method, "--help")
     assert method in run(BUILD / "bin/rpc.py", "--help")
-
-
-def test_save_config_brings_a_volume_back(start_daemon, folder, connect):
-    daemon = start_daemon()
-    path = daemon.export("disk", daemon.add_file_bdev("base", make_file(folder / "file", 1)))
-    connect(path).ring.write(0, b"c" * 512)
-    serial = daemon.volume("disk")["serial"]
-    (folder / "config").write_text(daemon.rpc_py("save_config"))
-    assert daemon.stop() == 0
-
-    daemon = start_daemon()
-    daemon.rpc_py("load_config", "-j", folder / "config")
-    assert daemon.volume("disk")["serial"] == serial
-    assert connect(path).ring.read(0, 512) == b"c" * 512

@@ -5,6 +5,7 @@ import shlex
 
 from harness.guest import initramfs_with
 from harness.process import BUILD
+from harness.strace import Strace
 from harness.targets import MIB, make_file, qemu_text
 
 ADDRESS = "0000:00:10.0"
@@ -52,15 +53,13 @@ def test_flushes_and_large_requests_reach_the_drive(folder, boot):
         assert attached.get("result") == ["Nn1"], host.sh("cat log")
         return call(host, "construct_pvfs_bdev", name="disk", vm="vm", base_bdev="Nn1")
 
-    def flushes():
-        return host.qmp("query-blockstats")[0]["stats"]["flush_operations"]
-
     assert attach_and_create()["result"] == "disk"
-    before = flushes()
-    host.sh(f"{LOADER} /ringcheck /run/pvfs/vhost/disk.sock || {{ cat log; exit 1; }}")
-    assert flushes() - before == 5
+    with Strace(host, "trace=fdatasync") as trace:
+        host.sh(f"{LOADER} /ringcheck /run/pvfs/vhost/disk.sock || {{ cat log; exit 1; }}")
+    assert len(trace.calls()) == 5
     assert drive.read_bytes()[: 5 * MIB] == b"".join(bytes([n]) * MIB for n in range(1, 6))
 
+    assert call(host, "bdev_pvfs_delete", name="disk")["result"]
     call(host, "bdev_nvme_detach_controller", name="N")
     while "error" in call(host, "bdev_nvme_set_options", enable_flush=False):
         host.sh("sleep 0.2")

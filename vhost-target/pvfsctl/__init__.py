@@ -1,3 +1,3 @@
 """The operator's tools for pvfs."""
 
-DEFAULT_RPC_SOCKET = "/run/pvfs/rpc.sock"
+DEFAULT_RUN_DIR = "/run/pvfs"

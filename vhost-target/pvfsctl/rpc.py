@@ -4,7 +4,7 @@ import argparse
 import importlib
 import signal
 
-from pvfsctl import DEFAULT_RPC_SOCKET, rpc_plugin
+from pvfsctl import DEFAULT_RUN_DIR, rpc_plugin
 
 
 def main() -> None:
@@ -14,7 +14,7 @@ def main() -> None:
     # rpc.py takes a single --plugin, which this leaves free for the user's own.
     def create_parser() -> tuple[argparse.ArgumentParser, rpc_plugin.Subparsers]:
         parser, subparsers = create_stock_parser()
-        parser.set_defaults(server_addr=DEFAULT_RPC_SOCKET)
+        parser.set_defaults(server_addr=f"{DEFAULT_RUN_DIR}/rpc.sock")
         rpc_plugin.spdk_rpc_plugin_initialize(subparsers)
         return parser, subparsers
 

@@ -7,6 +7,8 @@ from typing import Any
 
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
+_FLAG = {"action": "store_true", "default": None}
+
 
 def _add_method(
     subparsers: Subparsers, method: str, summary: str, show: Callable[[Any], object] | None = None
@@ -32,27 +34,71 @@ def _as_json(result: Any) -> str:
     return json.dumps(result, indent=2)
 
 
-def _add_create(subparsers: Subparsers, method: str) -> None:
-    add = _add_method(subparsers, method, "Make a pvfs volume and its vhost-user socket", str)
+def _add_policy(add: Callable[..., None]) -> None:
+    add("--priority", help="the VM's priority: high, normal (at first) or low")
+    add("--weight", type=int, help="the VM's weight: 1 to 10000 (at first 100)")
+
+
+def _add_new_volume(subparsers: Subparsers, method: str, summary: str) -> Callable[..., None]:
+    add = _add_method(subparsers, method, summary, str)
     add("-n", "--name", required=True, help="the volume's name; its socket is RUN/vhost/NAME.sock")
     add("--vm", required=True, help="the VM that it belongs to")
-    add("-b", "--base-bdev", required=True, help="the bdev that becomes the volume, data and all")
-    add("--priority", help="the VM's priority: high, normal (the default) or low")
-    add("--weight", type=int, help="the VM's weight: 1 to 10000 (default 100)")
-    add("--block-size", type=int, help="512 or 4096 (default: the smallest that the base allows)")
-    add("--read-only", action="store_true", default=None, help="refuse the guest's writes")
+    add("--read-only", **_FLAG, help="refuse the guest's writes")
     add("--uuid", help="the volume's UUID, which gives its serial (default: a new one)")
+    _add_policy(add)
+    return add
+
+
+def _add_volume_methods(subparsers: Subparsers) -> None:
+    for method in ("construct_pvfs_bdev", "bdev_pvfs_create"):
+        add = _add_new_volume(subparsers, method, "Make a pvfs volume and its vhost-user socket")
+        add("-b", "--base-bdev", help="the bdev that becomes the volume, data and all")
+        add("--pool", help="or else the pool to make it in")
+        add("--size-mib", type=int, help="its size in a pool")
+        add("--thin", **_FLAG, help="take the pool's space only as it is written")
+        add("--block-size", type=int, help="512 or 4096 (default: the smallest that fits)")
+
+    add = _add_new_volume(subparsers, "bdev_pvfs_clone", "Make a thin pvfs volume from a snapshot")
+    add("--snapshot", required=True, help="the snapshot that it starts as")
+
+    add = _add_method(subparsers, "bdev_pvfs_resize", "Grow a pvfs volume in a pool")
+    add("name", help="the volume's name")
+    add("size_mib", type=int, help="its new size")
+
+    add = _add_method(subparsers, "bdev_pvfs_delete", "Delete a detached pvfs volume")
+    add("name", help="the volume's name; only a whole bdev keeps the data")
+
+
+def _add_pool_methods(subparsers: Subparsers) -> None:
+    add = _add_method(subparsers, "pvfs_pool_create", "Make a pvfs pool on an empty bdev", str)
+    add("-n", "--name", required=True, help="the pool's name")
+    add("-b", "--base-bdev", required=True, help="the bdev that it takes")
+    add("--cluster-kib", type=int, help="the unit of allocation (default 4096)")
+    add("--force", **_FLAG, help="destroy any data on the bdev")
+
+    add = _add_method(subparsers, "pvfs_pool_import", "Take in the pvfs pool on a bdev", str)
+    add("-b", "--base-bdev", required=True, help="the bdev that holds it")
+    add("-n", "--name", help="instead of the name that it was made with")
+
+    add = _add_method(subparsers, "pvfs_pool_remove", "Stop serving a pvfs pool, and keep its data")
+    add("name", help="the pool's name")
+
+    add = _add_method(subparsers, "pvfs_snapshot_create", "Take a snapshot of a pvfs volume", str)
+    add("volume", help="the volume's name")
+    add("name", help="the snapshot's name")
+
+    add = _add_method(subparsers, "pvfs_snapshot_delete", "Delete a pvfs snapshot")
+    add("name", help="the snapshot's name")
 
 
 def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
-    _add_create(subparsers, "construct_pvfs_bdev")
-    _add_create(subparsers, "bdev_pvfs_create")
+    _add_volume_methods(subparsers)
+    _add_pool_methods(subparsers)
 
-    add = _add_method(
-        subparsers, "bdev_pvfs_delete", "Delete a detached pvfs volume; its base keeps the data"
-    )
-    add("name", help="the volume's name")
+    add = _add_method(subparsers, "pvfs_vm_set", "Record a VM's priority and weight")
+    add("vm", help="the VM's name")
+    _add_policy(add)
 
-    _add_method(
-        subparsers, "bdev_pvfs_list", "List pvfs volumes, with sockets and counters", _as_json
-    )
+    _add_method(subparsers, "bdev_pvfs_list", "List pvfs volumes, with their counters", _as_json)
+    for kind in ("pool", "snapshot", "vm"):
+        _add_method(subparsers, f"pvfs_{kind}_list", f"List pvfs {kind}s", _as_json)

@@ -33,20 +33,27 @@ static void stop_reactors(void *unused)
 
 static void shut_down(void)
 {
-	ports_stop(stop_reactors);
+	static bool begun;
+
+	if (!begun)
+		ports_stop(stop_reactors);
+	begun = true;
 }
 
 static void started(void *unused)
 {
+	struct pvfs_error error;
 	int rc = reactors_start();
 
-	if (rc) {
-		SPDK_ERRLOG("cannot start the reactors: %s\n", spdk_strerror(-rc));
+	if (rc)
+		pvfs_fail(&error, rc, "cannot start the reactors: %s", spdk_strerror(-rc));
+	ports_start(vhost_dir);
+	if (rc || pvfs_keep_state(state_dir, rpc_socket, &error)) {
+		warnx("%s", error.text);
 		exit_status = EXIT_FAILURE;
-		spdk_app_start_shutdown();
+		shut_down();
 		return;
 	}
-	ports_start(vhost_dir);
 	SPDK_NOTICELOG("pvfsd is ready at %s\n", rpc_socket);
 }
 

@@ -143,6 +143,8 @@ static void on_bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev
 {
 	if (type == SPDK_BDEV_EVENT_REMOVE)
 		vhost_server_stop(((struct port *)context)->server);
+	if (type == SPDK_BDEV_EVENT_RESIZE)
+		vhost_server_config_changed(((struct port *)context)->server);
 }
 
 static int open_port(struct port *port, struct pvfs_error *error)

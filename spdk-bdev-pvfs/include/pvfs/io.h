@@ -13,6 +13,21 @@ enum pvfs_op {
 	PVFS_OP_COUNT,
 };
 
+struct pvfs_io;
+
+/* A request to a pool's volume as it was submitted, while it goes to the device in pieces. */
+struct pvfs_io_whole {
+	void (*done)(struct pvfs_io *io, int status);
+	uint64_t offset, length, progress;
+	struct iovec *iov;
+	int iov_count;
+	enum pvfs_op op;
+	struct pool_disk *disk;
+	struct pool_channel *channel;
+	unsigned int epoch;
+	struct iovec first, last; /* the buffers at the piece's ends, as they were */
+};
+
 struct pvfs_io {
 	/* Called once, with 0 or a negative errno, on the submitting thread; maybe at once. */
 	void (*done)(struct pvfs_io *io, int status);
@@ -26,6 +41,7 @@ struct pvfs_io {
 		struct pvfs_device_channel *channel;
 		struct pvfs_io *next;
 		int status;
+		struct pvfs_io_whole whole;
 		struct spdk_bdev_io_wait_entry wait;
 	} internal;
 };

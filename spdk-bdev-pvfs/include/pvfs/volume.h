@@ -19,12 +19,12 @@
 
 struct pvfs_volume;
 
-/* Fixed for the volume's life. */
+/* Fixed while the volume is online, but for its size, which may grow. */
 struct pvfs_volume_info {
 	char name[PVFS_NAME_MAX + 1];
 	char serial[PVFS_SERIAL_LENGTH + 1];
 	const char *vm;
-	uint64_t size; /* in bytes, like the next two */
+	_Atomic uint64_t size; /* in bytes, like the next two */
 	uint32_t block_size;
 	uint32_t physical_block_size;
 	bool read_only;
@@ -40,11 +40,18 @@ const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume
  */
 void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io);
 
+/*
+ * From now on keeps the pools and volumes in `directory`/state.json, and brings back those that
+ * are there. Their bases are made again by calls to `rpc_socket`, this program's own. Fails if the
+ * file is damaged or too new, and then leaves it alone.
+ */
+int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error);
+
 /* How a program serves volumes to guests. Without one, they are plain bdevs. */
 struct pvfs_frontend {
 	/*
 	 * Starts serving a new volume, and returns the `port` of the other calls, or NULL. The
-	 * front end opens the volume's bdev, and stops when that is removed.
+	 * front end opens the volume's bdev, follows its size, and stops when it is removed.
 	 */
 	void *(*attach)(struct pvfs_volume *volume, struct pvfs_error *error);
 	/* A volume in use is not deleted. */

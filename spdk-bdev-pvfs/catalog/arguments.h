@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Every parameter of the RPCs and every member of the state file, decoded so that a refusal names
+ * the parameter and what it should be.
+ */
+#pragma once
+
+#include "volume/vm.h"
+
+enum argument {
+	ARG_NAME = 1 << 0,
+	ARG_VM = 1 << 1,
+	ARG_BASE_BDEV = 1 << 2,
+	ARG_POOL = 1 << 3,
+	ARG_VOLUME = 1 << 4,
+	ARG_SNAPSHOT = 1 << 5,
+	ARG_PRIORITY = 1 << 6,
+	ARG_WEIGHT = 1 << 7,
+	ARG_BLOCK_SIZE = 1 << 8,
+	ARG_SIZE_MIB = 1 << 9,
+	ARG_SIZE_BYTES = 1 << 10,
+	ARG_CLUSTER_KIB = 1 << 11,
+	ARG_THIN = 1 << 12,
+	ARG_READ_ONLY = 1 << 13,
+	ARG_FORCE = 1 << 14,
+	ARG_UUID = 1 << 15,
+	ARG_RECIPE = 1 << 16,
+
+	ARGS_POLICY = ARG_PRIORITY | ARG_WEIGHT,
+};
+
+/* What was not given is zero. */
+struct arguments {
+	unsigned int given;
+	char *name, *vm, *base_bdev, *pool, *volume, *snapshot;
+	char *recipe; /* as JSON text */
+	struct vm_policy policy;
+	uint32_t block_size, cluster_kib;
+	uint64_t size_mib, size_bytes;
+	bool thin, read_only, force;
+	struct spdk_uuid uuid;
+};
+
+/* `object` may be NULL. Free the arguments whatever the result. */
+int arguments_decode(const struct spdk_json_val *object, unsigned int required, unsigned int optional, struct arguments *arguments, struct pvfs_error *error);
+void arguments_free(struct arguments *arguments);
+
+/* For volumes, snapshots and pools. A name becomes a file name, and a word on command lines. */
+bool name_is_valid(const char *name);

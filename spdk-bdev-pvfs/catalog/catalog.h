@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The pools and volumes that should exist, online or not. The state file is a copy of this, except
+ * that a pool's own table has the last word on its volumes.
+ *
+ * A fiber holds `catalog.lock` through any change. Listings take no lock.
+ */
+#pragma once
+
+#include "arguments.h"
+#include "volume/volume.h"
+
+/* A base bdev, and how to make it again. */
+struct base {
+	char *bdev;
+	char *recipe; /* a JSON array of RPC calls, or NULL */
+	bool removed; /* and not yet let go of */
+	bool was_memory; /* so making it again would give a running guest a disk of zeros */
+};
+
+struct pool_record {
+	char name[PVFS_NAME_MAX + 1];
+	struct spdk_uuid uuid;
+	struct base base;
+	bool leaving; /* to be left out of the state file */
+	struct pool *pool; /* NULL while offline, */
+	struct pvfs_error why; /* for this reason */
+	TAILQ_ENTRY(pool_record) link;
+};
+
+struct volume_record {
+	char name[PVFS_NAME_MAX + 1];
+	struct spdk_uuid uuid;
+	struct vm *vm;
+	uint64_t size;
+	uint32_t block_size;
+	bool read_only, thin;
+	struct pool_record *pool; /* or NULL, for `base` */
+	struct base base;
+	bool leaving; /* to be left out of the state file */
+	struct pvfs_volume *volume; /* NULL while offline, */
+	struct pvfs_error why; /* for this reason */
+	TAILQ_ENTRY(volume_record) link;
+};
+
+extern struct catalog {
+	TAILQ_HEAD(, pool_record) pools;
+	TAILQ_HEAD(, volume_record) volumes;
+	unsigned int volume_count;
+	struct fiber_lock lock;
+	char *state_path, *rpc_socket; /* NULL in a program that keeps no state */
+} catalog;
+
+/* records.c. Adding checks that the name is free, and takes the strings of a base from `from`. */
+struct pool_record *pool_record_add(struct arguments *from, struct pvfs_error *error);
+struct volume_record *volume_record_add(struct arguments *from, struct pvfs_error *error);
+/* These must be offline. A pool's volumes go with it. */
+void pool_record_remove(struct pool_record *record);
+void volume_record_remove(struct volume_record *record);
+/* NULL, and a message if there is an `error`, when there is none of that name. */
+struct pool_record *pool_record_find(const char *name, struct pvfs_error *error);
+struct volume_record *volume_record_find(const char *name, struct pvfs_error *error);
+struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struct pvfs_error *error);
+/* The members that the state file and listings share. */
+void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w);
+void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w);
+
+/* online.c. A failure to come online is left in the record's `why`. */
+int pool_bring_online(struct pool_record *record, const struct pool_format *format);
+int volume_bring_online(struct volume_record *record);
+/* Adds and drops the records of a pool's volumes, to match its table. */
+int pool_match_records(struct pool_record *record, struct pvfs_error *error);
+struct pool_disk *volume_disk(const struct volume_record *record);
+void pool_take_offline(struct pool_record *record);
+void volume_take_offline(struct volume_record *record);
+
+/* keeper.c: follows bases as they go and return. */
+int keeper_start(void);
+void keeper_wake(void);
+/* Begins to bring the records of the state file online. The second waits for that first attempt. */
+int keeper_restore(void);
+void keeper_wait_until_ready(void);
+/* Takes all offline, and then calls spdk_bdev_module_fini_start_done(). */
+void keeper_stop(void);
+bool keeper_is_stopping(void);
+
+/* state.c. Saving returns when the file is durable. */
+int state_save(struct pvfs_error *error);
+
+/* recipe.c */
+char *recipe_for(struct spdk_bdev *bdev);
+int recipe_follow(const char *recipe, struct pvfs_error *error);
+
+/* The RPCs' work, under the lock: volumes.c, then pools.c. */
+int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error);
+int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error);
+int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error);
+int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error);
+int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error);
+
+int catalog_create_pool(struct arguments *arguments, struct pvfs_error *error);
+int catalog_import_pool(struct arguments *arguments, struct pvfs_error *error);
+int catalog_remove_pool(struct arguments *arguments, struct pvfs_error *error);
+int catalog_create_snapshot(struct arguments *arguments, struct pvfs_error *error);
+int catalog_delete_snapshot(struct arguments *arguments, struct pvfs_error *error);
+int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error);
+/* NULL, with the reason, unless it is in a pool that is online. */
+struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error);
+struct pool *pool_if_online(const struct pool_record *record, struct pvfs_error *error);

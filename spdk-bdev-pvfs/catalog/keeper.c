@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The fiber that lets go of bases that are removed, and keeps trying whatever is offline. */
+#include "catalog.h"
+#include "spdk/log.h"
+#include "spdk/util.h"
+
+/* Short at first: a killed daemon's lock on a file is gone within moments. */
+#define FIRST_RETRY_US 10000
+#define LAST_RETRY_US 2000000
+
+static struct waiter work;
+static struct fiber_lock restoring = { .waiters = STAILQ_HEAD_INITIALIZER(restoring.waiters) };
+static bool stopping;
+
+void keeper_wake(void)
+{
+	waiter_done(&work, 0);
+}
+
+static int rebuild(const struct base *base, struct pvfs_error *why)
+{
+	if (spdk_bdev_get_by_name(base->bdev))
+		return 0;
+	if (base->was_memory || !base->recipe)
+		return pvfs_fail(why, -ENODEV, "there is no bdev '%s'", base->bdev);
+
+	/* Some calls fail because what they make is there, for another volume. */
+	int rc = recipe_follow(base->recipe, why);
+
+	return spdk_bdev_get_by_name(base->bdev) ? 0 : rc;
+}
+
+static void report(const char *kind, const char *name, const struct pvfs_error *before, const struct pvfs_error *now, bool online)
+{
+	if (online)
+		SPDK_NOTICELOG("%s %s is online\n", kind, name);
+	else if (strcmp(before->text, now->text) != 0)
+		SPDK_WARNLOG("%s %s is offline: %s\n", kind, name, now->text);
+}
+
+static bool try_pool(struct pool_record *record)
+{
+	struct pvfs_error before = record->why, error;
+
+	if (!rebuild(&record->base, &record->why) && !pool_bring_online(record, NULL) && pool_match_records(record, &error))
+		SPDK_ERRLOG("pool %s has a volume that cannot be served: %s\n", record->name, error.text);
+	report("pool", record->name, &before, &record->why, record->pool);
+	return record->pool;
+}
+
+static bool try_volume(struct volume_record *record)
+{
+	struct pvfs_error before = record->why;
+
+	if (record->pool || !rebuild(&record->base, &record->why))
+		volume_bring_online(record);
+	report("volume", record->name, &before, &record->why, record->volume);
+	return record->volume;
+}
+
+static void let_go(void)
+{
+	struct volume_record *volume;
+	struct pool_record *pool;
+
+	TAILQ_FOREACH(pool, &catalog.pools, link) {
+		if (pool->base.removed || stopping)
+			pool_take_offline(pool);
+	}
+	TAILQ_FOREACH(volume, &catalog.volumes, link) {
+		if (volume->base.removed || stopping)
+			volume_take_offline(volume);
+	}
+}
+
+/* Returns whether all is online. */
+static bool try_all(void)
+{
+	struct volume_record *volume;
+	struct pool_record *pool;
+	struct pvfs_error error;
+	bool all = true, any = false;
+
+	TAILQ_FOREACH(pool, &catalog.pools, link) {
+		any |= !pool->pool && !stopping && try_pool(pool);
+		all &= pool->pool != NULL;
+	}
+	TAILQ_FOREACH(volume, &catalog.volumes, link) {
+		any |= !volume->volume && !stopping && try_volume(volume);
+		all &= volume->volume != NULL;
+	}
+	if (any && state_save(&error))
+		SPDK_ERRLOG("%s\n", error.text);
+	return all;
+}
+
+static void forget_all(void)
+{
+	while (!TAILQ_EMPTY(&catalog.pools))
+		pool_record_remove(TAILQ_FIRST(&catalog.pools));
+	while (!TAILQ_EMPTY(&catalog.volumes))
+		volume_record_remove(TAILQ_FIRST(&catalog.volumes));
+}
+
+static void run(void *unused)
+{
+	uint64_t pause_us = FIRST_RETRY_US;
+
+	bool settled = true;
+
+	fiber_lock(&catalog.lock);
+	while (!stopping) {
+		fiber_unlock(&catalog.lock);
+		bool woken = (settled ? waiter_wait(&work) : waiter_wait_for(&work, pause_us)) == 0;
+
+		fiber_lock(&catalog.lock);
+		let_go();
+		/* A bdev that we have just let go of is still on its way out. */
+		settled = !woken && try_all();
+		pause_us = woken ? FIRST_RETRY_US : spdk_min(2 * pause_us, LAST_RETRY_US);
+	}
+	let_go();
+	forget_all();
+	fiber_unlock(&catalog.lock);
+	spdk_bdev_module_fini_start_done();
+}
+
+int keeper_start(void)
+{
+	return fiber_start(run, NULL);
+}
+
+static void restore(void *unused)
+{
+	fiber_lock(&catalog.lock);
+	if (!try_all())
+		keeper_wake();
+	fiber_unlock(&catalog.lock);
+	fiber_unlock(&restoring);
+}
+
+int keeper_restore(void)
+{
+	fiber_lock(&restoring);
+	return fiber_start(restore, NULL);
+}
+
+void keeper_wait_until_ready(void)
+{
+	fiber_lock(&restoring);
+	fiber_unlock(&restoring);
+}
+
+void keeper_stop(void)
+{
+	stopping = true;
+	keeper_wake();
+}
+
+bool keeper_is_stopping(void)
+{
+	return stopping;
+}

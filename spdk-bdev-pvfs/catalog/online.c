@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* From records to open pools and volumes, and back. */
+#include "catalog.h"
+
+static void on_base_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *context)
+{
+	if (type == SPDK_BDEV_EVENT_REMOVE) {
+		((struct base *)context)->removed = true;
+		keeper_wake();
+	}
+}
+
+static struct device_options options_for(struct base *base, bool read_only)
+{
+	base->removed = false;
+	return (struct device_options){
+		.bdev_name = base->bdev,
+		.read_only = read_only,
+		.claimant = &pvfs_module,
+		.on_event = on_base_event,
+		.event_context = base,
+	};
+}
+
+/* The operator may have made the bdev anew, and differently. */
+static void learn(struct base *base, const struct pvfs_device *device)
+{
+	char *recipe = catalog.state_path ? recipe_for(device->bdev) : NULL;
+
+	base->was_memory = device->medium == MEDIUM_MEMORY;
+	if (recipe) {
+		free(base->recipe);
+		base->recipe = recipe;
+	}
+}
+
+int pool_bring_online(struct pool_record *record, const struct pool_format *format)
+{
+	struct device_options options = options_for(&record->base, false);
+	struct pool *pool = pool_open(&options, format, &record->why);
+
+	if (!pool)
+		return record->why.code;
+	if (!spdk_uuid_is_null(&record->uuid) && spdk_uuid_compare(&record->uuid, &pool->image.header.uuid)) {
+		pool_close(pool);
+		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' holds another pool", record->base.bdev);
+	}
+	record->pool = pool;
+	record->uuid = pool->image.header.uuid;
+	learn(&record->base, &pool->device);
+	return 0;
+}
+
+struct pool_disk *volume_disk(const struct volume_record *record)
+{
+	struct pool_disk *disk = NULL;
+
+	if (!record->pool || !record->pool->pool)
+		return NULL;
+	TAILQ_FOREACH(disk, &record->pool->pool->disks, link) {
+		if (disk->entry->kind == DISK_VOLUME && !spdk_uuid_compare(&disk->entry->uuid, &record->uuid))
+			break;
+	}
+	return disk;
+}
+
+static int match_record(struct pool_record *pool, struct disk_entry *entry, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_find(entry->name, NULL);
+	struct arguments found = {
+		.name = entry->name,
+		.vm = entry->vm,
+		.pool = pool->name,
+		.uuid = entry->uuid,
+		.block_size = entry->block_size,
+		.thin = entry->thin,
+		.read_only = entry->read_only,
+	};
+
+	if (!name_is_valid(entry->name))
+		return pvfs_fail(error, -EUCLEAN, "a volume in the pool has a name that is not allowed");
+	if (!record || record->pool != pool)
+		record = volume_record_add(&found, error);
+	if (!record)
+		return error->code;
+	record->size = entry->size;
+	return 0;
+}
+
+int pool_match_records(struct pool_record *record, struct pvfs_error *error)
+{
+	struct volume_record *volume, *next;
+	const struct pool_disk *disk;
+	int rc = 0;
+
+	TAILQ_FOREACH_SAFE(volume, &catalog.volumes, link, next) {
+		if (volume->pool == record && !volume_disk(volume))
+			volume_record_remove(volume);
+	}
+	TAILQ_FOREACH(disk, &record->pool->disks, link) {
+		if (disk->entry->kind == DISK_VOLUME)
+			rc = match_record(record, disk->entry, error) ?: rc;
+	}
+	return rc;
+}
+
+int volume_bring_online(struct volume_record *record)
+{
+	struct volume_options options = {
+		.name = record->name,
+		.vm = record->vm,
+		.uuid = record->uuid,
+		.block_size = record->block_size,
+		.read_only = record->read_only,
+		.disk = volume_disk(record),
+		.base = options_for(&record->base, record->read_only),
+	};
+
+	if (record->pool && !options.disk)
+		return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline", record->pool->name);
+	if (spdk_bdev_get_by_name(record->name))
+		return pvfs_fail(&record->why, -EEXIST, "a bdev named '%s' already exists", record->name);
+
+	const struct spdk_bdev *base = record->pool ? NULL : spdk_bdev_get_by_name(record->base.bdev);
+
+	/* Drives change names. This much we can check without reading what a guest wrote. */
+	if (base && base->blockcnt * base->blocklen < record->size)
+		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' is smaller than it was", base->name);
+
+	record->volume = volume_open(&options, &record->why);
+	if (!record->volume)
+		return record->why.code;
+	record->size = record->volume->info.size;
+	record->block_size = record->volume->info.block_size;
+	if (!record->pool)
+		learn(&record->base, &record->volume->device);
+	return 0;
+}
+
+void volume_take_offline(struct volume_record *record)
+{
+	struct pvfs_volume *volume = record->volume;
+
+	record->volume = NULL;
+	if (volume) {
+		pvfs_fail(&record->why, -ENODEV, "it was closed");
+		volume_close(volume);
+	}
+}
+
+void pool_take_offline(struct pool_record *record)
+{
+	struct pool *pool = record->pool;
+	struct volume_record *volume;
+
+	TAILQ_FOREACH(volume, &catalog.volumes, link) {
+		if (volume->pool == record)
+			volume_take_offline(volume);
+	}
+	record->pool = NULL;
+	if (pool) {
+		pvfs_fail(&record->why, -ENODEV, "it was closed");
+		pool_close(pool);
+	}
+}

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The stock RPC calls that make a base bdev again: picked from SPDK's own record, and replayed. */
+#include "catalog.h"
+#include "spdk/string.h"
+#include "support/json_text.h"
+
+#define ANSWER_TIMEOUT_S 60
+
+struct picking {
+	struct medium medium;
+	struct spdk_json_val *calls;
+};
+
+static bool member_is(const struct spdk_json_val *call, const char *name, const char *text)
+{
+	const struct spdk_json_val *value = json_member(call, name);
+
+	return value && spdk_json_strequal(value, text);
+}
+
+/* NVMe bdevs are named CONTROLLERnNAMESPACE. */
+static bool makes_nvme(const struct spdk_json_val *call, const char *bdev)
+{
+	char controller[PATH_MAX];
+	const char *last_n = strrchr(bdev, 'n');
+
+	snprintf(controller, sizeof(controller), "%.*s", last_n ? (int)(last_n - bdev) : 0, bdev);
+	return member_is(call, "method", "bdev_nvme_set_options") ||
+	       (member_is(call, "method", "bdev_nvme_attach_controller") && member_is(call, "name", controller));
+}
+
+static bool makes(const struct spdk_json_val *call, const struct spdk_bdev *bdev, const struct spdk_bdev *below)
+{
+	char method[64];
+
+	if (strcmp(bdev->module->name, "nvme") == 0)
+		return makes_nvme(call, bdev->name);
+
+	/* split and error name their bdevs themselves, after the one below. */
+	snprintf(method, sizeof(method), "bdev_%s_create", bdev->module->name);
+	return member_is(call, "method", method) &&
+	       (member_is(call, "name", bdev->name) ||
+		(below && (member_is(call, "base_bdev", below->name) || member_is(call, "base_name", below->name))));
+}
+
+static void write_all_calls(void *unused, struct spdk_json_write_ctx *w)
+{
+	spdk_bdev_subsystem_config_json(w);
+}
+
+static void write_picked_calls(void *context, struct spdk_json_write_ctx *w)
+{
+	const struct picking *picking = context;
+	const struct spdk_bdev *below = NULL;
+
+	spdk_json_write_array_begin(w);
+	for (unsigned int i = picking->medium.depth; i-- > 0; below = picking->medium.layers[i]) {
+		for (const struct spdk_json_val *call = NULL; (call = json_element(picking->calls, call));) {
+			if (makes(call, picking->medium.layers[i], below))
+				spdk_json_write_val(w, call);
+		}
+	}
+	spdk_json_write_array_end(w);
+}
+
+char *recipe_for(struct spdk_bdev *bdev)
+{
+	char *all = json_text_write(write_all_calls, NULL, 0), *recipe = NULL;
+	struct picking picking = { .calls = json_text_parse(all) };
+	struct pvfs_error error;
+
+	if (picking.calls && medium_find(bdev, &picking.medium, &error) == 0)
+		recipe = json_text_write(write_picked_calls, &picking, 0);
+	free(picking.calls);
+	free(all);
+	return recipe;
+}
+
+struct replay {
+	const struct spdk_json_val *calls;
+	struct pvfs_error *error;
+};
+
+/* Sends a call, as {"method": ..., "params": ...}, and gives the line that answers it. */
+static char *exchange(const struct spdk_json_val *call)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	struct timeval patience = { .tv_sec = ANSWER_TIMEOUT_S };
+	char *text = json_text_of(call), *request = NULL, *answer = NULL;
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
+	size_t size = 0;
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", catalog.rpc_socket);
+	if (text)
+		request = spdk_sprintf_alloc("{\"jsonrpc\":\"2.0\",\"id\":1,%s", text + 1);
+	if (!stream || !request || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
+	    connect(fd, (struct sockaddr *)&address, sizeof(address)) ||
+	    send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 || getline(&answer, &size, stream) < 0) {
+		free(answer);
+		answer = NULL;
+	}
+	if (stream)
+		fclose(stream);
+	else if (fd >= 0)
+		close(fd);
+	free(request);
+	free(text);
+	return answer;
+}
+
+static int replay_call(const struct spdk_json_val *call, struct pvfs_error *error)
+{
+	char path[PATH_MAX], method[64] = "a call", message[256] = "no answer";
+
+	/* Asked every few seconds for a file that is missing, SPDK would log each time. */
+	if (json_copy_string(json_member(call, "filename"), path, sizeof(path)) && access(path, F_OK))
+		return pvfs_fail(error, -ENOENT, "%s: %s", path, spdk_strerror(errno));
+
+	char *text = exchange(call);
+	struct spdk_json_val *answer = json_text_parse(text);
+	int rc = 0;
+
+	if (!answer || json_copy_string(json_member(answer, "message"), message, sizeof(message))) {
+		json_copy_string(json_member(call, "method"), method, sizeof(method));
+		rc = pvfs_fail(error, -EIO, "%s failed: %s", method, message);
+	}
+	free(answer);
+	free(text);
+	return rc;
+}
+
+/* On a thread, since the application thread must be free to answer. */
+static int replay_calls(void *argument)
+{
+	const struct replay *replay = argument;
+	int rc = 0;
+
+	for (const struct spdk_json_val *call = NULL; rc != -ENOENT && (call = json_element(replay->calls, call));)
+		rc = replay_call(call, replay->error) ?: rc;
+	return rc;
+}
+
+int recipe_follow(const char *recipe, struct pvfs_error *error)
+{
+	char *text = strdup(recipe);
+	struct spdk_json_val *calls = json_text_parse(text);
+	struct pvfs_error failure = { -ENOMEM, "out of memory" };
+	int rc = calls ? fiber_offload(replay_calls, &(struct replay){ calls, &failure }) : -ENOMEM;
+
+	if (rc)
+		*error = failure;
+	free(calls);
+	free(text);
+	return rc;
+}

@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "catalog.h"
+
+struct catalog catalog = {
+	.pools = TAILQ_HEAD_INITIALIZER(catalog.pools),
+	.volumes = TAILQ_HEAD_INITIALIZER(catalog.volumes),
+	.lock = { .waiters = STAILQ_HEAD_INITIALIZER(catalog.lock.waiters) },
+};
+
+struct pool_record *pool_record_find(const char *name, struct pvfs_error *error)
+{
+	struct pool_record *record;
+
+	TAILQ_FOREACH(record, &catalog.pools, link) {
+		if (strcmp(record->name, name) == 0)
+			return record;
+	}
+	if (error)
+		pvfs_fail(error, -ENODEV, "there is no pool '%s'", name);
+	return NULL;
+}
+
+struct volume_record *volume_record_find(const char *name, struct pvfs_error *error)
+{
+	struct volume_record *record;
+
+	TAILQ_FOREACH(record, &catalog.volumes, link) {
+		if (strcmp(record->name, name) == 0)
+			return record;
+	}
+	if (error)
+		pvfs_fail(error, -ENODEV, "there is no volume '%s'", name);
+	return NULL;
+}
+
+struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struct pvfs_error *error)
+{
+	struct pool_disk *disk;
+
+	TAILQ_FOREACH(*in, &catalog.pools, link) {
+		if (!(*in)->pool)
+			continue;
+		TAILQ_FOREACH(disk, &(*in)->pool->disks, link) {
+			if (disk->entry->kind == DISK_SNAPSHOT && strcmp(disk->entry->name, name) == 0)
+				return disk;
+		}
+	}
+	if (error)
+		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in any pool that is online", name);
+	return NULL;
+}
+
+static struct base take_base(struct arguments *from)
+{
+	struct base base = { .bdev = from->base_bdev, .recipe = from->recipe };
+
+	from->base_bdev = from->recipe = NULL;
+	return base;
+}
+
+static void *allocate(size_t size, struct pvfs_error *error)
+{
+	void *record = calloc(1, size);
+
+	if (!record)
+		pvfs_fail(error, -ENOMEM, "out of memory");
+	return record;
+}
+
+struct pool_record *pool_record_add(struct arguments *from, struct pvfs_error *error)
+{
+	if (from->name && pool_record_find(from->name, NULL)) {
+		pvfs_fail(error, -EEXIST, "a pool named '%s' already exists", from->name);
+		return NULL;
+	}
+
+	struct pool_record *record = allocate(sizeof(*record), error);
+
+	if (!record)
+		return NULL;
+	snprintf(record->name, sizeof(record->name), "%s", from->name ?: "");
+	record->uuid = from->uuid;
+	record->base = take_base(from);
+	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
+	TAILQ_INSERT_TAIL(&catalog.pools, record, link);
+	return record;
+}
+
+static int check_volume(const struct arguments *from, struct pvfs_error *error)
+{
+	char serial[PVFS_SERIAL_LENGTH + 1], other_serial[sizeof(serial)];
+	const struct volume_record *other;
+
+	if (!from->pool == !from->base_bdev)
+		return pvfs_fail(error, -EINVAL, "give either 'pool' and 'size_mib', or 'base_bdev'");
+	if (catalog.volume_count == PVFS_MAX_VOLUMES)
+		return pvfs_fail(error, -ENOSPC, "there are already %d volumes, which is the limit", PVFS_MAX_VOLUMES);
+
+	volume_serial(&from->uuid, serial);
+	TAILQ_FOREACH(other, &catalog.volumes, link) {
+		if (strcmp(other->name, from->name) == 0)
+			return pvfs_fail(error, -EEXIST, "a volume named '%s' already exists", from->name);
+		/* The serial is made of the first 60 bits. */
+		if (memcmp(&other->uuid, &from->uuid, 7) != 0)
+			continue;
+		volume_serial(&other->uuid, other_serial);
+		if (strcmp(serial, other_serial) == 0)
+			return pvfs_fail(error, -EEXIST, "'uuid' gives the serial of volume '%s'", other->name);
+	}
+	return 0;
+}
+
+struct volume_record *volume_record_add(struct arguments *from, struct pvfs_error *error)
+{
+	struct pool_record *pool = NULL;
+
+	if (spdk_uuid_is_null(&from->uuid))
+		spdk_uuid_generate(&from->uuid);
+	if (check_volume(from, error) || (from->pool && !(pool = pool_record_find(from->pool, error))))
+		return NULL;
+
+	struct volume_record *record = allocate(sizeof(*record), error);
+
+	if (!record || !(record->vm = vm_get(from->vm, error))) {
+		free(record);
+		return NULL;
+	}
+	snprintf(record->name, sizeof(record->name), "%s", from->name);
+	record->uuid = from->uuid;
+	record->size = from->size_bytes;
+	record->block_size = from->block_size;
+	record->read_only = from->read_only;
+	record->thin = from->thin;
+	record->pool = pool;
+	record->base = take_base(from);
+	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
+	TAILQ_INSERT_TAIL(&catalog.volumes, record, link);
+	catalog.volume_count++;
+	return record;
+}
+
+static void free_base(struct base *base)
+{
+	free(base->bdev);
+	free(base->recipe);
+}
+
+void volume_record_remove(struct volume_record *record)
+{
+	TAILQ_REMOVE(&catalog.volumes, record, link);
+	catalog.volume_count--;
+	vm_put(record->vm);
+	free_base(&record->base);
+	free(record);
+}
+
+void pool_record_remove(struct pool_record *record)
+{
+	struct volume_record *volume, *next;
+
+	TAILQ_FOREACH_SAFE(volume, &catalog.volumes, link, next) {
+		if (volume->pool == record)
+			volume_record_remove(volume);
+	}
+	TAILQ_REMOVE(&catalog.pools, record, link);
+	free_base(&record->base);
+	free(record);
+}
+
+void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_named_string(w, "name", record->name);
+	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
+	spdk_json_write_named_string(w, "base_bdev", record->base.bdev);
+}
+
+void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_named_string(w, "name", record->name);
+	vm_write(record->vm, w);
+	if (record->pool) {
+		spdk_json_write_named_string(w, "pool", record->pool->name);
+		spdk_json_write_named_bool(w, "thin", record->thin);
+	} else {
+		spdk_json_write_named_string(w, "base_bdev", record->base.bdev);
+	}
+	spdk_json_write_named_uint64(w, "size_bytes", record->size);
+	spdk_json_write_named_uint32(w, "block_size", record->block_size);
+	spdk_json_write_named_bool(w, "read_only", record->read_only);
+	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
+}

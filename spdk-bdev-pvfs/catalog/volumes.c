@@ -1,0 +1,183 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Making, changing and deleting volumes. A refusal leaves all as it was. */
+#include "catalog.h"
+#include "spdk/log.h"
+
+#define MIB_SHIFT 20
+
+static struct disk_entry entry_for(const struct volume_record *record)
+{
+	struct disk_entry entry = {
+		.uuid = record->uuid,
+		.size = record->size,
+		.block_size = record->block_size,
+		.thin = record->thin,
+		.read_only = record->read_only,
+	};
+
+	memcpy(entry.name, record->name, sizeof(entry.name));
+	memcpy(entry.vm, record->vm->name, sizeof(entry.vm));
+	return entry;
+}
+
+static int make_disk(struct volume_record *record, struct pool_disk *snapshot, struct pvfs_error *error)
+{
+	struct pool *pool = pool_if_online(record->pool, error);
+
+	if (!pool || !(record->block_size = volume_block_size(&pool->device, record->block_size, error)))
+		return error->code;
+
+	struct disk_entry entry = entry_for(record);
+
+	return (snapshot ? disk_clone(snapshot, &entry, error) : disk_create(pool, &entry, error)) ? 0 : error->code;
+}
+
+static int create(struct arguments *arguments, struct pool_disk *snapshot, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_add(arguments, error);
+	struct pvfs_error ignored;
+
+	if (!record)
+		return error->code;
+
+	struct vm_policy before = record->vm->policy;
+	int rc = record->pool ? make_disk(record, snapshot, error) : 0;
+
+	if (!rc && (rc = volume_bring_online(record)))
+		*error = record->why;
+	if (!rc) {
+		vm_set_policy(record->vm, &arguments->policy);
+		rc = state_save(error);
+	}
+	if (rc) {
+		struct pool_disk *disk = volume_disk(record);
+
+		record->vm->policy = before;
+		volume_take_offline(record);
+		if (disk)
+			disk_delete(disk, &ignored);
+		volume_record_remove(record);
+	}
+	return rc;
+}
+
+int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
+{
+	if (arguments->base_bdev && !arguments->pool && (arguments->size_mib || arguments->thin))
+		return pvfs_fail(error, -EINVAL, "'size_mib' and 'thin' go with 'pool', not 'base_bdev'");
+	if (arguments->pool && !arguments->base_bdev && !arguments->size_mib)
+		return pvfs_fail(error, -EINVAL, "'size_mib' is missing");
+	arguments->size_bytes = arguments->size_mib << MIB_SHIFT;
+	return create(arguments, NULL, error);
+}
+
+int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error)
+{
+	struct pool_record *pool;
+	struct pool_disk *snapshot = snapshot_find(arguments->snapshot, &pool, error);
+
+	if (!snapshot)
+		return error->code;
+	arguments->pool = strdup(pool->name);
+	arguments->block_size = snapshot->entry->block_size;
+	arguments->thin = true;
+	return arguments->pool ? create(arguments, snapshot, error) : pvfs_fail(error, -ENOMEM, "out of memory");
+}
+
+/* For a change that the pool has recorded, and that its next loading brings to the state file. */
+static void save_or_warn(void)
+{
+	struct pvfs_error error;
+
+	if (state_save(&error))
+		SPDK_WARNLOG("%s\n", error.text);
+}
+
+int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_find(arguments->name, error);
+	uint64_t size = arguments->size_mib << MIB_SHIFT;
+	struct pool_disk *disk = record ? disk_if_online(record, error) : NULL;
+
+	if (!disk)
+		return error->code;
+	if (size < record->size)
+		return pvfs_fail(error, -EINVAL, "volume '%s' has %lu MiB, and volumes never shrink", record->name, record->size >> MIB_SHIFT);
+	if (size == record->size)
+		return 0;
+	if (disk_grow(disk, size, error))
+		return error->code;
+
+	record->size = size;
+	if (record->volume)
+		volume_grown(record->volume, size);
+	save_or_warn();
+	return 0;
+}
+
+static int delete_from_pool(struct volume_record *record, struct pvfs_error *error)
+{
+	struct pool_disk *disk = disk_if_online(record, error);
+
+	if (!disk)
+		return error->code;
+	volume_take_offline(record);
+	if (disk_delete(disk, error)) {
+		keeper_wake();
+		return error->code;
+	}
+	volume_record_remove(record);
+	save_or_warn();
+	return 0;
+}
+
+int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_find(arguments->name, error);
+
+	if (!record || refuse_if_attached(record, error))
+		return error->code;
+	if (record->pool)
+		return delete_from_pool(record, error);
+
+	record->leaving = true;
+	if (state_save(error)) {
+		record->leaving = false;
+		return error->code;
+	}
+	volume_take_offline(record);
+	volume_record_remove(record);
+	return 0;
+}
+
+int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error)
+{
+	struct vm *vm = NULL;
+
+	while ((vm = vm_next(vm)) && strcmp(vm->name, arguments->vm) != 0)
+		continue;
+	if (!vm)
+		return pvfs_fail(error, -ENODEV, "no volume belongs to a VM '%s'", arguments->vm);
+
+	struct vm_policy before = vm->policy;
+
+	vm_set_policy(vm, &arguments->policy);
+	if (state_save(error) == 0)
+		return 0;
+	vm->policy = before;
+	return error->code;
+}
+
+int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (!volume_in_use(record->volume))
+		return 0;
+	return pvfs_fail(error, -EBUSY, "volume '%s' is attached: detach it from its VM first", record->name);
+}
+
+struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (!record->pool)
+		pvfs_fail(error, -ENOTSUP, "volume '%s' is a whole bdev, and this needs one in a pool", record->name);
+	return record->pool && pool_if_online(record->pool, error) ? volume_disk(record) : NULL;
+}

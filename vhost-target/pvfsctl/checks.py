@@ -1,0 +1,148 @@
+"""What `pvfsctl doctor` looks at. `root` is where /proc and /sys are found."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pvfsctl.client import Item
+from pvfsctl.terms import MIB, show_size
+
+SHARE_RAM = (
+    "give QEMU -object memory-backend-memfd,id=ram,size=...,share=on -machine memory-backend=ram; "
+    "in libvirt, <memoryBacking><source type='memfd'/><access mode='shared'/></memoryBacking>"
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str = ""
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def hugepages(root: Path) -> Finding:
+    sizes = (root / "sys/kernel/mm/hugepages").glob("hugepages-*kB")
+    total = sum(int(size.name[10:-2]) * 1024 * int(_read(size / "nr_hugepages") or 0) for size in sizes)
+    if total < 512 * MIB:
+        text = f"{show_size(total)} are reserved; NVMe drives need 512 MiB, files do not"
+        return Finding("hugepages", "warning", text, "sysctl vm.nr_hugepages=1024, then restart pvfsd")
+    if " hugetlbfs " not in _read(root / "proc/mounts"):
+        fix = "mount -t hugetlbfs none /dev/hugepages, then restart pvfsd"
+        return Finding("hugepages", "warning", "hugetlbfs is not mounted", fix)
+    return Finding("hugepages", "ok", f"{show_size(total)} are reserved")
+
+
+def iommu(root: Path) -> Finding:
+    if any((root / "sys/kernel/iommu_groups").glob("*")):
+        return Finding("IOMMU", "ok", "it is on")
+    fix = "turn on VT-d or AMD-Vi in the firmware, and on Intel boot with intel_iommu=on"
+    return Finding("IOMMU", "warning", "it is off; NVMe drives need it, files do not", fix)
+
+
+def _cpu_list(text: str) -> set[int]:
+    spans = (re.findall(r"\d+", span) for span in text.split(","))
+    return {cpu for span in spans if span for cpu in range(int(span[0]), int(span[-1]) + 1)}
+
+
+def cores(root: Path, reactors: Sequence[int]) -> Finding:
+    cpus, listed = root / "sys/devices/system/cpu", ",".join(map(str, reactors))
+    if not _cpu_list(_read(cpus / "online")) - set(reactors):
+        return Finding("cores", "problem", "pvfsd polls on every core", "give --cores fewer")
+    if not set(reactors) <= _cpu_list(_read(cpus / "isolated")):
+        fix = f"boot with isolcpus={listed} nohz_full={listed}"
+        return Finding("cores", "warning", f"other tasks may run on pvfsd's cores ({listed})", fix)
+    return Finding("cores", "ok", f"pvfsd has {listed} to itself")
+
+
+def socket_rights(rpc_socket: Path, sockets: Sequence[Path]) -> Iterator[Finding]:
+    exposed = [path for path in sockets if path.stat().st_mode & stat.S_IWOTH]
+    if rpc_socket.stat().st_mode & (stat.S_IWOTH | stat.S_IWGRP):
+        exposed.append(rpc_socket)
+    for path in exposed:
+        yield Finding("socket rights", "problem", f"others may use {path}", f"chmod go-w {path}")
+    if not exposed:
+        yield Finding("socket rights", "ok", "no socket is open to all")
+
+
+def write_cache(root: Path, owner: str, flush: str, filename: str | None) -> Finding:
+    """Whether the flushes of a pool or a whole-bdev volume end on something that lasts."""
+    if flush == "none":
+        return Finding("write cache", "warning", f"{owner} is in memory, and a restart empties it", "use a drive or a file")
+    if filename and Path(filename).exists():
+        found = Path(filename).stat()
+        number = found.st_rdev if stat.S_ISBLK(found.st_mode) else found.st_dev
+        device = f"{os.major(number)}:{os.minor(number)}"
+        if re.search(rf"^\d+ \d+ {device} .* - (tmpfs|ramfs) ", _read(root / "proc/self/mountinfo"), re.MULTILINE):
+            return Finding("write cache", "warning", f"{owner} is on tmpfs, and a reboot empties it", "move its file to a disk")
+        for queue in ("queue", "../queue"):
+            if _read(setting := root / "sys/dev/block" / device / queue / "write_cache") == "write through":
+                text = f"the kernel sends no flushes to the drive of {owner}"
+                return Finding("write cache", "warning", text, f"unless it is safe from power loss, write 'write back' to {setting}")
+    return Finding("write cache", "ok", f"the flushes of {owner} reach its drive")
+
+
+def condition(kind: str, item: Item) -> Iterator[Finding]:
+    name = f"{kind} {item['name']}"
+    if not item["online"]:
+        yield Finding(kind, "problem", f"{name} is offline: {item['reason']}", "bring its drive back; pvfsd keeps trying")
+    elif "failure" in item:
+        yield Finding(kind, "problem", f"{name} cannot write its metadata: {item['failure']}", "mend the drive, then restart pvfsd")
+    elif item.get("queue_faults"):
+        yield Finding(kind, "warning", f"a guest broke a queue of {name}", "see pvfsd's log, and reset the guest")
+
+
+def space(pool: Item, volumes: Sequence[Item]) -> Iterator[Finding]:
+    has_thin = any(volume.get("pool") == pool["name"] and volume["thin"] for volume in volumes)
+    if pool["online"] and has_thin and pool["available_bytes"] < pool["size_bytes"] / 10:
+        text = f"pool {pool['name']} has {show_size(pool['available_bytes'])} left for thin volumes"
+        level: Literal["warning", "problem"] = "warning" if pool["available_bytes"] else "problem"
+        yield Finding("pool", level, text, "delete snapshots or volumes, or run fstrim in the guests")
+
+
+def qemus_using(root: Path, sockets: Sequence[Path]) -> Iterator[int]:
+    wanted = [str(path).replace(",", ",,") for path in sockets]
+    for process in (root / "proc").glob("[0-9]*"):
+        words = _read(process / "cmdline")
+        if "vhost-user-blk" in words and any(path in words for path in wanted):
+            yield int(process.name)
+
+
+def guest_ram(root: Path, pid: int) -> Finding:
+    """Guest RAM is the QEMU's large mappings that can be written and are not code."""
+    spans = re.findall(r"^(\w+)-(\w+) rw-([sp]) ", _read(root / f"proc/{pid}/maps"), re.MULTILINE)
+    if not spans:
+        return Finding("guest RAM", "problem", f"cannot read the memory map of process {pid}", "check the number, and run as root")
+    shared = sum(int(end, 16) - int(start, 16) for start, end, kind in spans if kind == "s")
+    if shared < 16 * MIB:
+        return Finding("guest RAM", "problem", f"QEMU {pid} does not share its guest's RAM", SHARE_RAM)
+    return Finding("guest RAM", "ok", f"QEMU {pid} shares {show_size(shared)}")
+
+
+def _allows(path: Path, bit: int, user: int, groups: set[int]) -> bool:
+    found = path.stat()
+    shift = 6 if found.st_uid == user else 3 if found.st_gid in groups else 0
+    return user == 0 or bool(found.st_mode >> shift & bit)
+
+
+def socket_access(root: Path, pid: int, socket: Path) -> Finding:
+    status = dict(re.findall(r"^(\w+):[ \t]*(.*)$", _read(root / f"proc/{pid}/status"), re.MULTILINE))
+    user = int(status.get("Uid", "0").split()[-1])
+    groups = {int(word) for word in status.get("Groups", "").split() + status.get("Gid", "").split()[-1:]}
+    fixes = [f"chmod o+x {folder}" for folder in socket.parents if not _allows(folder, os.X_OK, user, groups)]
+    if not _allows(socket, os.W_OK, user, groups):
+        fixes.append(f"chown {user} {socket}")
+    if fixes:
+        return Finding("socket rights", "problem", f"QEMU {pid} cannot open {socket}", "; ".join(fixes))
+    return Finding("socket rights", "ok", f"QEMU {pid} can open {socket}")

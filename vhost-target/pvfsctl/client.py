@@ -1,0 +1,73 @@
+"""pvfsd, by way of SPDK's Python client."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+type Item = dict[str, Any]
+
+# Deleting or snapshotting waits for the drive, which may be slow.
+_PATIENCE_S = 600
+
+
+@dataclass(frozen=True)
+class Daemon:
+    run_dir: Path
+
+    @property
+    def rpc_socket(self) -> Path:
+        return self.run_dir / "rpc.sock"
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        """Parameters that are None are left out."""
+        spdk = importlib.import_module("spdk.rpc.client")
+        try:
+            with spdk.JSONRPCClient(str(self.rpc_socket), timeout=_PATIENCE_S) as client:
+                # Not its call(), which buries the daemon's message in a dump of the request.
+                client.send(method, {k: v for k, v in params.items() if v is not None})
+                answer = client.recv()
+        except (spdk.JSONRPCException, OSError) as error:
+            cause = str(getattr(error, "message", error)).strip().splitlines()[-1]
+            raise click.ClickException(
+                f"no answer from pvfsd at {self.rpc_socket}: is it running, and may you use it? "
+                f"--run-dir names another place. ({cause})"
+            ) from error
+        if "error" in answer:
+            raise click.ClickException(answer["error"]["message"])
+        return answer["result"]
+
+    def find(self, listing: str, kind: str, name: str) -> Item:
+        for item in self.call(listing):
+            if item["name"] == name:
+                return dict(item)
+        raise click.ClickException(f"there is no {kind} '{name}'")
+
+    def volume(self, name: str) -> Item:
+        """A volume that is online."""
+        volume = self.find("bdev_pvfs_list", "volume", name)
+        if not volume["online"]:
+            raise click.ClickException(f"volume '{name}' is offline: {volume['reason']}")
+        return volume
+
+    def undo(self, method: str, name: str) -> None:
+        """Removes something that we made. A failure is told, and hides no earlier one."""
+        try:
+            self.call(method, name=name)
+        except click.ClickException as error:
+            click.echo(f"Warning: '{name}' is left behind: {error.message}", err=True)
+
+    @contextlib.contextmanager
+    def undone_on_failure(self, method: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.undo(method, name)
+            raise
+
+
+pass_daemon = click.make_pass_decorator(Daemon)

@@ -1,0 +1,116 @@
+"""From what an operator calls a drive to a bdev."""
+
+import contextlib
+import errno
+import mmap
+import os
+import re
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from pvfsctl.client import Daemon
+
+_PCI_ADDRESS = re.compile(r"([0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", re.IGNORECASE)
+_PREFIX = "pvfs-base"
+
+
+def _free_name(daemon: Daemon) -> str:
+    """Not one that an offline pool or volume will want back."""
+    taken = {bdev["name"] for bdev in daemon.call("bdev_get_bdevs")}
+    for listing in ("pvfs_pool_list", "bdev_pvfs_list"):
+        taken |= {item.get("base_bdev") for item in daemon.call(listing)}
+    names = (f"{_PREFIX}{number}" for number in range(len(taken) + 1))
+    return next(name for name in names if not {name, f"{name}n1"} & taken)
+
+
+def _sector_size(path: Path) -> int:
+    """The smallest read that the file's drive takes without a cache."""
+    try:
+        # For a block device, O_EXCL fails if it is mounted or otherwise held.
+        fd = os.open(path, os.O_RDONLY | os.O_DIRECT | os.O_EXCL)
+    except OSError as error:
+        if error.errno == errno.EINVAL:
+            return 512
+        raise
+    try:
+        with mmap.mmap(-1, 4096) as page, memoryview(page)[:512] as sector:
+            os.preadv(fd, [sector], 512)
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return 4096
+    finally:
+        os.close(fd)
+    return 512
+
+
+def _add_path(daemon: Daemon, path: Path) -> str:
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode) and not stat.S_ISBLK(mode):
+        raise click.ClickException(f"{path} is neither a file nor a block device")
+    name, sector = _free_name(daemon), _sector_size(path)
+    if stat.S_ISREG(mode) and (not path.stat().st_size or path.stat().st_size % sector):
+        raise click.ClickException(f"the size of {path} is 0, or not a multiple of {sector}")
+    # Not resolved: a link under /dev/disk/by-id outlasts the name that it points to.
+    daemon.call("bdev_uring_create", name=name, filename=str(path.absolute()), block_size=sector)
+    return name
+
+
+def _add_nvme(daemon: Daemon, address: str) -> str:
+    name = _free_name(daemon)
+    try:
+        made = daemon.call("bdev_nvme_attach_controller", name=name, trtype="pcie", traddr=address)
+    except click.ClickException as error:
+        hint = "it must be bound to vfio-pci, and pvfsd must have hugepages"
+        raise click.ClickException(f"cannot attach {address} ({error.message}): {hint}") from error
+    if made != [f"{name}n1"]:
+        raise click.ClickException(f"{address} has the namespaces {made}: name one as bdev:NAME")
+    return str(made[0])
+
+
+def release(daemon: Daemon, bdev: str) -> None:
+    """Removes a bdev if we made it, which unlocks its drive."""
+    found = re.fullmatch(rf"({_PREFIX}\d+)(n1)?", bdev)
+    if found and any(other["name"] == bdev for other in daemon.call("bdev_get_bdevs")):
+        daemon.undo("bdev_nvme_detach_controller" if found[2] else "bdev_uring_delete", found[1])
+
+
+@contextlib.contextmanager
+def bdev_for(daemon: Daemon, device: str) -> Iterator[str]:
+    """A path, a PCI address or bdev:NAME. The bdev stays, unless the block fails."""
+    if device.startswith("bdev:"):
+        yield device.removeprefix("bdev:")
+        return
+    bdev = _add_nvme(daemon, device) if _PCI_ADDRESS.fullmatch(device) else _add_path(daemon, Path(device))
+    try:
+        yield bdev
+    except BaseException:
+        release(daemon, bdev)
+        raise
+
+
+@contextlib.contextmanager
+def new_file(path: Path, size: int) -> Iterator[None]:
+    """A file with all its space, so that a full file system cannot fail a thick volume."""
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        os.posix_fallocate(fd, 0, size)
+        sync_with_folder(path)
+        yield
+    except BaseException:
+        path.unlink()
+        raise
+    finally:
+        os.close(fd)
+
+
+def sync_with_folder(path: Path) -> None:
+    for each in (path, path.absolute().parent):
+        fd = os.open(each, os.O_RDONLY)
+        try:
+            os.fsync(fd)
+        finally:
+            os.close(fd)

@@ -1,0 +1,83 @@
+"""pvfsctl doctor"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from pvfsctl import checks
+from pvfsctl.checks import Finding
+from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.terms import json_option, names_from
+
+ROOT = Path("/")
+
+
+def _file_under(bdevs: dict[str, Item], name: str) -> str | None:
+    for details in bdevs.get(name, {}).get("driver_specific", {}).values():
+        if isinstance(details, dict):
+            below = details.get("base_bdev_name") or details.get("base_bdev")
+            return _file_under(bdevs, below) if below else details.get("filename")
+    return None
+
+
+def _storage(daemon: Daemon, volumes: list[Item]) -> Iterator[Finding]:
+    bdevs = {bdev["name"]: bdev for bdev in daemon.call("bdev_get_bdevs")}
+    pools = daemon.call("pvfs_pool_list")
+    for kind, items in (("pool", pools), ("volume", volumes)):
+        for item in items:
+            yield from checks.condition(kind, item)
+            if item["online"] and "base_bdev" in item:
+                file = _file_under(bdevs, item["base_bdev"])
+                yield checks.write_cache(ROOT, f"{kind} {item['name']}", item["flush"], file)
+    for pool in pools:
+        yield from checks.space(pool, volumes)
+
+
+def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Finding]:
+    yield checks.hugepages(ROOT)
+    yield checks.iommu(ROOT)
+    try:
+        volumes = daemon.call("bdev_pvfs_list")
+    except click.ClickException as error:
+        yield Finding("pvfsd", "problem", error.message, "start pvfsd")
+        return
+    if vm and not any(volume["vm"] == vm for volume in volumes):
+        raise click.ClickException(f"no volume belongs to a VM '{vm}'")
+
+    reactors = daemon.call("framework_get_reactors")["reactors"]
+    yield checks.cores(ROOT, [reactor["lcore"] for reactor in reactors])
+    yield from _storage(daemon, volumes)
+
+    sockets = [Path(v["socket"]) for v in volumes if v["online"] and vm in (None, v["vm"])]
+    yield from checks.socket_rights(daemon.rpc_socket, sockets)
+    users = [(user, socket) for socket in sockets for user in ([pid] if pid else checks.qemus_using(ROOT, [socket]))]
+    for user in sorted({user for user, _ in users}):
+        yield checks.guest_ram(ROOT, user)
+    for user, socket in users:
+        yield checks.socket_access(ROOT, user, socket)
+    if vm and not users:
+        yield Finding("guest RAM", "warning", f"no QEMU names a socket of VM '{vm}'", "start it, or give --pid")
+
+
+@click.command()
+@click.option("--vm", shell_complete=names_from("pvfs_vm_list", "vm"), help="Look at this VM only.")
+@click.option("--pid", type=click.IntRange(1), help="Its QEMU, if no socket is on that one's command line.")
+@json_option
+@pass_daemon
+def doctor(daemon: Daemon, vm: str | None, pid: int | None, as_json: bool) -> None:
+    """Check the host and its VMs, and name each fix. Exits with 1 if there is a problem."""
+    if pid and not vm:
+        raise click.UsageError("--pid goes with --vm")
+    findings = list(_examine(daemon, vm, pid))
+    if as_json:
+        click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
+    for finding in [] if as_json else findings:
+        colour = {"ok": "green", "warning": "yellow", "problem": "red"}[finding.level]
+        click.echo(f"{click.style(f'{finding.level:8}', fg=colour)}{finding.check}: {finding.text}")
+        if finding.fix:
+            click.echo(f"{'':8}Fix: {finding.fix}")
+    if any(finding.level == "problem" for finding in findings):
+        raise SystemExit(1)

@@ -1,0 +1,40 @@
+"""pvfsctl, the operator's command."""
+
+import signal
+import sys
+from pathlib import Path
+
+import click
+from click.shell_completion import get_completion_class
+
+from pvfsctl import DEFAULT_RUN_DIR, doctor, pools, snapshots, vms, volumes
+from pvfsctl.client import Daemon
+
+
+@click.group(
+    commands=[pools.pool, volumes.volume, snapshots.snapshot, vms.vm, doctor.doctor],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.option("--run-dir", type=click.Path(path_type=Path), default=DEFAULT_RUN_DIR, envvar="PVFS_RUN_DIR", show_default=True, show_envvar=True, help="pvfsd's --run-dir.")
+@click.pass_context
+def pvfsctl(context: click.Context, run_dir: Path) -> None:
+    """Manage the pools, volumes and VMs of pvfsd."""
+    context.obj = Daemon(run_dir)
+
+
+@pvfsctl.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script, as for: eval "$(pvfsctl completion bash)"."""
+    if script := get_completion_class(shell):
+        click.echo(script(pvfsctl, {}, "pvfsctl", "_PVFSCTL_COMPLETE").source())
+
+
+def main() -> None:
+    # As Ctrl-C does, so that what is half made is removed.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        pvfsctl(prog_name="pvfsctl")
+    except OSError as error:
+        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")

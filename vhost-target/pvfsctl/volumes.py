@@ -1,0 +1,114 @@
+"""pvfsctl volume"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pvfsctl import images
+from pvfsctl.client import Daemon, pass_daemon
+from pvfsctl.terms import POOLS, VOLUMES, Size, json_option, show, show_size, show_state, whole_mib
+
+
+@click.group()
+def volume() -> None:
+    """The disks of VMs."""
+
+
+def _new_volume_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option("--vm", required=True, help="The VM that it belongs to."),
+        click.option("--pool", shell_complete=POOLS, help="Needed if there are several."),
+        click.option("--thin", is_flag=True, help="Take space only as it is written."),
+        click.option("--sector-size", type=click.Choice(["512", "4096"]), help="[default: the drive's]"),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _create(daemon: Daemon, name: str, size: int, pool: str | None, sector_size: str | None, **rest: Any) -> str:
+    """Returns the volume's socket."""
+    if pool is None:
+        names = [item["name"] for item in daemon.call("pvfs_pool_list")]
+        if len(names) != 1:
+            raise click.UsageError(f"give --pool; the pools are: {', '.join(names) or 'none'}")
+        (pool,) = names
+    block_size = sector_size and int(sector_size)
+    daemon.call("construct_pvfs_bdev", name=name, pool=pool, size_mib=whole_mib(size), block_size=block_size, **rest)
+    return str(daemon.volume(name)["socket"])
+
+
+@volume.command()
+@click.argument("name")
+@click.argument("size", type=Size())
+@_new_volume_options
+@pass_daemon
+def create(daemon: Daemon, /, **options: Any) -> None:
+    """Make a volume of zeros, and print its socket. SIZE is rounded up to whole MiB."""
+    click.echo(_create(daemon, **options))
+
+
+@volume.command("import")
+@click.argument("name")
+@click.argument("image", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--format", "form", type=images.FORMAT, required=True, help="It is never guessed.")
+@_new_volume_options
+@pass_daemon
+def import_(daemon: Daemon, /, name: str, image: Path, form: str, **options: Any) -> None:
+    """Make a volume from a disk image, and print its socket."""
+    size = images.image_size(image, form)
+    if not size:
+        raise click.ClickException(f"{image} is empty")
+    socket = _create(daemon, name, size, **options)
+    with daemon.undone_on_failure("bdev_pvfs_delete", name):
+        images.copy_in(image, form, socket)
+    click.echo(socket)
+
+
+@volume.command()
+@click.argument("name", shell_complete=VOLUMES)
+@click.argument("image", type=click.Path(path_type=Path))
+@click.option("--format", "form", type=images.FORMAT, required=True)
+@pass_daemon
+def export(daemon: Daemon, name: str, image: Path, form: str) -> None:
+    """Copy a volume to a new image file. An attached one is copied as it is at this moment."""
+    images.refuse_to_replace(image)
+    with images.volume_socket(daemon, name) as socket:
+        images.copy_out(socket, image, form)
+
+
+@volume.command()
+@click.argument("name", shell_complete=VOLUMES)
+@click.argument("size", type=Size())
+@pass_daemon
+def resize(daemon: Daemon, name: str, size: int) -> None:
+    """Grow a volume to SIZE, also while it is attached."""
+    daemon.call("bdev_pvfs_resize", name=name, size_mib=whole_mib(size))
+
+
+@volume.command()
+@click.argument("name", shell_complete=VOLUMES)
+@pass_daemon
+def delete(daemon: Daemon, name: str) -> None:
+    """Delete a detached volume. One in a pool loses its data; its snapshots stay."""
+    daemon.call("bdev_pvfs_delete", name=name)
+
+
+@volume.command("list")
+@json_option
+@pass_daemon
+def list_(daemon: Daemon, as_json: bool) -> None:
+    """Show volumes. Allocated space leaves out what is shared with snapshots."""
+    columns = {
+        "NAME": lambda item: item["name"],
+        "VM": lambda item: item["vm"],
+        "POOL": lambda item: item.get("pool") or f"bdev:{item['base_bdev']}",
+        "KIND": lambda item: {True: "thin", False: "thick", None: "whole"}[item.get("thin")],
+        "SIZE": lambda item: show_size(item["size_bytes"]),
+        "ALLOCATED": lambda item: show_size(item.get("allocated_bytes")),
+        "SERIAL": lambda item: item["serial"],
+        "STATE": show_state,
+    }
+    show(daemon.call("bdev_pvfs_list"), columns, as_json)
