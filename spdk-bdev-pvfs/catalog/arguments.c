@@ -12,7 +12,8 @@ bool name_is_valid(const char *name)
 {
 	size_t length = strlen(name);
 
-	return length > 0 && length <= PVFS_NAME_MAX && strchr(ALPHANUMERIC, name[0]) && strspn(name, ALPHANUMERIC "._-") == length;
+	return length > 0 && length <= PVFS_NAME_MAX && strchr(ALPHANUMERIC, name[0]) &&
+	       strspn(name, ALPHANUMERIC "._-") == length;
 }
 
 static int decode_name(const struct spdk_json_val *value, void *out)
@@ -55,7 +56,8 @@ static int decode_cluster_kib(const struct spdk_json_val *value, void *out)
 {
 	const uint32_t *size = out;
 
-	return spdk_json_decode_uint32(value, out) || !spdk_u32_is_pow2(*size) || *size < POOL_MIN_CLUSTER_BYTES >> 10 || *size > POOL_MAX_CLUSTER_BYTES >> 10;
+	return spdk_json_decode_uint32(value, out) || !spdk_u32_is_pow2(*size) ||
+	       *size < POOL_MIN_CLUSTER_BYTES >> 10 || *size > POOL_MAX_CLUSTER_BYTES >> 10;
 }
 
 static int decode_recipe(const struct spdk_json_val *value, void *out)
@@ -75,18 +77,22 @@ static const struct parameter {
 	spdk_json_decode_fn decode;
 	const char *expected; /* completes "'name' must be ..." */
 } parameters[] = {
-	{ ARG_NAME, "name", AT(name), decode_name, "1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit" },
+	{ ARG_NAME, "name", AT(name), decode_name,
+	  "1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit" },
 	{ ARG_VM, "vm", AT(vm), spdk_json_decode_string, "a string" },
 	{ ARG_BASE_BDEV, "base_bdev", AT(base_bdev), spdk_json_decode_string, "a string" },
 	{ ARG_POOL, "pool", AT(pool), spdk_json_decode_string, "a string" },
 	{ ARG_VOLUME, "volume", AT(volume), spdk_json_decode_string, "a string" },
 	{ ARG_SNAPSHOT, "snapshot", AT(snapshot), spdk_json_decode_string, "a string" },
 	{ ARG_PRIORITY, "priority", AT(policy.priority), decode_priority, "high, normal or low" },
-	{ ARG_WEIGHT, "weight", AT(policy.weight), decode_weight, "a whole number from 1 to 10000" },
+	{ ARG_WEIGHT, "weight", AT(policy.weight), decode_weight,
+	  "a whole number from 1 to 10000" },
 	{ ARG_BLOCK_SIZE, "block_size", AT(block_size), decode_block_size, "512 or 4096" },
-	{ ARG_SIZE_MIB, "size_mib", AT(size_mib), decode_size_mib, "a whole number from 1 to 2^30" },
+	{ ARG_SIZE_MIB, "size_mib", AT(size_mib), decode_size_mib,
+	  "a whole number from 1 to 2^30" },
 	{ ARG_SIZE_BYTES, "size_bytes", AT(size_bytes), spdk_json_decode_uint64, "a whole number" },
-	{ ARG_CLUSTER_KIB, "cluster_kib", AT(cluster_kib), decode_cluster_kib, "a power of two from 64 to 65536" },
+	{ ARG_CLUSTER_KIB, "cluster_kib", AT(cluster_kib), decode_cluster_kib,
+	  "a power of two from 64 to 65536" },
 	{ ARG_THIN, "thin", AT(thin), spdk_json_decode_bool, "true or false" },
 	{ ARG_READ_ONLY, "read_only", AT(read_only), spdk_json_decode_bool, "true or false" },
 	{ ARG_FORCE, "force", AT(force), spdk_json_decode_bool, "true or false" },
@@ -94,7 +100,8 @@ static const struct parameter {
 	{ ARG_RECIPE, "recipe", AT(recipe), decode_recipe, "a list of calls" },
 };
 
-static int decode_member(const struct spdk_json_val *name, unsigned int allowed, struct arguments *arguments, struct pvfs_error *error)
+static int decode_member(const struct spdk_json_val *name, unsigned int allowed,
+			 struct arguments *arguments, struct pvfs_error *error)
 {
 	for (size_t i = 0; i < SPDK_COUNTOF(parameters); i++) {
 		const struct parameter *parameter = &parameters[i];
@@ -105,19 +112,23 @@ static int decode_member(const struct spdk_json_val *name, unsigned int allowed,
 			return pvfs_fail(error, -EINVAL, "'%s' is given twice", parameter->name);
 		arguments->given |= parameter->flag;
 		if (parameter->decode(name + 1, (char *)arguments + parameter->offset))
-			return pvfs_fail(error, -EINVAL, "'%s' must be %s", parameter->name, parameter->expected);
+			return pvfs_fail(error, -EINVAL, "'%s' must be %s", parameter->name,
+					 parameter->expected);
 		return 0;
 	}
-	return pvfs_fail(error, -EINVAL, "unknown parameter '%.*s'", (int)name->len, (const char *)name->start);
+	return pvfs_fail(error, -EINVAL, "unknown parameter '%.*s'", (int)name->len,
+			 (const char *)name->start);
 }
 
-int arguments_decode(const struct spdk_json_val *object, unsigned int required, unsigned int optional, struct arguments *arguments, struct pvfs_error *error)
+int arguments_decode(const struct spdk_json_val *object, unsigned int required,
+		     unsigned int optional, struct arguments *arguments, struct pvfs_error *error)
 {
 	*arguments = (struct arguments){ 0 };
 	if (object && object->type != SPDK_JSON_VAL_OBJECT_BEGIN)
 		return pvfs_fail(error, -EINVAL, "the parameters must be an object");
 
-	for (size_t at = 1; object && at <= object->len; at += 1 + spdk_json_val_len(&object[at + 1])) {
+	for (size_t at = 1; object && at <= object->len;
+	     at += 1 + spdk_json_val_len(&object[at + 1])) {
 		if (decode_member(&object[at], required | optional, arguments, error))
 			return error->code;
 	}

@@ -42,7 +42,8 @@ struct arguments {
 };
 
 /* `object` may be NULL. Free the arguments whatever the result. */
-int arguments_decode(const struct spdk_json_val *object, unsigned int required, unsigned int optional, struct arguments *arguments, struct pvfs_error *error);
+int arguments_decode(const struct spdk_json_val *object, unsigned int required,
+		     unsigned int optional, struct arguments *arguments, struct pvfs_error *error);
 void arguments_free(struct arguments *arguments);
 
 /* For volumes, snapshots and pools. A name becomes a file name, and a word on command lines. */

@@ -13,8 +13,8 @@
 /* A base bdev, and how to make it again. */
 struct base {
 	char *bdev;
-	char *recipe; /* a JSON array of RPC calls, or NULL */
-	bool removed; /* and not yet let go of */
+	char *recipe;	 /* a JSON array of RPC calls, or NULL */
+	bool removed;	 /* and not yet let go of */
 	bool was_memory; /* so making it again would give a running guest a disk of zeros */
 };
 
@@ -22,9 +22,10 @@ struct pool_record {
 	char name[PVFS_NAME_MAX + 1];
 	struct spdk_uuid uuid;
 	struct base base;
-	bool leaving; /* to be left out of the state file */
-	struct pool *pool; /* NULL while offline, */
+	bool leaving;	       /* to be left out of the state file */
+	struct pool *pool;     /* NULL while offline, */
 	struct pvfs_error why; /* for this reason */
+	struct waiter tried; /* the keeper's */
 	TAILQ_ENTRY(pool_record) link;
 };
 
@@ -37,9 +38,9 @@ struct volume_record {
 	bool read_only, thin;
 	struct pool_record *pool; /* or NULL, for `base` */
 	struct base base;
-	bool leaving; /* to be left out of the state file */
+	bool leaving;		    /* to be left out of the state file */
 	struct pvfs_volume *volume; /* NULL while offline, */
-	struct pvfs_error why; /* for this reason */
+	struct pvfs_error why;	    /* for this reason */
 	TAILQ_ENTRY(volume_record) link;
 };
 
@@ -60,7 +61,8 @@ void volume_record_remove(struct volume_record *record);
 /* NULL, and a message if there is an `error`, when there is none of that name. */
 struct pool_record *pool_record_find(const char *name, struct pvfs_error *error);
 struct volume_record *volume_record_find(const char *name, struct pvfs_error *error);
-struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struct pvfs_error *error);
+struct pool_disk *snapshot_find(const char *name, struct pool_record **in,
+				struct pvfs_error *error);
 /* The members that the state file and listings share. */
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w);
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w);

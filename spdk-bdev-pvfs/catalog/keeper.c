@@ -8,8 +8,12 @@
 #define FIRST_RETRY_US 10000
 #define LAST_RETRY_US 2000000
 
+/* After this, listings show as offline what a slow drive has not yet given. */
+#define READY_PATIENCE_US 5000000
+#define READY_POLL_US 1000
+
 static struct waiter work;
-static struct fiber_lock restoring = { .waiters = STAILQ_HEAD_INITIALIZER(restoring.waiters) };
+static bool restoring;
 static bool stopping;
 
 void keeper_wake(void)
@@ -30,7 +34,8 @@ static int rebuild(const struct base *base, struct pvfs_error *why)
 	return spdk_bdev_get_by_name(base->bdev) ? 0 : rc;
 }
 
-static void report(const char *kind, const char *name, const struct pvfs_error *before, const struct pvfs_error *now, bool online)
+static void report(const char *kind, const char *name, const struct pvfs_error *before,
+		   const struct pvfs_error *now, bool online)
 {
 	if (online)
 		SPDK_NOTICELOG("%s %s is online\n", kind, name);
@@ -38,24 +43,24 @@ static void report(const char *kind, const char *name, const struct pvfs_error *
 		SPDK_WARNLOG("%s %s is offline: %s\n", kind, name, now->text);
 }
 
-static bool try_pool(struct pool_record *record)
+static void try_pool(struct pool_record *record)
 {
 	struct pvfs_error before = record->why, error;
 
-	if (!rebuild(&record->base, &record->why) && !pool_bring_online(record, NULL) && pool_match_records(record, &error))
-		SPDK_ERRLOG("pool %s has a volume that cannot be served: %s\n", record->name, error.text);
+	if (!rebuild(&record->base, &record->why) && !pool_bring_online(record, NULL) &&
+	    pool_match_records(record, &error))
+		SPDK_ERRLOG("pool %s has a volume that cannot be served: %s\n", record->name,
+			    error.text);
 	report("pool", record->name, &before, &record->why, record->pool);
-	return record->pool;
 }
 
-static bool try_volume(struct volume_record *record)
+static void try_volume(struct volume_record *record)
 {
 	struct pvfs_error before = record->why;
 
 	if (record->pool || !rebuild(&record->base, &record->why))
 		volume_bring_online(record);
 	report("volume", record->name, &before, &record->why, record->volume);
-	return record->volume;
 }
 
 static void let_go(void)
@@ -73,25 +78,58 @@ static void let_go(void)
 	}
 }
 
-/* Returns whether all is online. */
-static bool try_all(void)
+/* Those of one pool, or with NULL those on whole bdevs. */
+static void try_volumes(const struct pool_record *pool)
 {
 	struct volume_record *volume;
+
+	TAILQ_FOREACH(volume, &catalog.volumes, link) {
+		if (volume->pool == pool && !volume->volume && !stopping)
+			try_volume(volume);
+	}
+}
+
+static void try_pool_and_volumes(void *argument)
+{
+	struct pool_record *record = argument;
+
+	if (!record->pool && !stopping)
+		try_pool(record);
+	try_volumes(record);
+	waiter_done(&record->tried, 0);
+}
+
+static unsigned int count_offline(void)
+{
+	const struct volume_record *volume;
+	const struct pool_record *pool;
+	unsigned int count = 0;
+
+	TAILQ_FOREACH(pool, &catalog.pools, link)
+		count += !pool->pool;
+	TAILQ_FOREACH(volume, &catalog.volumes, link)
+		count += !volume->volume;
+	return count;
+}
+
+/* Returns whether all is online. With a fiber for each pool, a slow drive delays no other. */
+static bool try_all(void)
+{
+	unsigned int offline = count_offline();
 	struct pool_record *pool;
 	struct pvfs_error error;
-	bool all = true, any = false;
 
 	TAILQ_FOREACH(pool, &catalog.pools, link) {
-		any |= !pool->pool && !stopping && try_pool(pool);
-		all &= pool->pool != NULL;
+		if (fiber_start(try_pool_and_volumes, pool))
+			try_pool_and_volumes(pool);
 	}
-	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		any |= !volume->volume && !stopping && try_volume(volume);
-		all &= volume->volume != NULL;
-	}
-	if (any && state_save(&error))
+	try_volumes(NULL);
+	TAILQ_FOREACH(pool, &catalog.pools, link)
+		waiter_wait(&pool->tried);
+
+	if (count_offline() != offline && state_save(&error))
 		SPDK_ERRLOG("%s\n", error.text);
-	return all;
+	return count_offline() == 0;
 }
 
 static void forget_all(void)
@@ -105,7 +143,6 @@ static void forget_all(void)
 static void run(void *unused)
 {
 	uint64_t pause_us = FIRST_RETRY_US;
-
 	bool settled = true;
 
 	fiber_lock(&catalog.lock);
@@ -136,19 +173,21 @@ static void restore(void *unused)
 	if (!try_all())
 		keeper_wake();
 	fiber_unlock(&catalog.lock);
-	fiber_unlock(&restoring);
+	restoring = false;
 }
 
 int keeper_restore(void)
 {
-	fiber_lock(&restoring);
-	return fiber_start(restore, NULL);
+	int rc = fiber_start(restore, NULL);
+
+	restoring = rc == 0;
+	return rc;
 }
 
 void keeper_wait_until_ready(void)
 {
-	fiber_lock(&restoring);
-	fiber_unlock(&restoring);
+	for (uint64_t waited = 0; restoring && waited < READY_PATIENCE_US; waited += READY_POLL_US)
+		waiter_wait_for(&(struct waiter){ 0 }, READY_POLL_US);
 }
 
 void keeper_stop(void)

@@ -41,9 +41,11 @@ int pool_bring_online(struct pool_record *record, const struct pool_format *form
 
 	if (!pool)
 		return record->why.code;
-	if (!spdk_uuid_is_null(&record->uuid) && spdk_uuid_compare(&record->uuid, &pool->image.header.uuid)) {
+	if (!spdk_uuid_is_null(&record->uuid) &&
+	    spdk_uuid_compare(&record->uuid, &pool->image.header.uuid)) {
 		pool_close(pool);
-		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' holds another pool", record->base.bdev);
+		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' holds another pool",
+				 record->base.bdev);
 	}
 	record->pool = pool;
 	record->uuid = pool->image.header.uuid;
@@ -58,13 +60,15 @@ struct pool_disk *volume_disk(const struct volume_record *record)
 	if (!record->pool || !record->pool->pool)
 		return NULL;
 	TAILQ_FOREACH(disk, &record->pool->pool->disks, link) {
-		if (disk->entry->kind == DISK_VOLUME && !spdk_uuid_compare(&disk->entry->uuid, &record->uuid))
+		if (disk->entry->kind == DISK_VOLUME &&
+		    !spdk_uuid_compare(&disk->entry->uuid, &record->uuid))
 			break;
 	}
 	return disk;
 }
 
-static int match_record(struct pool_record *pool, struct disk_entry *entry, struct pvfs_error *error)
+static int match_record(struct pool_record *pool, struct disk_entry *entry,
+			struct pvfs_error *error)
 {
 	struct volume_record *record = volume_record_find(entry->name, NULL);
 	struct arguments found = {
@@ -78,7 +82,8 @@ static int match_record(struct pool_record *pool, struct disk_entry *entry, stru
 	};
 
 	if (!name_is_valid(entry->name))
-		return pvfs_fail(error, -EUCLEAN, "a volume in the pool has a name that is not allowed");
+		return pvfs_fail(error, -EUCLEAN,
+				 "a volume in the pool has a name that is not allowed");
 	if (!record || record->pool != pool)
 		record = volume_record_add(&found, error);
 	if (!record)
@@ -117,15 +122,19 @@ int volume_bring_online(struct volume_record *record)
 	};
 
 	if (record->pool && !options.disk)
-		return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline", record->pool->name);
+		return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline",
+				 record->pool->name);
 	if (spdk_bdev_get_by_name(record->name))
-		return pvfs_fail(&record->why, -EEXIST, "a bdev named '%s' already exists", record->name);
+		return pvfs_fail(&record->why, -EEXIST, "a bdev named '%s' already exists",
+				 record->name);
 
-	const struct spdk_bdev *base = record->pool ? NULL : spdk_bdev_get_by_name(record->base.bdev);
+	const struct spdk_bdev *base =
+		record->pool ? NULL : spdk_bdev_get_by_name(record->base.bdev);
 
 	/* Drives change names. This much we can check without reading what a guest wrote. */
 	if (base && base->blockcnt * base->blocklen < record->size)
-		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' is smaller than it was", base->name);
+		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' is smaller than it was",
+				 base->name);
 
 	record->volume = volume_open(&options, &record->why);
 	if (!record->volume)

@@ -6,19 +6,22 @@
 struct pool *pool_if_online(const struct pool_record *record, struct pvfs_error *error)
 {
 	if (!record->pool)
-		pvfs_fail(error, -ENODEV, "pool '%s' is offline: %s", record->name, record->why.text);
+		pvfs_fail(error, -ENODEV, "pool '%s' is offline: %s", record->name,
+			  record->why.text);
 	return record->pool;
 }
 
 /* An imported pool has the name on its drive, unless it is given another. */
-static int take_name(struct pool_record *record, struct arguments *arguments, struct pvfs_error *error)
+static int take_name(struct pool_record *record, struct arguments *arguments,
+		     struct pvfs_error *error)
 {
 	const char *name = record->pool->image.header.name;
 
 	if (arguments->name)
 		return 0;
 	if (!name_is_valid(name) || pool_record_find(name, NULL))
-		return pvfs_fail(error, -EEXIST, "the pool's own name cannot be used here: give it a 'name'");
+		return pvfs_fail(error, -EEXIST,
+				 "the pool's own name cannot be used here: give it a 'name'");
 	memcpy(record->name, name, sizeof(record->name));
 	arguments->name = strdup(name);
 	return arguments->name ? 0 : pvfs_fail(error, -ENOMEM, "out of memory");
@@ -30,8 +33,10 @@ static int check_snapshot_names(const struct pool_record *record, struct pvfs_er
 	struct pool_record *in;
 
 	TAILQ_FOREACH(disk, &record->pool->disks, link) {
-		if (disk->entry->kind == DISK_SNAPSHOT && snapshot_find(disk->entry->name, &in, NULL) != disk)
-			return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists", disk->entry->name);
+		if (disk->entry->kind == DISK_SNAPSHOT &&
+		    snapshot_find(disk->entry->name, &in, NULL) != disk)
+			return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists",
+					 disk->entry->name);
 	}
 	return 0;
 }
@@ -42,12 +47,14 @@ static int open_volumes(const struct pool_record *record, struct pvfs_error *err
 
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
 		if (volume->pool == record && volume_bring_online(volume))
-			return pvfs_fail(error, volume->why.code, "volume '%s': %s", volume->name, volume->why.text);
+			return pvfs_fail(error, volume->why.code, "volume '%s': %s", volume->name,
+					 volume->why.text);
 	}
 	return 0;
 }
 
-static int add(struct arguments *arguments, const struct pool_format *format, struct pvfs_error *error)
+static int add(struct arguments *arguments, const struct pool_format *format,
+	       struct pvfs_error *error)
 {
 	struct pool_record *record = pool_record_add(arguments, error);
 
@@ -56,7 +63,8 @@ static int add(struct arguments *arguments, const struct pool_format *format, st
 	if (pool_bring_online(record, format))
 		*error = record->why;
 	else if (!take_name(record, arguments, error) && !check_snapshot_names(record, error) &&
-		 !pool_match_records(record, error) && !open_volumes(record, error) && !state_save(error))
+		 !pool_match_records(record, error) && !open_volumes(record, error) &&
+		 !state_save(error))
 		return 0;
 
 	pool_take_offline(record);
@@ -112,7 +120,8 @@ int catalog_create_snapshot(struct arguments *arguments, struct pvfs_error *erro
 	if (!disk)
 		return error->code;
 	if (snapshot_find(arguments->name, &in, NULL))
-		return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists", arguments->name);
+		return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists",
+				 arguments->name);
 
 	spdk_uuid_generate(&entry.uuid);
 	snprintf(entry.name, sizeof(entry.name), "%s", arguments->name);

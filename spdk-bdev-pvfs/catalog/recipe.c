@@ -26,10 +26,12 @@ static bool makes_nvme(const struct spdk_json_val *call, const char *bdev)
 
 	snprintf(controller, sizeof(controller), "%.*s", last_n ? (int)(last_n - bdev) : 0, bdev);
 	return member_is(call, "method", "bdev_nvme_set_options") ||
-	       (member_is(call, "method", "bdev_nvme_attach_controller") && member_is(call, "name", controller));
+	       (member_is(call, "method", "bdev_nvme_attach_controller") &&
+		member_is(call, "name", controller));
 }
 
-static bool makes(const struct spdk_json_val *call, const struct spdk_bdev *bdev, const struct spdk_bdev *below)
+static bool makes(const struct spdk_json_val *call, const struct spdk_bdev *bdev,
+		  const struct spdk_bdev *below)
 {
 	char method[64];
 
@@ -40,7 +42,8 @@ static bool makes(const struct spdk_json_val *call, const struct spdk_bdev *bdev
 	snprintf(method, sizeof(method), "bdev_%s_create", bdev->module->name);
 	return member_is(call, "method", method) &&
 	       (member_is(call, "name", bdev->name) ||
-		(below && (member_is(call, "base_bdev", below->name) || member_is(call, "base_name", below->name))));
+		(below && (member_is(call, "base_bdev", below->name) ||
+			   member_is(call, "base_name", below->name))));
 }
 
 static void write_all_calls(void *unused, struct spdk_json_write_ctx *w)
@@ -55,7 +58,8 @@ static void write_picked_calls(void *context, struct spdk_json_write_ctx *w)
 
 	spdk_json_write_array_begin(w);
 	for (unsigned int i = picking->medium.depth; i-- > 0; below = picking->medium.layers[i]) {
-		for (const struct spdk_json_val *call = NULL; (call = json_element(picking->calls, call));) {
+		for (const struct spdk_json_val *call = NULL;
+		     (call = json_element(picking->calls, call));) {
 			if (makes(call, picking->medium.layers[i], below))
 				spdk_json_write_val(w, call);
 		}
@@ -94,9 +98,11 @@ static char *exchange(const struct spdk_json_val *call)
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s", catalog.rpc_socket);
 	if (text)
 		request = spdk_sprintf_alloc("{\"jsonrpc\":\"2.0\",\"id\":1,%s", text + 1);
-	if (!stream || !request || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
+	if (!stream || !request ||
+	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
 	    connect(fd, (struct sockaddr *)&address, sizeof(address)) ||
-	    send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 || getline(&answer, &size, stream) < 0) {
+	    send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
+	    getline(&answer, &size, stream) < 0) {
 		free(answer);
 		answer = NULL;
 	}
@@ -114,7 +120,8 @@ static int replay_call(const struct spdk_json_val *call, struct pvfs_error *erro
 	char path[PATH_MAX], method[64] = "a call", message[256] = "no answer";
 
 	/* Asked every few seconds for a file that is missing, SPDK would log each time. */
-	if (json_copy_string(json_member(call, "filename"), path, sizeof(path)) && access(path, F_OK))
+	if (json_copy_string(json_member(call, "filename"), path, sizeof(path)) &&
+	    access(path, F_OK))
 		return pvfs_fail(error, -ENOENT, "%s: %s", path, spdk_strerror(errno));
 
 	char *text = exchange(call);
@@ -136,7 +143,8 @@ static int replay_calls(void *argument)
 	const struct replay *replay = argument;
 	int rc = 0;
 
-	for (const struct spdk_json_val *call = NULL; rc != -ENOENT && (call = json_element(replay->calls, call));)
+	for (const struct spdk_json_val *call = NULL;
+	     rc != -ENOENT && (call = json_element(replay->calls, call));)
 		rc = replay_call(call, replay->error) ?: rc;
 	return rc;
 }

@@ -41,12 +41,14 @@ struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struc
 		if (!(*in)->pool)
 			continue;
 		TAILQ_FOREACH(disk, &(*in)->pool->disks, link) {
-			if (disk->entry->kind == DISK_SNAPSHOT && strcmp(disk->entry->name, name) == 0)
+			if (disk->entry->kind == DISK_SNAPSHOT &&
+			    strcmp(disk->entry->name, name) == 0)
 				return disk;
 		}
 	}
 	if (error)
-		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in any pool that is online", name);
+		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in any pool that is online",
+			  name);
 	return NULL;
 }
 
@@ -92,20 +94,24 @@ static int check_volume(const struct arguments *from, struct pvfs_error *error)
 	const struct volume_record *other;
 
 	if (!from->pool == !from->base_bdev)
-		return pvfs_fail(error, -EINVAL, "give either 'pool' and 'size_mib', or 'base_bdev'");
+		return pvfs_fail(error, -EINVAL,
+				 "give either 'pool' and 'size_mib', or 'base_bdev'");
 	if (catalog.volume_count == PVFS_MAX_VOLUMES)
-		return pvfs_fail(error, -ENOSPC, "there are already %d volumes, which is the limit", PVFS_MAX_VOLUMES);
+		return pvfs_fail(error, -ENOSPC, "there are already %d volumes, which is the limit",
+				 PVFS_MAX_VOLUMES);
 
 	volume_serial(&from->uuid, serial);
 	TAILQ_FOREACH(other, &catalog.volumes, link) {
 		if (strcmp(other->name, from->name) == 0)
-			return pvfs_fail(error, -EEXIST, "a volume named '%s' already exists", from->name);
+			return pvfs_fail(error, -EEXIST, "a volume named '%s' already exists",
+					 from->name);
 		/* The serial is made of the first 60 bits. */
 		if (memcmp(&other->uuid, &from->uuid, 7) != 0)
 			continue;
 		volume_serial(&other->uuid, other_serial);
 		if (strcmp(serial, other_serial) == 0)
-			return pvfs_fail(error, -EEXIST, "'uuid' gives the serial of volume '%s'", other->name);
+			return pvfs_fail(error, -EEXIST, "'uuid' gives the serial of volume '%s'",
+					 other->name);
 	}
 	return 0;
 }
@@ -116,7 +122,8 @@ struct volume_record *volume_record_add(struct arguments *from, struct pvfs_erro
 
 	if (spdk_uuid_is_null(&from->uuid))
 		spdk_uuid_generate(&from->uuid);
-	if (check_volume(from, error) || (from->pool && !(pool = pool_record_find(from->pool, error))))
+	if (check_volume(from, error) ||
+	    (from->pool && !(pool = pool_record_find(from->pool, error))))
 		return NULL;
 
 	struct volume_record *record = allocate(sizeof(*record), error);

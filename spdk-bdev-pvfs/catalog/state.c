@@ -77,7 +77,10 @@ static int replace_file(void *argument)
 	if (!file)
 		return -errno;
 
-	int rc = fprintf(file, FIRST_LINE "%s", STATE_FORMAT, checksum(members), members) < 0 || fflush(file) || fsync(fileno(file)) ? -errno : 0;
+	int rc = fprintf(file, FIRST_LINE "%s", STATE_FORMAT, checksum(members), members) < 0 ||
+				 fflush(file) || fsync(fileno(file)) ?
+			 -errno :
+			 0;
 
 	if ((fclose(file) || rc || rename(draft, catalog.state_path)) && !rc)
 		rc = -errno;
@@ -93,13 +96,17 @@ int state_save(struct pvfs_error *error)
 	int rc = text ? fiber_offload(replace_file, text) : -ENOMEM;
 
 	free(text);
-	return rc ? pvfs_fail(error, rc, "cannot save %s: %s", catalog.state_path, spdk_strerror(-rc)) : 0;
+	return rc ? pvfs_fail(error, rc, "cannot save %s: %s", catalog.state_path,
+			      spdk_strerror(-rc)) :
+		    0;
 }
 
 static int add_pool(const struct spdk_json_val *object, struct pvfs_error *error)
 {
 	struct arguments pool;
-	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV, ARG_RECIPE, &pool, error) && pool_record_add(&pool, error);
+	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV, ARG_RECIPE,
+				       &pool, error) &&
+		     pool_record_add(&pool, error);
 
 	arguments_free(&pool);
 	return added ? 0 : error->code;
@@ -107,11 +114,13 @@ static int add_pool(const struct spdk_json_val *object, struct pvfs_error *error
 
 static int add_volume(const struct spdk_json_val *object, struct pvfs_error *error)
 {
-	unsigned int always = ARG_NAME | ARG_VM | ARGS_POLICY | ARG_SIZE_BYTES | ARG_BLOCK_SIZE | ARG_READ_ONLY | ARG_UUID;
+	unsigned int always = ARG_NAME | ARG_VM | ARGS_POLICY | ARG_SIZE_BYTES | ARG_BLOCK_SIZE |
+			      ARG_READ_ONLY | ARG_UUID;
 	struct volume_record *record = NULL;
 	struct arguments volume;
 
-	if (!arguments_decode(object, always, ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_RECIPE, &volume, error))
+	if (!arguments_decode(object, always, ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_RECIPE,
+			      &volume, error))
 		record = volume_record_add(&volume, error);
 	if (record)
 		vm_set_policy(record->vm, &volume.policy);
@@ -119,7 +128,9 @@ static int add_volume(const struct spdk_json_val *object, struct pvfs_error *err
 	return record ? 0 : error->code;
 }
 
-static int add_each(const struct spdk_json_val *state, const char *name, int (*add)(const struct spdk_json_val *, struct pvfs_error *), struct pvfs_error *error)
+static int add_each(const struct spdk_json_val *state, const char *name,
+		    int (*add)(const struct spdk_json_val *, struct pvfs_error *),
+		    struct pvfs_error *error)
 {
 	const struct spdk_json_val *array = json_member(state, name);
 
@@ -149,11 +160,14 @@ static int add_records(char *text, struct pvfs_error *error)
 	if (!state || !read_number(state, "format", &format))
 		rc = pvfs_fail(error, -EINVAL, "it is damaged: not JSON with a format");
 	else if (format != STATE_FORMAT)
-		rc = pvfs_fail(error, -ENOTSUP, "it has format %u, and this pvfsd reads %u: upgrade pvfsd", format, STATE_FORMAT);
+		rc = pvfs_fail(error, -ENOTSUP,
+			       "it has format %u, and this pvfsd reads %u: upgrade pvfsd", format,
+			       STATE_FORMAT);
 	else if (!read_number(state, "crc32c", &stated) || stated != computed)
 		rc = pvfs_fail(error, -EINVAL, "it is damaged: its checksum is wrong");
 	else
-		rc = add_each(state, "pools", add_pool, error) ?: add_each(state, "volumes", add_volume, error);
+		rc = add_each(state, "pools", add_pool, error) ?:
+			     add_each(state, "volumes", add_volume, error);
 	free(state);
 	return rc;
 }
@@ -166,7 +180,8 @@ static int load(const char *path, struct pvfs_error *error)
 	if (!file)
 		return errno == ENOENT ? 0 : pvfs_fail(error, -errno, "%s", spdk_strerror(errno));
 
-	bool plausible = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) && status.st_size <= MAX_STATE_BYTES;
+	bool plausible = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) &&
+			 status.st_size <= MAX_STATE_BYTES;
 	size_t size = plausible ? (size_t)status.st_size : 0;
 	char *text = calloc(1, size + 1);
 	int rc;
@@ -188,7 +203,8 @@ int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_e
 	if (snprintf(path, sizeof(path), "%s/state.json", directory) >= (int)sizeof(path))
 		return pvfs_fail(error, -ENAMETOOLONG, "the state folder's path is too long");
 	if (load(path, &cause))
-		return pvfs_fail(error, cause.code, "cannot use %s, which is left untouched: %s", path, cause.text);
+		return pvfs_fail(error, cause.code, "cannot use %s, which is left untouched: %s",
+				 path, cause.text);
 
 	snprintf(socket_path, sizeof(socket_path), "%s", rpc_socket);
 	catalog.state_path = path;

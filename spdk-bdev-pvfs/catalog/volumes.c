@@ -20,16 +20,20 @@ static struct disk_entry entry_for(const struct volume_record *record)
 	return entry;
 }
 
-static int make_disk(struct volume_record *record, struct pool_disk *snapshot, struct pvfs_error *error)
+static int make_disk(struct volume_record *record, struct pool_disk *snapshot,
+		     struct pvfs_error *error)
 {
 	struct pool *pool = pool_if_online(record->pool, error);
 
-	if (!pool || !(record->block_size = volume_block_size(&pool->device, record->block_size, error)))
+	if (!pool ||
+	    !(record->block_size = volume_block_size(&pool->device, record->block_size, error)))
 		return error->code;
 
 	struct disk_entry entry = entry_for(record);
 
-	return (snapshot ? disk_clone(snapshot, &entry, error) : disk_create(pool, &entry, error)) ? 0 : error->code;
+	return (snapshot ? disk_clone(snapshot, &entry, error) : disk_create(pool, &entry, error)) ?
+		       0 :
+		       error->code;
 }
 
 static int create(struct arguments *arguments, struct pool_disk *snapshot, struct pvfs_error *error)
@@ -64,7 +68,8 @@ static int create(struct arguments *arguments, struct pool_disk *snapshot, struc
 int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
 {
 	if (arguments->base_bdev && !arguments->pool && (arguments->size_mib || arguments->thin))
-		return pvfs_fail(error, -EINVAL, "'size_mib' and 'thin' go with 'pool', not 'base_bdev'");
+		return pvfs_fail(error, -EINVAL,
+				 "'size_mib' and 'thin' go with 'pool', not 'base_bdev'");
 	if (arguments->pool && !arguments->base_bdev && !arguments->size_mib)
 		return pvfs_fail(error, -EINVAL, "'size_mib' is missing");
 	arguments->size_bytes = arguments->size_mib << MIB_SHIFT;
@@ -81,7 +86,8 @@ int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error)
 	arguments->pool = strdup(pool->name);
 	arguments->block_size = snapshot->entry->block_size;
 	arguments->thin = true;
-	return arguments->pool ? create(arguments, snapshot, error) : pvfs_fail(error, -ENOMEM, "out of memory");
+	return arguments->pool ? create(arguments, snapshot, error) :
+				 pvfs_fail(error, -ENOMEM, "out of memory");
 }
 
 /* For a change that the pool has recorded, and that its next loading brings to the state file. */
@@ -102,7 +108,9 @@ int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error)
 	if (!disk)
 		return error->code;
 	if (size < record->size)
-		return pvfs_fail(error, -EINVAL, "volume '%s' has %lu MiB, and volumes never shrink", record->name, record->size >> MIB_SHIFT);
+		return pvfs_fail(error, -EINVAL,
+				 "volume '%s' has %lu MiB, and volumes never shrink", record->name,
+				 record->size >> MIB_SHIFT);
 	if (size == record->size)
 		return 0;
 	if (disk_grow(disk, size, error))
@@ -172,12 +180,15 @@ int refuse_if_attached(const struct volume_record *record, struct pvfs_error *er
 {
 	if (!volume_in_use(record->volume))
 		return 0;
-	return pvfs_fail(error, -EBUSY, "volume '%s' is attached: detach it from its VM first", record->name);
+	return pvfs_fail(error, -EBUSY, "volume '%s' is attached: detach it from its VM first",
+			 record->name);
 }
 
 struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error)
 {
 	if (!record->pool)
-		pvfs_fail(error, -ENOTSUP, "volume '%s' is a whole bdev, and this needs one in a pool", record->name);
+		pvfs_fail(error, -ENOTSUP,
+			  "volume '%s' is a whole bdev, and this needs one in a pool",
+			  record->name);
 	return record->pool && pool_if_online(record->pool, error) ? volume_disk(record) : NULL;
 }

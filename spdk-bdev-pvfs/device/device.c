@@ -84,7 +84,9 @@ static void start_flush(struct pvfs_device_channel *channel)
 {
 	channel->flushing = channel->next_flushing;
 	channel->next_flushing = NULL;
-	channel->flush = (struct pvfs_io){ .op = PVFS_OP_FLUSH, .done = flush_done, .internal.channel = channel };
+	channel->flush = (struct pvfs_io){ .op = PVFS_OP_FLUSH,
+					   .done = flush_done,
+					   .internal.channel = channel };
 	submit_to_base(&channel->flush);
 }
 
@@ -175,11 +177,17 @@ static void wake_fiber(struct pvfs_io *io, int status)
 	waiter_done(&SPDK_CONTAINEROF(io, struct awaited_io, io)->waiter, status);
 }
 
-int device_do(struct pvfs_device_channel *channel, enum pvfs_op op, uint64_t offset, uint64_t length, void *buffer)
+int device_do(struct pvfs_device_channel *channel, enum pvfs_op op, uint64_t offset,
+	      uint64_t length, void *buffer)
 {
 	struct iovec iov = { buffer, length };
 	struct awaited_io awaited = {
-		.io = { .done = wake_fiber, .op = op, .offset = offset, .length = length, .iov = &iov, .iov_count = 1 },
+		.io = { .done = wake_fiber,
+			.op = op,
+			.offset = offset,
+			.length = length,
+			.iov = &iov,
+			.iov_count = 1 },
 	};
 
 	device_submit(channel, &awaited.io);

@@ -29,8 +29,8 @@ struct pvfs_device_channel {
 	struct spdk_io_channel *base;
 	struct bounce bounce;
 	struct mailbox from_file;
-	struct pvfs_io flush;		/* to a drive, one at a time */
-	struct pvfs_io *flushing;	/* the requests that it serves */
+	struct pvfs_io flush;	       /* to a drive, one at a time */
+	struct pvfs_io *flushing;      /* the requests that it serves */
 	struct pvfs_io *next_flushing; /* those that came too late for it */
 };
 
@@ -57,4 +57,5 @@ void device_channel_close(struct pvfs_device_channel *channel);
 void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io);
 
 /* The same for a fiber, which waits for the result. */
-int device_do(struct pvfs_device_channel *channel, enum pvfs_op op, uint64_t offset, uint64_t length, void *buffer);
+int device_do(struct pvfs_device_channel *channel, enum pvfs_op op, uint64_t offset,
+	      uint64_t length, void *buffer);

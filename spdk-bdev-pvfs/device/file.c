@@ -20,15 +20,18 @@ struct file_worker {
 	char path[];
 };
 
-/*
- * Locks and opens the file that the bdev has open. `path` may name another by now, and we would
- * flush that. A dup() would not do: Linux reports a lost write only once for each open file.
- */
-static int reopen(const char *path, bool read_only, struct pvfs_error *error)
+static bool same_file(const struct stat *a, const struct stat *b)
+{
+	if (S_ISBLK(a->st_mode) && S_ISBLK(b->st_mode))
+		return a->st_rdev == b->st_rdev;
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* SPDK does not tell a bdev's descriptor. Unlike our own, it is not closed on exec. */
+static int find_descriptor(const char *path, struct pvfs_error *error)
 {
 	struct stat wanted, found;
-	long theirs = -1;
-	char link[40];
+	int theirs = -1, count = 0;
 
 	if (stat(path, &wanted))
 		return pvfs_fail(error, -errno, "cannot flush %s: %s", path, spdk_strerror(errno));
@@ -39,29 +42,44 @@ static int reopen(const char *path, bool read_only, struct pvfs_error *error)
 		return pvfs_fail(error, -errno, "cannot read /proc/self/fd: %s",
 				 spdk_strerror(errno));
 
-	for (struct dirent *entry; theirs < 0 && (entry = readdir(descriptors));) {
-		theirs = spdk_strtol(entry->d_name, 10);
-		if (theirs < 0 || fstat((int)theirs, &found) || found.st_dev != wanted.st_dev ||
-		    found.st_ino != wanted.st_ino)
-			theirs = -1;
+	for (const struct dirent *entry; (entry = readdir(descriptors));) {
+		int fd = (int)spdk_strtol(entry->d_name, 10);
+
+		if (fd >= 0 && fstat(fd, &found) == 0 && same_file(&found, &wanted) && fcntl(fd, F_GETFD) == 0) {
+			theirs = fd;
+			count++;
+		}
 	}
 	closedir(descriptors);
-	if (theirs < 0)
+	if (count == 0)
 		return pvfs_fail(error, -ESTALE,
 				 "cannot flush %s: it is no longer the file that its bdev opened",
 				 path);
+	return count == 1 ? theirs : pvfs_fail(error, -EBUSY, "%s is in use: more than one bdev has it open", path);
+}
 
+/*
+ * Locks and opens the file that the bdev has open. `path` may name another by now, and we would
+ * flush that. A dup() would not do: Linux reports a lost write only once for each open file.
+ */
+static int reopen(const char *path, bool read_only, struct pvfs_error *error)
+{
+	int theirs = find_descriptor(path, error);
+	char link[40];
+
+	if (theirs < 0)
+		return theirs;
 	/*
 	 * The lock is on the bdev's open file, which each of its requests in the kernel holds. So a
 	 * daemon that was killed keeps the lock until the last of its writes has landed.
 	 */
-	if (flock((int)theirs, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB))
+	if (flock(theirs, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB))
 		return pvfs_fail(
 			error, -EBUSY,
-			"%s is locked: another bdev or daemon has it, or a killed one's writes are still under way",
+			"%s is locked: another daemon has it, or a killed one's writes are still under way",
 			path);
 
-	snprintf(link, sizeof(link), "/proc/self/fd/%ld", theirs);
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", theirs);
 	int fd = open(link, (read_only ? O_RDONLY : O_RDWR) | O_CLOEXEC);
 
 	if (fd < 0)
@@ -123,8 +141,7 @@ void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
 		sem_post(&worker->wake);
 }
 
-struct file_worker *file_worker_start(const char *path, bool read_only,
-				      struct pvfs_error *error)
+struct file_worker *file_worker_start(const char *path, bool read_only, struct pvfs_error *error)
 {
 	int fd = reopen(path, read_only, error);
 
@@ -147,6 +164,13 @@ struct file_worker *file_worker_start(const char *path, bool read_only,
 		return NULL;
 	}
 	return worker;
+}
+
+bool file_worker_is_regular(const struct file_worker *worker)
+{
+	struct stat status;
+
+	return fstat(worker->fd, &status) || S_ISREG(status.st_mode);
 }
 
 void file_worker_stop(struct file_worker *worker)

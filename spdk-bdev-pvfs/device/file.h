@@ -8,8 +8,10 @@
 struct file_worker;
 
 /* `path` is the file of an aio or uring bdev. */
-struct file_worker *file_worker_start(const char *path, bool read_only,
-				      struct pvfs_error *error);
+struct file_worker *file_worker_start(const char *path, bool read_only, struct pvfs_error *error);
+
+/* Whether it is a file, and not a block device. */
+bool file_worker_is_regular(const struct file_worker *worker);
 
 /* No request may be outstanding. */
 void file_worker_stop(struct file_worker *worker);

@@ -28,7 +28,8 @@ static bool module_is(const struct spdk_bdev *bdev, const char *name)
 }
 
 /* The one bdev under a layer that keeps no data or metadata in memory, or NULL. */
-static struct spdk_bdev *layer_below(struct spdk_bdev *bdev, const struct spdk_json_val *description)
+static struct spdk_bdev *layer_below(struct spdk_bdev *bdev,
+				     const struct spdk_json_val *description)
 {
 	const struct spdk_json_val *value = NULL;
 	char name[PATH_MAX];
@@ -48,10 +49,11 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 	/* SPDK lets nobody change the option while a controller is attached. */
 	spdk_bdev_nvme_get_opts(&options, sizeof(options));
 	if (spdk_bdev_has_write_cache(bdev) && !options.enable_flush)
-		return pvfs_fail(error, -ENOTSUP,
-				 "NVMe bdev '%s' would drop flushes: call bdev_nvme_set_options with "
-				 "--enable-flush before attaching its controller",
-				 spdk_bdev_get_name(bdev));
+		return pvfs_fail(
+			error, -ENOTSUP,
+			"NVMe bdev '%s' would drop flushes: call bdev_nvme_set_options with "
+			"--enable-flush before attaching its controller",
+			spdk_bdev_get_name(bdev));
 	medium->kind = MEDIUM_DRIVE;
 	medium->needs_dma = json_member(description, "pci_address") != NULL;
 	return 0;
@@ -67,7 +69,8 @@ static int classify(struct spdk_bdev *bdev, const struct spdk_json_val *descript
 	if (module_is(bdev, "nvme"))
 		return classify_nvme(bdev, description, medium, error);
 	if ((module_is(bdev, "aio") || module_is(bdev, "uring")) &&
-	    json_copy_string(json_member(description, "filename"), medium->path, sizeof(medium->path))) {
+	    json_copy_string(json_member(description, "filename"), medium->path,
+			     sizeof(medium->path))) {
 		medium->kind = MEDIUM_FILE;
 		medium->read_only = is_true(description, "readonly");
 		return 0;
@@ -90,14 +93,16 @@ int medium_find(struct spdk_bdev *bdev, struct medium *medium, struct pvfs_error
 	*medium = (struct medium){ 0 };
 	while (bdev && !rc) {
 		if (medium->depth == MEDIUM_MAX_DEPTH)
-			return pvfs_fail(error, -ELOOP, "more than %d bdevs are stacked", MEDIUM_MAX_DEPTH);
+			return pvfs_fail(error, -ELOOP, "more than %d bdevs are stacked",
+					 MEDIUM_MAX_DEPTH);
 
 		struct spdk_bdev *layer = medium->layers[medium->depth++] = bdev;
 		char *text = json_text_write(describe, layer, 0);
 		struct spdk_json_val *description = json_text_parse(text);
 
 		if (!description)
-			rc = pvfs_fail(error, -EINVAL, "bdev '%s' does not describe itself", spdk_bdev_get_name(layer));
+			rc = pvfs_fail(error, -EINVAL, "bdev '%s' does not describe itself",
+				       spdk_bdev_get_name(layer));
 		else if (!(bdev = layer_below(layer, description)))
 			rc = classify(layer, description, medium, error);
 		free(description);

@@ -3,7 +3,9 @@
  * A pool's one fiber for giving and taking clusters. Requests that arrive together share a commit.
  * When none waits, it gives thick volumes the clusters that they were promised.
  */
+#include "device/file.h"
 #include "pool.h"
+#include "spdk/env.h"
 #include "spdk/log.h"
 #include "spdk/util.h"
 
@@ -15,7 +17,7 @@
 struct batch {
 	unsigned int count;
 	uint64_t available; /* clusters that thin volumes may still take */
-	bool thin; /* one of them asked */
+	bool thin;	    /* one of them asked */
 	struct {
 		struct pool_disk *disk;
 		uint64_t index;
@@ -33,19 +35,9 @@ static uint64_t offset_of(const struct pool *pool, uint32_t place)
 	return pool->data_offset + ((uint64_t)place << pool->cluster_shift);
 }
 
-/* With the data at `source`, or with zeros if that is 0. */
-static int fill(struct pool *pool, uint32_t place, uint32_t source)
+static int transfer(struct pool *pool, enum pvfs_op op, uint32_t place)
 {
-	struct pvfs_device_channel *channel = pool->image.channel;
-	uint64_t step = spdk_min(cluster_bytes(pool), IMAGE_BUFFER_BYTES);
-	int rc = 0;
-
-	if (!source)
-		return device_do(channel, PVFS_OP_WRITE_ZEROES, offset_of(pool, place), cluster_bytes(pool), NULL);
-	for (uint64_t done = 0; done < cluster_bytes(pool) && !rc; done += step)
-		rc = device_do(channel, PVFS_OP_READ, offset_of(pool, source) + done, step, pool->image.buffer) ?:
-		     device_do(channel, PVFS_OP_WRITE, offset_of(pool, place) + done, step, pool->image.buffer);
-	return rc;
+	return device_do(pool->image.channel, op, offset_of(pool, place), cluster_bytes(pool), pool->cluster_buffer);
 }
 
 static int grant(struct batch *batch, struct pool_disk *disk, uint64_t index)
@@ -64,13 +56,21 @@ static int grant(struct batch *batch, struct pool_disk *disk, uint64_t index)
 	batch->thin |= disk->entry->thin;
 	if (disk->entry->thin && batch->available == 0)
 		return -ENOSPC;
-	batch->available -= disk->entry->thin;
+	/* First, because the store cannot take back a cluster that hides a snapshot's. */
+	if (element && transfer(pool, PVFS_OP_READ, element))
+		return -EIO;
 
 	int rc = store_allocate(&pool->store, disk->lvol, index);
 	uint32_t place = rc ? 0 : store_locate(&pool->store, disk->lvol, index);
 
-	if (pool_fail(pool, place ? fill(pool, place, element) : rc ?: -EUCLEAN))
+	if (pool_fail(pool, place ? 0 : rc ?: -EUCLEAN))
 		return -EIO;
+	rc = transfer(pool, element ? PVFS_OP_WRITE : PVFS_OP_WRITE_ZEROES, place);
+	if (rc) {
+		pool_fail(pool, store_parent(disk->lvol) ? rc : store_release(&pool->store, disk->lvol, index));
+		return -EIO;
+	}
+	batch->available -= disk->entry->thin;
 	batch->grants[batch->count].disk = disk;
 	batch->grants[batch->count].index = index;
 	batch->grants[batch->count++].place = place;
@@ -84,19 +84,26 @@ static int publish(struct pool *pool, const struct batch *batch)
 	if (pool_commit(pool))
 		return -EIO;
 	for (unsigned int i = 0; i < batch->count; i++)
-		batch->grants[i].disk->map[batch->grants[i].index] = batch->grants[i].place | MAP_OWNED;
+		batch->grants[i].disk->map[batch->grants[i].index] =
+			batch->grants[i].place | MAP_OWNED;
 	return 0;
 }
 
 void allocator_trim(struct pool *pool, const _Atomic uint32_t *elements, uint64_t count)
 {
-	for (uint64_t i = 0, run; i < count && pool->device.can_discard; i += run) {
+	/* A hole in a file is space that its file system may give to another. */
+	if (!pool->device.can_discard || (pool->device.file && file_worker_is_regular(pool->device.file)))
+		return;
+	for (uint64_t i = 0, run; i < count; i += run) {
 		run = 1;
 		if (!(elements[i] & MAP_OWNED))
 			continue;
-		while (i + run < count && elements[i + run] == elements[i] + run && run << pool->cluster_shift < MAX_TRIM_BYTES)
+		while (i + run < count && elements[i + run] == elements[i] + run &&
+		       run << pool->cluster_shift < MAX_TRIM_BYTES)
 			run++;
-		device_do(pool->image.channel, PVFS_OP_DISCARD, offset_of(pool, MAP_PLACE(elements[i])), run << pool->cluster_shift, NULL);
+		device_do(pool->image.channel, PVFS_OP_DISCARD,
+			  offset_of(pool, MAP_PLACE(elements[i])), run << pool->cluster_shift,
+			  NULL);
 	}
 }
 
@@ -105,13 +112,16 @@ static int release(struct pool_disk *disk, uint64_t first, uint64_t count)
 {
 	struct pool *pool = disk->pool;
 	_Atomic uint32_t freed[BATCH];
+	uint32_t any = 0;
 	int rc = 0;
 
 	if (pool->failure)
 		return -EIO;
 	count = spdk_min(count, BATCH);
 	for (uint64_t i = 0; i < count; i++)
-		freed[i] = atomic_exchange(&disk->map[first + i], 0);
+		any |= freed[i] = atomic_exchange(&disk->map[first + i], 0);
+	if (!any)
+		return 0;
 	pool_drain(pool);
 
 	for (uint64_t i = 0; i < count && !rc; i++)
@@ -132,6 +142,25 @@ static struct pvfs_io *take_needy(struct pool *pool)
 	return io;
 }
 
+/* Moves a disk's requests behind all others', so that one guest cannot keep the allocator. */
+static void end_turn(struct pool *pool, const struct pool_disk *disk)
+{
+	struct pvfs_io *moved = NULL, **moved_end = &moved, **link = &pool->needy;
+
+	for (struct pvfs_io *io; (io = *link);) {
+		if (io->internal.whole.disk != disk) {
+			link = &io->internal.next;
+			continue;
+		}
+		*link = io->internal.next;
+		*moved_end = io;
+		moved_end = &io->internal.next;
+	}
+	*moved_end = NULL;
+	*link = moved;
+	pool->needy_end = moved ? moved_end : link;
+}
+
 static uint64_t next_cluster(const struct pool *pool, const struct pvfs_io *io)
 {
 	return (io->internal.whole.offset + io->internal.whole.progress) >> pool->cluster_shift;
@@ -141,21 +170,26 @@ static uint64_t next_cluster(const struct pool *pool, const struct pvfs_io *io)
 static void warn_of_space(struct pool *pool, uint64_t available)
 {
 	uint64_t size = store_data_clusters(&pool->store);
-	enum pool_warning warning = available == 0 ? POOL_FULL : available < size / 10 ? POOL_NEARLY_FULL : POOL_ROOMY;
+	enum pool_warning warning = available == 0	  ? POOL_FULL :
+				    available < size / 10 ? POOL_NEARLY_FULL :
+							    POOL_ROOMY;
 
 	if (available > size / 5)
 		pool->warned = POOL_ROOMY;
 	if (warning > pool->warned && pool->warned == POOL_ROOMY)
-		SPDK_WARNLOG("pool %s is nearly full: under 10%% is left for thin volumes\n", pool->image.header.name);
+		SPDK_WARNLOG("pool %s is nearly full: under 10%% is left for thin volumes\n",
+			     pool->image.header.name);
 	if (warning > pool->warned && warning == POOL_FULL)
-		SPDK_ERRLOG("pool %s is full: thin volumes' writes to new space fail\n", pool->image.header.name);
+		SPDK_ERRLOG("pool %s is full: thin volumes' writes to new space fail\n",
+			    pool->image.header.name);
 	pool->warned = spdk_max(pool->warned, warning);
 }
 
 /* A commit either frees or gives, so a cluster is never reused before its freeing is durable. */
 static void serve_requests(struct pool *pool)
 {
-	struct batch batch = { .available = pool_space_available(pool_space(pool)) >> pool->cluster_shift };
+	struct batch batch = { .available = pool_space_available(pool_space(pool)) >>
+					    pool->cluster_shift };
 	struct pvfs_io *served[BATCH];
 	unsigned int count = 0;
 
@@ -163,14 +197,16 @@ static void serve_requests(struct pool *pool)
 		struct pvfs_io *io = take_needy(pool);
 		uint64_t left = io->internal.whole.length - io->internal.whole.progress;
 
-		pool_resume(io, release(io->internal.whole.disk, next_cluster(pool, io), left >> pool->cluster_shift));
+		pool_resume(io, release(io->internal.whole.disk, next_cluster(pool, io),
+					left >> pool->cluster_shift));
 		return;
 	}
 
 	while (count < BATCH && pool->needy && !pool_wants_release(pool->needy)) {
 		struct pvfs_io *io = served[count++] = take_needy(pool);
 
-		io->internal.status = grant(&batch, io->internal.whole.disk, next_cluster(pool, io));
+		io->internal.status =
+			grant(&batch, io->internal.whole.disk, next_cluster(pool, io));
 	}
 
 	int rc = publish(pool, &batch);
@@ -189,7 +225,8 @@ static bool fill_thick_volumes(struct pool *pool)
 	struct pool_disk *disk;
 
 	TAILQ_FOREACH(disk, &pool->disks, link) {
-		while (!pool->failure && !disk->entry->thin && batch.count < limit && disk->filled < store_clusters(disk->lvol)) {
+		while (!pool->failure && !disk->entry->thin && batch.count < limit &&
+		       disk->filled < disk_clusters(disk)) {
 			if (!disk->map[disk->filled])
 				grant(&batch, disk, disk->filled);
 			disk->filled++;
@@ -206,10 +243,14 @@ static void run(void *argument)
 		bool worked = true;
 
 		fiber_lock(&pool->lock);
-		if (pool->needy)
+		if (pool->needy) {
+			const struct pool_disk *first = pool->needy->internal.whole.disk;
+
 			serve_requests(pool);
-		else
+			end_turn(pool, first);
+		} else {
 			worked = fill_thick_volumes(pool);
+		}
 		fiber_unlock(&pool->lock);
 		if (!worked)
 			waiter_wait(&pool->allocator_work);
@@ -232,8 +273,9 @@ int allocator_start(struct pool *pool)
 	pool->needy_end = &pool->needy;
 	pool->allocator_mail.thread = spdk_get_thread();
 	pool->allocator_mail.receive = receive;
+	pool->cluster_buffer = spdk_dma_malloc(cluster_bytes(pool), IMAGE_PAGE, NULL);
 
-	int rc = fiber_start(run, pool);
+	int rc = pool->cluster_buffer ? fiber_start(run, pool) : -ENOMEM;
 
 	pool->allocator_runs = rc == 0;
 	return rc;
@@ -250,4 +292,5 @@ void allocator_stop(struct pool *pool)
 	allocator_wake(pool);
 	if (pool->allocator_runs)
 		waiter_wait(&pool->allocator_ended);
+	spdk_dma_free(pool->cluster_buffer);
 }

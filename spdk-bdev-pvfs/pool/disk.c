@@ -22,11 +22,16 @@ static uint64_t clusters_for(const struct pool *pool, uint64_t size)
 	return spdk_divide_round_up(size, UINT64_C(1) << pool->cluster_shift);
 }
 
+uint64_t disk_clusters(const struct pool_disk *disk)
+{
+	return clusters_for(disk->pool, disk->entry->size);
+}
+
 /* Enters in the map the clusters that `lvol` owns. A snapshot's go only where there is none yet. */
 static int map_clusters_of(struct pool_disk *disk, const struct spdk_lvol *lvol)
 {
 	struct store *store = &disk->pool->store;
-	uint64_t end = store_clusters(disk->lvol);
+	uint64_t end = disk_clusters(disk);
 	_Atomic uint32_t *map = disk->map;
 
 	for (uint64_t i = 0; (i = store_next_owned(store, lvol, i)) < end; i++) {
@@ -53,7 +58,7 @@ static int build_map(struct pool_disk *disk)
 {
 	const struct spdk_lvol *ancestor = disk->lvol;
 
-	disk->map = calloc(store_clusters(disk->lvol), sizeof(uint32_t));
+	disk->map = calloc(disk_clusters(disk), sizeof(uint32_t));
 	int rc = disk->map ? map_own_clusters(disk) : -ENOMEM;
 
 	for (int depth = 0; !rc && (ancestor = store_parent(ancestor)); depth++)
@@ -67,7 +72,8 @@ static void free_disk(struct pool_disk *disk)
 	free(disk);
 }
 
-static int open_disk(struct pool *pool, struct disk_entry *entry, struct spdk_lvol *lvol, struct pool_disk **opened)
+static int open_disk(struct pool *pool, struct disk_entry *entry, struct spdk_lvol *lvol,
+		     struct pool_disk **opened)
 {
 	struct pool_disk *disk = calloc(1, sizeof(*disk));
 
@@ -88,13 +94,15 @@ static int open_disk(struct pool *pool, struct disk_entry *entry, struct spdk_lv
 	return 0;
 }
 
-static bool entry_is_sane(const struct pool *pool, const struct disk_entry *entry, const struct spdk_lvol *lvol)
+static bool entry_is_sane(const struct pool *pool, const struct disk_entry *entry,
+			  const struct spdk_lvol *lvol)
 {
 	return lvol && entry->kind <= DISK_SNAPSHOT && entry->size > 0 && entry->size % MIB == 0 &&
 	       entry->size <= (uint64_t)POOL_MAX_CLUSTERS << pool->cluster_shift &&
-	       clusters_for(pool, entry->size) == store_clusters(lvol) &&
-	       (entry->block_size == 512 || entry->block_size == 4096) && !entry->name[PVFS_NAME_MAX] &&
-	       !entry->vm[PVFS_VM_NAME_MAX] && !entry->origin[PVFS_NAME_MAX];
+	       clusters_for(pool, entry->size) <= store_clusters(lvol) &&
+	       (entry->block_size == 512 || entry->block_size == 4096) &&
+	       !entry->name[PVFS_NAME_MAX] && !entry->vm[PVFS_VM_NAME_MAX] &&
+	       !entry->origin[PVFS_NAME_MAX];
 }
 
 int disks_load(struct pool *pool)
@@ -110,7 +118,8 @@ int disks_load(struct pool *pool)
 
 		struct spdk_lvol *lvol = store_find(&pool->store, &entry->uuid);
 
-		rc = entry_is_sane(pool, entry, lvol) ? open_disk(pool, entry, lvol, &disk) : -EUCLEAN;
+		rc = entry_is_sane(pool, entry, lvol) ? open_disk(pool, entry, lvol, &disk) :
+							-EUCLEAN;
 	}
 	return rc;
 }
@@ -126,14 +135,18 @@ void disks_free(struct pool *pool)
 
 static int failed(const struct pool *pool, struct pvfs_error *error)
 {
-	return pvfs_fail(error, -EIO, "pool '%s' cannot write its metadata (%s): mend the drive, and restart pvfsd", pool->image.header.name, spdk_strerror(-pool->failure));
+	return pvfs_fail(
+		error, -EIO,
+		"pool '%s' cannot write its metadata (%s): mend the drive, and restart pvfsd",
+		pool->image.header.name, spdk_strerror(-pool->failure));
 }
 
 /*
  * Whether a disk of `old_size` (0 for a new one) may have `size`, with so many more clusters
  * promised. All is checked first, so that the store never has to stop halfway.
  */
-static int check_room(const struct pool *pool, uint64_t old_size, uint64_t size, uint64_t promised, struct pvfs_error *error)
+static int check_room(const struct pool *pool, uint64_t old_size, uint64_t size, uint64_t promised,
+		      struct pvfs_error *error)
 {
 	const char *name = pool->image.header.name;
 	uint64_t available = pool_space_available(pool_space(pool));
@@ -143,24 +156,36 @@ static int check_room(const struct pool *pool, uint64_t old_size, uint64_t size,
 	if (pool->failure)
 		return failed(pool, error);
 	if (clusters_for(pool, size) > POOL_MAX_CLUSTERS)
-		return pvfs_fail(error, -EFBIG, "a volume in pool '%s' has at most %lu MiB", name, ((uint64_t)POOL_MAX_CLUSTERS << pool->cluster_shift) / MIB);
+		return pvfs_fail(error, -EFBIG, "a volume in pool '%s' has at most %lu MiB", name,
+				 ((uint64_t)POOL_MAX_CLUSTERS << pool->cluster_shift) / MIB);
 	if (promised > available >> pool->cluster_shift)
-		return pvfs_fail(error, -ENOSPC, "pool '%s' has %lu MiB available, and this needs %lu MiB for a thick volume", name, available / MIB, spdk_divide_round_up(promised << pool->cluster_shift, MIB));
+		return pvfs_fail(
+			error, -ENOSPC,
+			"pool '%s' has %lu MiB available, and this needs %lu MiB for a thick volume",
+			name, available / MIB,
+			spdk_divide_round_up(promised << pool->cluster_shift, MIB));
 
 	TAILQ_FOREACH(disk, &pool->disks, link) {
-		pages += store_lvol_pages(store_clusters(disk->lvol));
+		pages += store_lvol_pages(disk_clusters(disk));
 		disks++;
 	}
 	if (!old_size && disks == table_rows(pool))
-		return pvfs_fail(error, -ENOSPC, "pool '%s' has its limit of %lu volumes and snapshots", name, disks);
-	pages += store_lvol_pages(clusters_for(pool, size)) - (old_size ? store_lvol_pages(clusters_for(pool, old_size)) : 0);
+		return pvfs_fail(error, -ENOSPC,
+				 "pool '%s' has its limit of %lu volumes and snapshots", name,
+				 disks);
+	pages += store_lvol_pages(clusters_for(pool, size)) -
+		 (old_size ? store_lvol_pages(clusters_for(pool, old_size)) : 0);
 	if (pages > pool_usable_pages(pool->image.header.clusters, table_rows(pool)))
-		return pvfs_fail(error, -ENOSPC, "pool '%s' has no room to record so much: its volumes and snapshots may add up to about %d times its size", name, POOL_OVERCOMMIT);
+		return pvfs_fail(
+			error, -ENOSPC,
+			"pool '%s' has no room to record so much: its volumes and snapshots may add up to about %d times its size",
+			name, POOL_OVERCOMMIT);
 	return 0;
 }
 
 /* Gives a new lvol its row, and commits both. `rc` is the result of making it. */
-static struct pool_disk *record(struct pool *pool, struct disk_entry entry, struct spdk_lvol *lvol, int rc, struct pvfs_error *error)
+static struct pool_disk *record(struct pool *pool, struct disk_entry entry, struct spdk_lvol *lvol,
+				int rc, struct pvfs_error *error)
 {
 	struct disk_entry *row = table(pool);
 	struct pool_disk *disk = NULL;
@@ -171,12 +196,14 @@ static struct pool_disk *record(struct pool *pool, struct disk_entry entry, stru
 	*row = entry;
 	image_touch(&pool->image, row, sizeof(*row));
 
-	if (pool_fail(pool, rc) || pool_commit(pool) || pool_fail(pool, open_disk(pool, row, lvol, &disk)))
+	if (pool_fail(pool, rc) || pool_commit(pool) ||
+	    pool_fail(pool, open_disk(pool, row, lvol, &disk)))
 		failed(pool, error);
 	return disk;
 }
 
-struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry, struct pvfs_error *error)
+struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry,
+			      struct pvfs_error *error)
 {
 	struct disk_entry volume = *entry;
 	struct pool_disk *disk = NULL;
@@ -184,7 +211,8 @@ struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry,
 
 	volume.kind = DISK_VOLUME;
 	fiber_lock(&pool->lock);
-	if (!check_room(pool, 0, volume.size, volume.thin ? 0 : clusters_for(pool, volume.size), error)) {
+	if (!check_room(pool, 0, volume.size, volume.thin ? 0 : clusters_for(pool, volume.size),
+			error)) {
 		int rc = store_create(&pool->store, &volume.uuid, volume.size, &lvol);
 
 		disk = record(pool, volume, lvol, rc, error);
@@ -194,7 +222,8 @@ struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry,
 	return disk;
 }
 
-static struct disk_entry derived(const struct pool_disk *from, struct disk_entry entry, enum disk_kind kind)
+static struct disk_entry derived(const struct pool_disk *from, struct disk_entry entry,
+				 enum disk_kind kind)
 {
 	entry.kind = kind;
 	entry.thin = true;
@@ -204,7 +233,8 @@ static struct disk_entry derived(const struct pool_disk *from, struct disk_entry
 	return entry;
 }
 
-struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry *entry, struct pvfs_error *error)
+struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry *entry,
+				struct pvfs_error *error)
 {
 	struct pool *pool = from->pool;
 	struct pool_disk *disk = NULL;
@@ -212,12 +242,13 @@ struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry 
 
 	fiber_lock(&pool->lock);
 	/* A thick volume gives up its clusters, and must be sure of getting new ones. */
-	if (!check_room(pool, 0, from->entry->size, from->entry->thin ? 0 : store_owned_clusters(from->lvol), error)) {
+	if (!check_room(pool, 0, from->entry->size,
+			from->entry->thin ? 0 : store_owned_clusters(from->lvol), error)) {
 		_Atomic uint32_t *map = from->map;
 
 		/* From here, writes wait for the allocator, which waits for our lock. */
 		from->releases = false;
-		for (uint64_t i = 0; i < store_clusters(from->lvol); i++) {
+		for (uint64_t i = 0; i < disk_clusters(from); i++) {
 			if (map[i])
 				map[i] &= ~MAP_OWNED;
 		}
@@ -231,7 +262,8 @@ struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry 
 	return disk;
 }
 
-struct pool_disk *disk_clone(struct pool_disk *from, const struct disk_entry *entry, struct pvfs_error *error)
+struct pool_disk *disk_clone(struct pool_disk *from, const struct disk_entry *entry,
+			     struct pvfs_error *error)
 {
 	struct pool *pool = from->pool;
 	struct pool_disk *disk = NULL;
@@ -250,7 +282,8 @@ struct pool_disk *disk_clone(struct pool_disk *from, const struct disk_entry *en
 static int grow(struct pool_disk *disk, uint64_t size, struct pvfs_error *error)
 {
 	struct pool *pool = disk->pool;
-	uint64_t old_size = disk->entry->size, before = clusters_for(pool, old_size), after = clusters_for(pool, size);
+	uint64_t old_size = disk->entry->size, before = clusters_for(pool, old_size),
+		 after = clusters_for(pool, size);
 
 	if (check_room(pool, old_size, size, disk->entry->thin ? 0 : after - before, error))
 		return error->code;
@@ -264,7 +297,7 @@ static int grow(struct pool_disk *disk, uint64_t size, struct pvfs_error *error)
 	pool_drain(pool);
 	free((void *)old);
 
-	int rc = store_resize(disk->lvol, size);
+	int rc = store_resize(&pool->store, disk->lvol, size);
 
 	disk->entry->size = size;
 	image_touch(&pool->image, disk->entry, sizeof(*disk->entry));
@@ -286,7 +319,8 @@ int disk_grow(struct pool_disk *disk, uint64_t size, struct pvfs_error *error)
 }
 
 /* A snapshot's clusters go to its one child, except those that the child has replaced. */
-static int find_heir(const struct pool_disk *disk, struct pool_disk **heir, struct pvfs_error *error)
+static int find_heir(const struct pool_disk *disk, struct pool_disk **heir,
+		     struct pvfs_error *error)
 {
 	struct pool_disk *other;
 
@@ -294,7 +328,10 @@ static int find_heir(const struct pool_disk *disk, struct pool_disk **heir, stru
 		if (disk->entry->kind != DISK_SNAPSHOT || store_parent(other->lvol) != disk->lvol)
 			continue;
 		if (*heir)
-			return pvfs_fail(error, -EBUSY, "both '%s' and '%s' depend on snapshot '%s': delete one first", (*heir)->entry->name, other->entry->name, disk->entry->name);
+			return pvfs_fail(
+				error, -EBUSY,
+				"both '%s' and '%s' depend on snapshot '%s': delete one first",
+				(*heir)->entry->name, other->entry->name, disk->entry->name);
 		*heir = other;
 	}
 	return 0;
@@ -311,7 +348,7 @@ static int delete(struct pool_disk *disk, struct pvfs_error *error)
 	if (find_heir(disk, &heir, error))
 		return error->code;
 
-	uint64_t clusters = store_clusters(lvol);
+	uint64_t clusters = disk_clusters(disk);
 	struct disk_entry entry = *disk->entry;
 
 	/* A read may have begun on one of a snapshot's clusters before the child replaced it. */
@@ -340,7 +377,7 @@ int disk_delete(struct pool_disk *disk, struct pvfs_error *error)
 	struct pool *pool = disk->pool;
 
 	fiber_lock(&pool->lock);
-	int rc = delete(disk, error);
+	int rc = delete (disk, error);
 
 	fiber_unlock(&pool->lock);
 	return rc;

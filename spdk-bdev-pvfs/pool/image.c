@@ -29,7 +29,8 @@ static uint64_t page_offset(const struct image_header *header, uint64_t generati
 
 uint64_t image_data_offset(const struct image_header *header)
 {
-	return SPDK_ALIGN_CEIL(COPIES_OFFSET + 2 * pages_of(header) * IMAGE_PAGE, (uint64_t)header->cluster_bytes);
+	return SPDK_ALIGN_CEIL(COPIES_OFFSET + 2 * pages_of(header) * IMAGE_PAGE,
+			       (uint64_t)header->cluster_bytes);
 }
 
 static int transfer(struct image *image, enum pvfs_op op, uint64_t offset, uint64_t length)
@@ -46,20 +47,23 @@ static uint32_t header_crc(struct image_header header)
 static void update_crc(struct image *image, uint64_t page, uint32_t *sum)
 {
 	*sum -= image->crcs[page];
-	image->crcs[page] = spdk_crc32c_update(image->bytes + page * IMAGE_PAGE, IMAGE_PAGE, ~(uint32_t)page);
+	image->crcs[page] =
+		spdk_crc32c_update(image->bytes + page * IMAGE_PAGE, IMAGE_PAGE, ~(uint32_t)page);
 	*sum += image->crcs[page];
 }
 
 static int fail_io(const struct image *image, int rc, struct pvfs_error *error)
 {
-	return pvfs_fail(error, rc, "I/O on bdev '%s' failed: %s", image->channel->device->bdev->name, spdk_strerror(-rc));
+	return pvfs_fail(error, rc, "I/O on bdev '%s' failed: %s",
+			 image->channel->device->bdev->name, spdk_strerror(-rc));
 }
 
 int image_init(struct image *image, struct pvfs_device_channel *channel, struct pvfs_error *error)
 {
 	*image = (struct image){ .channel = channel };
 	if (channel->device->size < 2 * COPIES_OFFSET)
-		return pvfs_fail(error, -ENOSPC, "bdev '%s' is too small for a pool", channel->device->bdev->name);
+		return pvfs_fail(error, -ENOSPC, "bdev '%s' is too small for a pool",
+				 channel->device->bdev->name);
 	image->buffer = spdk_dma_zmalloc(IMAGE_BUFFER_BYTES, IMAGE_PAGE, NULL);
 	return image->buffer ? 0 : pvfs_fail(error, -ENOMEM, "SPDK is out of memory");
 }
@@ -98,14 +102,20 @@ static int check_blank(struct image *image, struct pvfs_error *error)
 		if (rc)
 			return fail_io(image, rc, error);
 		if (memcmp(image->buffer, MAGIC, strlen(MAGIC)) == 0)
-			return pvfs_fail(error, -EEXIST, "bdev '%s' holds a pool: import it, or use force to destroy it", device->bdev->name);
+			return pvfs_fail(
+				error, -EEXIST,
+				"bdev '%s' holds a pool: import it, or use force to destroy it",
+				device->bdev->name);
 		if (!spdk_mem_all_zero(image->buffer, IMAGE_BUFFER_BYTES))
-			return pvfs_fail(error, -EEXIST, "bdev '%s' holds data: use force to destroy it", device->bdev->name);
+			return pvfs_fail(error, -EEXIST,
+					 "bdev '%s' holds data: use force to destroy it",
+					 device->bdev->name);
 	}
 	return 0;
 }
 
-int image_format(struct image *image, const struct image_header *geometry, bool force, struct pvfs_error *error)
+int image_format(struct image *image, const struct image_header *geometry, bool force,
+		 struct pvfs_error *error)
 {
 	uint64_t last = image->channel->device->size - IMAGE_BUFFER_BYTES;
 
@@ -116,20 +126,22 @@ int image_format(struct image *image, const struct image_header *geometry, bool 
 		return error->code;
 
 	/* An older pool's headers must be gone before its copies are written over. */
-	int rc = transfer(image, PVFS_OP_WRITE_ZEROES, 0, COPIES_OFFSET) ?:
-		 transfer(image, PVFS_OP_WRITE_ZEROES, last, IMAGE_BUFFER_BYTES) ?:
-		 transfer(image, PVFS_OP_FLUSH, 0, 0);
+	int rc = transfer(image, PVFS_OP_WRITE_ZEROES, 0, COPIES_OFFSET)		 ?:
+			 transfer(image, PVFS_OP_WRITE_ZEROES, last, IMAGE_BUFFER_BYTES) ?:
+			 transfer(image, PVFS_OP_FLUSH, 0, 0);
 
 	return rc ? fail_io(image, rc, error) : 0;
 }
 
 static bool geometry_is_sane(const struct image_header *header, uint64_t device_size)
 {
-	return header->cluster_bytes >= POOL_MIN_CLUSTER_BYTES && header->cluster_bytes <= POOL_MAX_CLUSTER_BYTES &&
+	return header->cluster_bytes >= POOL_MIN_CLUSTER_BYTES &&
+	       header->cluster_bytes <= POOL_MAX_CLUSTER_BYTES &&
 	       spdk_u32_is_pow2(header->cluster_bytes) && header->clusters <= POOL_MAX_CLUSTERS &&
-	       header->table_pages > 0 && header->store_pages > 0 && pages_of(header) <= POOL_MAX_IMAGE_PAGES &&
-	       !header->name[PVFS_NAME_MAX] &&
-	       image_data_offset(header) + (uint64_t)header->clusters * header->cluster_bytes <= device_size;
+	       header->table_pages > 0 && header->store_pages > 0 &&
+	       pages_of(header) <= POOL_MAX_IMAGE_PAGES && !header->name[PVFS_NAME_MAX] &&
+	       image_data_offset(header) + (uint64_t)header->clusters * header->cluster_bytes <=
+		       device_size;
 }
 
 static int load_header(struct image *image, struct pvfs_error *error)
@@ -148,7 +160,8 @@ static int load_header(struct image *image, struct pvfs_error *error)
 		if (rc || memcmp(found->magic, MAGIC, sizeof(found->magic)) != 0)
 			continue;
 		marked = true;
-		if (found->crc == header_crc(*found) && found->generation > image->header.generation)
+		if (found->crc == header_crc(*found) &&
+		    found->generation > image->header.generation)
 			image->header = *found;
 	}
 
@@ -157,11 +170,17 @@ static int load_header(struct image *image, struct pvfs_error *error)
 	if (!marked)
 		return pvfs_fail(error, -ENOENT, "bdev '%s' holds no pool", name);
 	if (image->header.generation == 0)
-		return pvfs_fail(error, -EUCLEAN, "the pool on bdev '%s' has damaged headers", name);
+		return pvfs_fail(error, -EUCLEAN, "the pool on bdev '%s' has damaged headers",
+				 name);
 	if (image->header.format != IMAGE_FORMAT)
-		return pvfs_fail(error, -ENOTSUP, "the pool on bdev '%s' has format %u, and this pvfs reads %u: upgrade pvfs", name, image->header.format, IMAGE_FORMAT);
+		return pvfs_fail(
+			error, -ENOTSUP,
+			"the pool on bdev '%s' has format %u, and this pvfs reads %u: upgrade pvfs",
+			name, image->header.format, IMAGE_FORMAT);
 	if (!geometry_is_sane(&image->header, device->size))
-		return pvfs_fail(error, -EUCLEAN, "the pool on bdev '%s' does not fit it: was the device cut short?", name);
+		return pvfs_fail(error, -EUCLEAN,
+				 "the pool on bdev '%s' does not fit it: was the device cut short?",
+				 name);
 	return 0;
 }
 
@@ -173,13 +192,15 @@ int image_load(struct image *image, struct pvfs_error *error)
 	if (load_header(image, error) || allocate(image, error))
 		return error->code;
 
-	/* A killed daemon's last header may be only in a cache, and we will overwrite the copy before. */
+	/* A killed daemon's last header may be only in a cache, and we will overwrite the copy
+	 * before. */
 	int rc = transfer(image, PVFS_OP_FLUSH, 0, 0);
 
 	for (uint64_t first = 0; first < pages_of(header) && !rc; first += BUFFER_PAGES) {
 		uint64_t count = spdk_min(pages_of(header) - first, BUFFER_PAGES);
 
-		rc = transfer(image, PVFS_OP_READ, page_offset(header, header->generation, first), count * IMAGE_PAGE);
+		rc = transfer(image, PVFS_OP_READ, page_offset(header, header->generation, first),
+			      count * IMAGE_PAGE);
 		memcpy(image->bytes + first * IMAGE_PAGE, image->buffer, count * IMAGE_PAGE);
 		for (uint64_t page = first; page < first + count; page++) {
 			update_crc(image, page, &sum);
@@ -189,7 +210,8 @@ int image_load(struct image *image, struct pvfs_error *error)
 	if (rc)
 		return fail_io(image, rc, error);
 	if (sum != header->image_crc)
-		return pvfs_fail(error, -EUCLEAN, "the pool on bdev '%s' has damaged metadata", image->channel->device->bdev->name);
+		return pvfs_fail(error, -EUCLEAN, "the pool on bdev '%s' has damaged metadata",
+				 image->channel->device->bdev->name);
 	return 0;
 }
 
@@ -210,7 +232,9 @@ static int write_copy(struct image *image)
 	for (uint64_t page = 0; page < pages_of(header) && !rc;) {
 		uint64_t first = page;
 
-		for (; page < pages_of(header) && page - first < BUFFER_PAGES && (image->stale[page] & copy); page++) {
+		for (; page < pages_of(header) && page - first < BUFFER_PAGES &&
+		       (image->stale[page] & copy);
+		     page++) {
 			update_crc(image, page, &header->image_crc);
 			image->stale[page] &= ~copy;
 		}
@@ -218,8 +242,10 @@ static int write_copy(struct image *image)
 			page++;
 			continue;
 		}
-		memcpy(image->buffer, image->bytes + first * IMAGE_PAGE, (page - first) * IMAGE_PAGE);
-		rc = transfer(image, PVFS_OP_WRITE, page_offset(header, header->generation, first), (page - first) * IMAGE_PAGE);
+		memcpy(image->buffer, image->bytes + first * IMAGE_PAGE,
+		       (page - first) * IMAGE_PAGE);
+		rc = transfer(image, PVFS_OP_WRITE, page_offset(header, header->generation, first),
+			      (page - first) * IMAGE_PAGE);
 	}
 	return rc;
 }
@@ -238,6 +264,6 @@ int image_commit(struct image *image)
 
 	/* The two are never both unflushed: the next commit's first flush covers the second. */
 	return transfer(image, PVFS_OP_WRITE, header_offsets[0], IMAGE_PAGE) ?:
-	       transfer(image, PVFS_OP_FLUSH, 0, 0) ?:
-	       transfer(image, PVFS_OP_WRITE, header_offsets[1], IMAGE_PAGE);
+		       transfer(image, PVFS_OP_FLUSH, 0, 0)		     ?:
+		       transfer(image, PVFS_OP_WRITE, header_offsets[1], IMAGE_PAGE);
 }

@@ -51,7 +51,8 @@ uint64_t image_data_offset(const struct image_header *header);
 int image_init(struct image *image, struct pvfs_device_channel *channel, struct pvfs_error *error);
 
 /* Starts an image of zeros, with this geometry. The device is no pool until the first commit. */
-int image_format(struct image *image, const struct image_header *geometry, bool force, struct pvfs_error *error);
+int image_format(struct image *image, const struct image_header *geometry, bool force,
+		 struct pvfs_error *error);
 int image_load(struct image *image, struct pvfs_error *error);
 void image_destroy(struct image *image);
 

@@ -62,7 +62,8 @@ static void piece_done(struct pvfs_io *io, int status)
 	const struct pvfs_io_whole *whole = &io->internal.whole;
 	struct pool_channel *channel = whole->channel;
 
-	if (--channel->in_device[whole->epoch] == 0 && spdk_unlikely(channel->drain != NULL) && whole->epoch != channel->epoch) {
+	if (--channel->in_device[whole->epoch] == 0 && spdk_unlikely(channel->drain != NULL) &&
+	    whole->epoch != channel->epoch) {
 		spdk_for_each_channel_continue(channel->drain, 0);
 		channel->drain = NULL;
 	}
@@ -77,7 +78,8 @@ bool pool_wants_release(const struct pvfs_io *io)
 {
 	const struct pvfs_io_whole *whole = &io->internal.whole;
 
-	return whole->op == PVFS_OP_DISCARD && io->length >> whole->disk->pool->cluster_shift && whole->disk->releases;
+	return whole->op == PVFS_OP_DISCARD && io->length >> whole->disk->pool->cluster_shift &&
+	       whole->disk->releases;
 }
 
 static void advance(struct pvfs_io *io)
@@ -88,12 +90,14 @@ static void advance(struct pvfs_io *io)
 	uint64_t cluster_bytes = UINT64_C(1) << pool->cluster_shift;
 
 	do {
-		uint64_t position = whole->offset + whole->progress, within = position & (cluster_bytes - 1);
+		uint64_t position = whole->offset + whole->progress,
+			 within = position & (cluster_bytes - 1);
 		uint32_t element = whole->disk->map[position >> pool->cluster_shift];
 		bool stays_zero = !element && whole->op != PVFS_OP_WRITE;
 
 		io->length = spdk_min(whole->length - whole->progress, cluster_bytes - within);
-		if (spdk_unlikely(!stays_zero && whole->op != PVFS_OP_READ && (!(element & MAP_OWNED) || pool_wants_release(io)))) {
+		if (spdk_unlikely(!stays_zero && whole->op != PVFS_OP_READ &&
+				  (!(element & MAP_OWNED) || pool_wants_release(io)))) {
 			mailbox_post(&pool->allocator_mail, io);
 			return;
 		}
@@ -101,7 +105,8 @@ static void advance(struct pvfs_io *io)
 			narrow(io);
 
 		if (spdk_likely(!stays_zero)) {
-			io->offset = pool->data_offset + ((uint64_t)MAP_PLACE(element) << pool->cluster_shift) + within;
+			io->offset = pool->data_offset +
+				     ((uint64_t)MAP_PLACE(element) << pool->cluster_shift) + within;
 			whole->epoch = channel->epoch;
 			channel->in_device[channel->epoch]++;
 			device_submit(&channel->device, io);
@@ -156,7 +161,8 @@ static void resumed(struct pvfs_io *io)
 
 static void drain_channel(struct spdk_io_channel_iter *iterator)
 {
-	struct pool_channel *channel = spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iterator));
+	struct pool_channel *channel =
+		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iterator));
 
 	if (channel->in_device[channel->epoch] == 0) {
 		spdk_for_each_channel_continue(iterator, 0);
@@ -183,7 +189,8 @@ int pool_channel_create(void *pool, void *channel)
 {
 	struct pool_channel *ours = channel;
 
-	*ours = (struct pool_channel){ .resumed = { .thread = spdk_get_thread(), .receive = resumed } };
+	*ours = (struct pool_channel){ .resumed = { .thread = spdk_get_thread(),
+						    .receive = resumed } };
 	return device_channel_open(&ours->device, &((struct pool *)pool)->device);
 }
 

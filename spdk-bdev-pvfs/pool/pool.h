@@ -34,7 +34,8 @@ struct disk_entry {
 	uint8_t reserved[64];
 };
 
-/* A map's element: the cluster's place in the pool, or 0 for zeros, and whether it may be written. */
+/* A map's element: the cluster's place in the pool, or 0 for zeros, and whether it may be written.
+ */
 #define MAP_OWNED (UINT32_C(1) << 31)
 #define MAP_PLACE(element) ((element) & ~MAP_OWNED)
 
@@ -67,6 +68,7 @@ struct pool {
 	int failure;
 
 	struct pvfs_io *needy, **needy_end; /* requests that wait for the allocator */
+	void *cluster_buffer;
 	struct waiter allocator_work, allocator_ended, unregistered;
 	enum pool_warning { POOL_ROOMY, POOL_NEARLY_FULL, POOL_FULL } warned;
 	bool allocator_runs, closing;
@@ -94,11 +96,13 @@ struct pool_space {
 /* In the middle of a snapshot's deletion, a volume may for a moment own less than it will. */
 static inline uint64_t pool_space_available(struct pool_space space)
 {
-	return space.used + space.reserved < space.size ? space.size - space.used - space.reserved : 0;
+	return space.used + space.reserved < space.size ? space.size - space.used - space.reserved :
+							  0;
 }
 
 /* pool.c. With `format` a new pool is made; with NULL, the one on the device is loaded. */
-struct pool *pool_open(const struct device_options *base, const struct pool_format *format, struct pvfs_error *error);
+struct pool *pool_open(const struct device_options *base, const struct pool_format *format,
+		       struct pvfs_error *error);
 /* No volume of it may be open. */
 void pool_close(struct pool *pool);
 /* Also outside fibers. */
@@ -111,9 +115,13 @@ int pool_commit(struct pool *pool);
 /* disk.c. `entry` gives all of the new disk but its kind, its age and what it takes from `from`. */
 int disks_load(struct pool *pool);
 void disks_free(struct pool *pool);
-struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry, struct pvfs_error *error);
-struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry *entry, struct pvfs_error *error);
-struct pool_disk *disk_clone(struct pool_disk *from, const struct disk_entry *entry, struct pvfs_error *error);
+uint64_t disk_clusters(const struct pool_disk *disk);
+struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry,
+			      struct pvfs_error *error);
+struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry *entry,
+				struct pvfs_error *error);
+struct pool_disk *disk_clone(struct pool_disk *from, const struct disk_entry *entry,
+			     struct pvfs_error *error);
 int disk_grow(struct pool_disk *disk, uint64_t size, struct pvfs_error *error);
 /* Its volume must be closed. */
 int disk_delete(struct pool_disk *disk, struct pvfs_error *error);
@@ -122,7 +130,8 @@ int disk_delete(struct pool_disk *disk, struct pvfs_error *error);
 int allocator_start(struct pool *pool);
 void allocator_wake(struct pool *pool);
 void allocator_stop(struct pool *pool);
-/* Tells the drive that clusters are unused. With the lock held, after the commit that freed them. */
+/* Tells the drive that clusters are unused. With the lock held, after the commit that freed them.
+ */
 void allocator_trim(struct pool *pool, const _Atomic uint32_t *elements, uint64_t count);
 
 /* io.c. The first three are for any reactor; the range has been checked. */

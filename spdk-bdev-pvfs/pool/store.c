@@ -92,7 +92,8 @@ static int finish_opening(struct store *store, struct call *call)
 		return rc;
 	}
 	store->lvs = call->object;
-	store->metadata_blocks = (store->image->header.clusters - store_data_clusters(store)) * blocks_per_cluster(store);
+	store->metadata_blocks = (store->image->header.clusters - store_data_clusters(store)) *
+				 blocks_per_cluster(store);
 	store->channel = spdk_bs_alloc_io_channel(store->lvs->blobstore);
 	rc = store->channel ? 0 : -ENOMEM;
 
@@ -118,7 +119,8 @@ int store_format(struct store *store, struct image *image, uint32_t usable_pages
 	options.clear_method = LVS_CLEAR_WITH_NONE;
 	options.md_page_size = IMAGE_PAGE;
 	options.num_md_pages_per_cluster_ratio = percentage(image->header.clusters, usable_pages);
-	return spdk_lvs_init(&store->device, &options, lvs_done, &call) ?: finish_opening(store, &call);
+	return spdk_lvs_init(&store->device, &options, lvs_done, &call) ?:
+		       finish_opening(store, &call);
 }
 
 int store_load(struct store *store, struct image *image)
@@ -169,11 +171,22 @@ struct spdk_lvol *store_find(const struct store *store, const struct spdk_uuid *
 	return spdk_lvol_get_by_names(store->lvs->name, name_of(uuid).text);
 }
 
-int store_create(struct store *store, const struct spdk_uuid *uuid, uint64_t size, struct spdk_lvol **made)
+/*
+ * To whole extent pages. An lvol inherits a deleted snapshot's last page as it is, and if that is
+ * shorter than its own would be, the store cannot load it again.
+ */
+static uint64_t padded(const struct store *store, uint64_t size)
+{
+	return SPDK_ALIGN_CEIL(size, (uint64_t)CLUSTERS_PER_EXTENT_PAGE * store->image->header.cluster_bytes);
+}
+
+int store_create(struct store *store, const struct spdk_uuid *uuid, uint64_t size,
+		 struct spdk_lvol **made)
 {
 	struct call call = { 0 };
 
-	return spdk_lvol_create(store->lvs, name_of(uuid).text, size, true, LVOL_CLEAR_WITH_NONE, lvol_done, &call) ?: wait_for_lvol(&call, made);
+	return spdk_lvol_create(store->lvs, name_of(uuid).text, padded(store, size), true, LVOL_CLEAR_WITH_NONE, lvol_done, &call) ?:
+		       wait_for_lvol(&call, made);
 }
 
 int store_snapshot(struct spdk_lvol *origin, const struct spdk_uuid *uuid, struct spdk_lvol **made)
@@ -192,11 +205,11 @@ int store_clone(struct spdk_lvol *snapshot, const struct spdk_uuid *uuid, struct
 	return wait_for_lvol(&call, made);
 }
 
-int store_resize(struct spdk_lvol *lvol, uint64_t size)
+int store_resize(const struct store *store, struct spdk_lvol *lvol, uint64_t size)
 {
 	struct waiter resized = { 0 };
 
-	spdk_lvol_resize(lvol, size, waiter_done, &resized);
+	spdk_lvol_resize(lvol, padded(store, size), waiter_done, &resized);
 	return waiter_wait(&resized);
 }
 
@@ -236,7 +249,8 @@ uint64_t store_owned_clusters(const struct spdk_lvol *lvol)
 
 uint64_t store_next_owned(const struct store *store, const struct spdk_lvol *lvol, uint64_t index)
 {
-	uint64_t block = spdk_blob_get_next_allocated_io_unit(lvol->blob, index * blocks_per_cluster(store));
+	uint64_t block =
+		spdk_blob_get_next_allocated_io_unit(lvol->blob, index * blocks_per_cluster(store));
 
 	return block == UINT64_MAX ? UINT64_MAX : block / blocks_per_cluster(store);
 }
@@ -247,15 +261,18 @@ uint32_t store_locate(struct store *store, const struct spdk_lvol *lvol, uint64_
 	struct waiter read = { 0 };
 
 	store->last_data_block = 0;
-	spdk_blob_io_read(lvol->blob, store->channel, no_data, index * blocks_per_cluster(store), 1, waiter_done, &read);
-	return waiter_wait(&read) ? 0 : (uint32_t)(store->last_data_block / blocks_per_cluster(store));
+	spdk_blob_io_read(lvol->blob, store->channel, no_data, index * blocks_per_cluster(store), 1,
+			  waiter_done, &read);
+	return waiter_wait(&read) ? 0 :
+				    (uint32_t)(store->last_data_block / blocks_per_cluster(store));
 }
 
 int store_allocate(struct store *store, const struct spdk_lvol *lvol, uint64_t index)
 {
 	struct waiter written = { 0 };
 
-	spdk_blob_io_write(lvol->blob, store->channel, no_data, index * blocks_per_cluster(store), 1, waiter_done, &written);
+	spdk_blob_io_write(lvol->blob, store->channel, no_data, index * blocks_per_cluster(store),
+			   1, waiter_done, &written);
 	return waiter_wait(&written);
 }
 
@@ -263,6 +280,7 @@ int store_release(struct store *store, const struct spdk_lvol *lvol, uint64_t in
 {
 	struct waiter released = { 0 };
 
-	spdk_blob_io_unmap(lvol->blob, store->channel, index * blocks_per_cluster(store), blocks_per_cluster(store), waiter_done, &released);
+	spdk_blob_io_unmap(lvol->blob, store->channel, index * blocks_per_cluster(store),
+			   blocks_per_cluster(store), waiter_done, &released);
 	return waiter_wait(&released);
 }

@@ -40,12 +40,13 @@ void store_unload(struct store *store);
 uint64_t store_free_clusters(const struct store *store);
 uint64_t store_data_clusters(const struct store *store);
 
-/* Every lvol is thin, and is named by a UUID. */
+/* Every lvol is thin, is named by a UUID, and may be larger than was asked. */
 struct spdk_lvol *store_find(const struct store *store, const struct spdk_uuid *uuid);
-int store_create(struct store *store, const struct spdk_uuid *uuid, uint64_t size, struct spdk_lvol **made);
+int store_create(struct store *store, const struct spdk_uuid *uuid, uint64_t size,
+		 struct spdk_lvol **made);
 int store_snapshot(struct spdk_lvol *origin, const struct spdk_uuid *uuid, struct spdk_lvol **made);
 int store_clone(struct spdk_lvol *snapshot, const struct spdk_uuid *uuid, struct spdk_lvol **made);
-int store_resize(struct spdk_lvol *lvol, uint64_t size);
+int store_resize(const struct store *store, struct spdk_lvol *lvol, uint64_t size);
 int store_delete(struct spdk_lvol *lvol);
 
 struct spdk_lvol *store_parent(const struct spdk_lvol *lvol);

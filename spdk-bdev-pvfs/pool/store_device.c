@@ -16,7 +16,8 @@ static void succeed(void *context)
 }
 
 /* Reads into `in`, or writes `out`, or with neither writes zeros. */
-static void transfer(struct store *store, void *in, const void *out, uint64_t block, uint64_t count, struct spdk_bs_dev_cb_args *done)
+static void transfer(struct store *store, void *in, const void *out, uint64_t block, uint64_t count,
+		     struct spdk_bs_dev_cb_args *done)
 {
 	struct image *image = store->image;
 
@@ -40,27 +41,32 @@ static void transfer(struct store *store, void *in, const void *out, uint64_t bl
 		memset(bytes, 0, count * IMAGE_PAGE);
 	if (!in)
 		image_touch(image, bytes, count * IMAGE_PAGE);
-	/* By message: loading reads page after page from its callbacks, and would fill the stack. */
+	/* By message: loading reads page after page from its callbacks, and would fill the stack.
+	 */
 	spdk_thread_send_msg(spdk_get_thread(), succeed, done);
 }
 
-static void read_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, void *data, uint64_t block, uint32_t count, struct spdk_bs_dev_cb_args *done)
+static void read_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, void *data,
+			uint64_t block, uint32_t count, struct spdk_bs_dev_cb_args *done)
 {
 	transfer(store_of(device), data, NULL, block, count, done);
 }
 
-static void write_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, void *data, uint64_t block, uint32_t count, struct spdk_bs_dev_cb_args *done)
+static void write_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, void *data,
+			 uint64_t block, uint32_t count, struct spdk_bs_dev_cb_args *done)
 {
 	transfer(store_of(device), NULL, data, block, count, done);
 }
 
-static void zero_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, uint64_t block, uint64_t count, struct spdk_bs_dev_cb_args *done)
+static void zero_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, uint64_t block,
+			uint64_t count, struct spdk_bs_dev_cb_args *done)
 {
 	transfer(store_of(device), NULL, NULL, block, count, done);
 }
 
 /* Without this, the store would allocate a cluster's worth of memory to copy through. */
-static void copy_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, uint64_t to, uint64_t from, uint64_t count, struct spdk_bs_dev_cb_args *done)
+static void copy_blocks(struct spdk_bs_dev *device, struct spdk_io_channel *channel, uint64_t to,
+			uint64_t from, uint64_t count, struct spdk_bs_dev_cb_args *done)
 {
 	succeed(done);
 }

@@ -4,7 +4,8 @@
 #include "catalog/catalog.h"
 #include "spdk/string.h"
 
-static void write_condition(bool online, const struct pvfs_error *why, struct spdk_json_write_ctx *w)
+static void write_condition(bool online, const struct pvfs_error *why,
+			    struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_bool(w, "online", online);
 	if (!online)
@@ -13,7 +14,8 @@ static void write_condition(bool online, const struct pvfs_error *why, struct sp
 
 static void write_allocation(const struct pool_disk *disk, struct spdk_json_write_ctx *w)
 {
-	spdk_json_write_named_uint64(w, "allocated_bytes", store_owned_clusters(disk->lvol) << disk->pool->cluster_shift);
+	spdk_json_write_named_uint64(w, "allocated_bytes",
+				     store_owned_clusters(disk->lvol) << disk->pool->cluster_shift);
 }
 
 void list_volumes(struct spdk_json_write_ctx *w)
@@ -66,7 +68,8 @@ void list_pools(struct spdk_json_write_ctx *w)
 	}
 }
 
-static void describe_snapshot(const struct pool_record *pool, const struct pool_disk *disk, struct spdk_json_write_ctx *w)
+static void describe_snapshot(const struct pool_record *pool, const struct pool_disk *disk,
+			      struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "name", disk->entry->name);

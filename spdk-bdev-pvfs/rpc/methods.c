@@ -56,7 +56,9 @@ static void run(void *argument)
 	keeper_wait_until_ready();
 	if (call->method->change) {
 		fiber_lock(&catalog.lock);
-		rc = keeper_is_stopping() ? pvfs_fail(&error, -ESHUTDOWN, "the daemon is stopping") : call->method->change(&call->arguments, &error);
+		rc = keeper_is_stopping() ?
+			     pvfs_fail(&error, -ESHUTDOWN, "the daemon is stopping") :
+			     call->method->change(&call->arguments, &error);
 		fiber_unlock(&catalog.lock);
 	}
 	if (rc)
@@ -66,32 +68,37 @@ static void run(void *argument)
 	free_call(call);
 }
 
-static void begin(const struct method *method, struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+static void begin(const struct method *method, struct spdk_jsonrpc_request *request,
+		  const struct spdk_json_val *params)
 {
 	struct pvfs_error error = { -ENOMEM, "out of memory" };
 	struct call *call = malloc(sizeof(*call));
 
 	if (call) {
 		*call = (struct call){ .method = method, .request = request };
-		if (!arguments_decode(params, method->required, method->optional, &call->arguments, &error) && !fiber_start(run, call))
+		if (!arguments_decode(params, method->required, method->optional, &call->arguments,
+				      &error) &&
+		    !fiber_start(run, call))
 			return;
 		free_call(call);
 	}
 	refuse(request, &error);
 }
 
-#define METHOD(name, ...) \
-	static void rpc_##name(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params) \
-	{ \
-		static const struct method method = { __VA_ARGS__ }; \
-		begin(&method, request, params); \
-	} \
+#define METHOD(name, ...)                                                                          \
+	static void rpc_##name(struct spdk_jsonrpc_request *request,                               \
+			       const struct spdk_json_val *params)                                 \
+	{                                                                                          \
+		static const struct method method = { __VA_ARGS__ };                               \
+		begin(&method, request, params);                                                   \
+	}                                                                                          \
 	SPDK_RPC_REGISTER(#name, rpc_##name, SPDK_RPC_RUNTIME)
 
 #define NEW_VOLUME (ARGS_POLICY | ARG_READ_ONLY | ARG_UUID)
-#define CREATE_VOLUME \
-	.change = catalog_create_volume, .makes = true, .required = ARG_NAME | ARG_VM, \
-	.optional = NEW_VOLUME | ARG_BASE_BDEV | ARG_POOL | ARG_SIZE_MIB | ARG_THIN | ARG_BLOCK_SIZE
+#define CREATE_VOLUME                                                                              \
+	.change = catalog_create_volume, .makes = true, .required = ARG_NAME | ARG_VM,             \
+	.optional =                                                                                \
+		NEW_VOLUME | ARG_BASE_BDEV | ARG_POOL | ARG_SIZE_MIB | ARG_THIN | ARG_BLOCK_SIZE
 
 /* clang-format off */
 METHOD(construct_pvfs_bdev, CREATE_VOLUME)

@@ -49,7 +49,8 @@ static void resume(void *argument)
 
 static void suspend(struct fiber *fiber)
 {
-	__sanitizer_start_switch_fiber(fiber->finished ? NULL : &fiber->own_frames, fiber->reactor_stack, fiber->reactor_stack_bytes);
+	__sanitizer_start_switch_fiber(fiber->finished ? NULL : &fiber->own_frames,
+				       fiber->reactor_stack, fiber->reactor_stack_bytes);
 	swapcontext(&fiber->context, &fiber->reactor);
 	__sanitizer_finish_switch_fiber(fiber->own_frames, NULL, NULL);
 }
@@ -74,7 +75,9 @@ static void prepare(struct fiber *fiber)
 int fiber_start(void (*run)(void *), void *argument)
 {
 	struct fiber *fiber = calloc(1, sizeof(*fiber));
-	void *stack = !fiber ? MAP_FAILED : mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+	void *stack = !fiber ? MAP_FAILED :
+			       mmap(NULL, STACK_BYTES, PROT_READ | PROT_WRITE,
+				    MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
 
 	if (stack == MAP_FAILED) {
 		free(fiber);

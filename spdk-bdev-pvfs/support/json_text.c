@@ -6,7 +6,8 @@ static int append(void *stream, const void *data, size_t size)
 	return fwrite(data, 1, size, stream) == size ? 0 : -1;
 }
 
-char *json_text_write(void (*write)(void *context, struct spdk_json_write_ctx *w), void *context, uint32_t flags)
+char *json_text_write(void (*write)(void *context, struct spdk_json_write_ctx *w), void *context,
+		      uint32_t flags)
 {
 	char *text = NULL;
 	size_t size;
@@ -51,7 +52,8 @@ struct spdk_json_val *json_text_parse(char *text)
 	struct spdk_json_val *values = calloc((size_t)count, sizeof(*values));
 
 	if (values)
-		spdk_json_parse(text, length, values, (size_t)count, NULL, SPDK_JSON_PARSE_FLAG_DECODE_IN_PLACE);
+		spdk_json_parse(text, length, values, (size_t)count, NULL,
+				SPDK_JSON_PARSE_FLAG_DECODE_IN_PLACE);
 	return values;
 }
 
@@ -64,9 +66,11 @@ const struct spdk_json_val *json_member(const struct spdk_json_val *value, const
 	return NULL;
 }
 
-const struct spdk_json_val *json_element(const struct spdk_json_val *array, const struct spdk_json_val *previous)
+const struct spdk_json_val *json_element(const struct spdk_json_val *array,
+					 const struct spdk_json_val *previous)
 {
-	const struct spdk_json_val *next = previous ? previous + spdk_json_val_len(previous) : array + 1;
+	const struct spdk_json_val *next =
+		previous ? previous + spdk_json_val_len(previous) : array + 1;
 
 	return next->type == SPDK_JSON_VAL_ARRAY_END ? NULL : next;
 }

@@ -5,7 +5,8 @@
 #include "spdk/json.h"
 
 /* What `write` writes, or NULL. */
-char *json_text_write(void (*write)(void *context, struct spdk_json_write_ctx *w), void *context, uint32_t flags);
+char *json_text_write(void (*write)(void *context, struct spdk_json_write_ctx *w), void *context,
+		      uint32_t flags);
 
 /* A parsed value as text again, or NULL. */
 char *json_text_of(const struct spdk_json_val *value);
@@ -17,7 +18,8 @@ struct spdk_json_val *json_text_parse(char *text);
 const struct spdk_json_val *json_member(const struct spdk_json_val *value, const char *name);
 
 /* The element of an array after `previous`, the first after NULL, and NULL at the end. */
-const struct spdk_json_val *json_element(const struct spdk_json_val *array, const struct spdk_json_val *previous);
+const struct spdk_json_val *json_element(const struct spdk_json_val *array,
+					 const struct spdk_json_val *previous);
 
 /* False unless `value` is a string that fits. */
 bool json_copy_string(const struct spdk_json_val *value, char *out, size_t size);

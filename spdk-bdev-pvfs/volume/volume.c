@@ -35,17 +35,20 @@ void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH 
 	snprintf(serial, PVFS_SERIAL_LENGTH + 1, "pvfs-%.8s%.4s%.3s", text, text + 9, text + 14);
 }
 
-uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted, struct pvfs_error *error)
+uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted,
+			   struct pvfs_error *error)
 {
 	if (wanted == 0)
 		return device->block_size == 512 ? 512 : 4096;
 	if (wanted >= device->block_size)
 		return wanted;
-	pvfs_fail(error, -EINVAL, "'block_size' %u is below the %u-byte blocks of bdev '%s'", wanted, device->block_size, device->bdev->name);
+	pvfs_fail(error, -EINVAL, "'block_size' %u is below the %u-byte blocks of bdev '%s'",
+		  wanted, device->block_size, device->bdev->name);
 	return 0;
 }
 
-static int fill_info(struct pvfs_volume *volume, const struct volume_options *options, struct pvfs_error *error)
+static int fill_info(struct pvfs_volume *volume, const struct volume_options *options,
+		     struct pvfs_error *error)
 {
 	const struct pvfs_device *device = volume_device(volume);
 	uint32_t physical = spdk_bdev_get_physical_block_size(device->bdev);
@@ -54,15 +57,18 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 
 	if (!block_size)
 		return error->code;
-	info->size = volume->disk ? volume->disk->entry->size : device->size / block_size * block_size;
+	info->size =
+		volume->disk ? volume->disk->entry->size : device->size / block_size * block_size;
 	if (info->size == 0)
-		return pvfs_fail(error, -EINVAL, "bdev '%s' is smaller than one block", device->bdev->name);
+		return pvfs_fail(error, -EINVAL, "bdev '%s' is smaller than one block",
+				 device->bdev->name);
 
 	snprintf(info->name, sizeof(info->name), "%s", options->name);
 	volume_serial(&options->uuid, info->serial);
 	info->vm = options->vm->name;
 	info->block_size = block_size;
-	info->physical_block_size = spdk_u32_is_pow2(physical) ? spdk_max(block_size, physical) : block_size;
+	info->physical_block_size =
+		spdk_u32_is_pow2(physical) ? spdk_max(block_size, physical) : block_size;
 	info->read_only = options->read_only;
 	info->can_discard = (volume->disk || device->can_discard) && !options->read_only;
 	info->needs_dma = device->needs_dma;
@@ -98,12 +104,14 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 		free(volume);
 		return NULL;
 	}
-	spdk_io_device_register(volume, volume_channel_create, volume_channel_destroy, sizeof(struct volume_channel), options->name);
+	spdk_io_device_register(volume, volume_channel_create, volume_channel_destroy,
+				sizeof(struct volume_channel), options->name);
 
 	int rc = fill_info(volume, options, error);
 
 	if (!rc && (rc = volume_register_bdev(volume)))
-		pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name, spdk_strerror(-rc));
+		pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name,
+			  spdk_strerror(-rc));
 	if (rc) {
 		dismantle(volume);
 		return NULL;

@@ -46,7 +46,8 @@ const struct pvfs_device *volume_device(const struct pvfs_volume *volume);
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w);
 void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH + 1]);
 /* The block size that a volume on the device gets if it asks for `wanted`, or 0. */
-uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted, struct pvfs_error *error);
+uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted,
+			   struct pvfs_error *error);
 
 /* io.c */
 int volume_channel_create(void *volume, void *channel);

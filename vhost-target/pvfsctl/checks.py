@@ -34,10 +34,14 @@ def _read(path: Path) -> str:
 
 def hugepages(root: Path) -> Finding:
     sizes = (root / "sys/kernel/mm/hugepages").glob("hugepages-*kB")
-    total = sum(int(size.name[10:-2]) * 1024 * int(_read(size / "nr_hugepages") or 0) for size in sizes)
+    total = sum(
+        int(size.name[10:-2]) * 1024 * int(_read(size / "nr_hugepages") or 0) for size in sizes
+    )
     if total < 512 * MIB:
         text = f"{show_size(total)} are reserved; NVMe drives need 512 MiB, files do not"
-        return Finding("hugepages", "warning", text, "sysctl vm.nr_hugepages=1024, then restart pvfsd")
+        return Finding(
+            "hugepages", "warning", text, "sysctl vm.nr_hugepages=1024, then restart pvfsd"
+        )
     if " hugetlbfs " not in _read(root / "proc/mounts"):
         fix = "mount -t hugetlbfs none /dev/hugepages, then restart pvfsd"
         return Finding("hugepages", "warning", "hugetlbfs is not mounted", fix)
@@ -79,28 +83,65 @@ def socket_rights(rpc_socket: Path, sockets: Sequence[Path]) -> Iterator[Finding
 def write_cache(root: Path, owner: str, flush: str, filename: str | None) -> Finding:
     """Whether the flushes of a pool or a whole-bdev volume end on something that lasts."""
     if flush == "none":
-        return Finding("write cache", "warning", f"{owner} is in memory, and a restart empties it", "use a drive or a file")
+        return Finding(
+            "write cache",
+            "warning",
+            f"{owner} is in memory, and a restart empties it",
+            "use a drive or a file",
+        )
     if filename and Path(filename).exists():
         found = Path(filename).stat()
         number = found.st_rdev if stat.S_ISBLK(found.st_mode) else found.st_dev
         device = f"{os.major(number)}:{os.minor(number)}"
-        if re.search(rf"^\d+ \d+ {device} .* - (tmpfs|ramfs) ", _read(root / "proc/self/mountinfo"), re.MULTILINE):
-            return Finding("write cache", "warning", f"{owner} is on tmpfs, and a reboot empties it", "move its file to a disk")
+        if re.search(
+            rf"^\d+ \d+ {device} .* - (tmpfs|ramfs) ",
+            _read(root / "proc/self/mountinfo"),
+            re.MULTILINE,
+        ):
+            return Finding(
+                "write cache",
+                "warning",
+                f"{owner} is on tmpfs, and a reboot empties it",
+                "move its file to a disk",
+            )
         for queue in ("queue", "../queue"):
-            if _read(setting := root / "sys/dev/block" / device / queue / "write_cache") == "write through":
+            if (
+                _read(setting := root / "sys/dev/block" / device / queue / "write_cache")
+                == "write through"
+            ):
                 text = f"the kernel sends no flushes to the drive of {owner}"
-                return Finding("write cache", "warning", text, f"unless it is safe from power loss, write 'write back' to {setting}")
+                return Finding(
+                    "write cache",
+                    "warning",
+                    text,
+                    f"unless it is safe from power loss, write 'write back' to {setting}",
+                )
     return Finding("write cache", "ok", f"the flushes of {owner} reach its drive")
 
 
 def condition(kind: str, item: Item) -> Iterator[Finding]:
     name = f"{kind} {item['name']}"
     if not item["online"]:
-        yield Finding(kind, "problem", f"{name} is offline: {item['reason']}", "bring its drive back; pvfsd keeps trying")
+        yield Finding(
+            kind,
+            "problem",
+            f"{name} is offline: {item['reason']}",
+            "bring its drive back; pvfsd keeps trying",
+        )
     elif "failure" in item:
-        yield Finding(kind, "problem", f"{name} cannot write its metadata: {item['failure']}", "mend the drive, then restart pvfsd")
+        yield Finding(
+            kind,
+            "problem",
+            f"{name} cannot write its metadata: {item['failure']}",
+            "mend the drive, then restart pvfsd",
+        )
     elif item.get("queue_faults"):
-        yield Finding(kind, "warning", f"a guest broke a queue of {name}", "see pvfsd's log, and reset the guest")
+        yield Finding(
+            kind,
+            "warning",
+            f"a guest broke a queue of {name}",
+            "see pvfsd's log, and reset the guest",
+        )
 
 
 def space(pool: Item, volumes: Sequence[Item]) -> Iterator[Finding]:
@@ -108,7 +149,9 @@ def space(pool: Item, volumes: Sequence[Item]) -> Iterator[Finding]:
     if pool["online"] and has_thin and pool["available_bytes"] < pool["size_bytes"] / 10:
         text = f"pool {pool['name']} has {show_size(pool['available_bytes'])} left for thin volumes"
         level: Literal["warning", "problem"] = "warning" if pool["available_bytes"] else "problem"
-        yield Finding("pool", level, text, "delete snapshots or volumes, or run fstrim in the guests")
+        yield Finding(
+            "pool", level, text, "delete snapshots or volumes, or run fstrim in the guests"
+        )
 
 
 def qemus_using(root: Path, sockets: Sequence[Path]) -> Iterator[int]:
@@ -123,10 +166,17 @@ def guest_ram(root: Path, pid: int) -> Finding:
     """Guest RAM is the QEMU's large mappings that can be written and are not code."""
     spans = re.findall(r"^(\w+)-(\w+) rw-([sp]) ", _read(root / f"proc/{pid}/maps"), re.MULTILINE)
     if not spans:
-        return Finding("guest RAM", "problem", f"cannot read the memory map of process {pid}", "check the number, and run as root")
+        return Finding(
+            "guest RAM",
+            "problem",
+            f"cannot read the memory map of process {pid}",
+            "check the number, and run as root",
+        )
     shared = sum(int(end, 16) - int(start, 16) for start, end, kind in spans if kind == "s")
     if shared < 16 * MIB:
-        return Finding("guest RAM", "problem", f"QEMU {pid} does not share its guest's RAM", SHARE_RAM)
+        return Finding(
+            "guest RAM", "problem", f"QEMU {pid} does not share its guest's RAM", SHARE_RAM
+        )
     return Finding("guest RAM", "ok", f"QEMU {pid} shares {show_size(shared)}")
 
 
@@ -137,12 +187,22 @@ def _allows(path: Path, bit: int, user: int, groups: set[int]) -> bool:
 
 
 def socket_access(root: Path, pid: int, socket: Path) -> Finding:
-    status = dict(re.findall(r"^(\w+):[ \t]*(.*)$", _read(root / f"proc/{pid}/status"), re.MULTILINE))
+    status = dict(
+        re.findall(r"^(\w+):[ \t]*(.*)$", _read(root / f"proc/{pid}/status"), re.MULTILINE)
+    )
     user = int(status.get("Uid", "0").split()[-1])
-    groups = {int(word) for word in status.get("Groups", "").split() + status.get("Gid", "").split()[-1:]}
-    fixes = [f"chmod o+x {folder}" for folder in socket.parents if not _allows(folder, os.X_OK, user, groups)]
+    groups = {
+        int(word) for word in status.get("Groups", "").split() + status.get("Gid", "").split()[-1:]
+    }
+    fixes = [
+        f"chmod o+x {folder}"
+        for folder in socket.parents
+        if not _allows(folder, os.X_OK, user, groups)
+    ]
     if not _allows(socket, os.W_OK, user, groups):
         fixes.append(f"chown {user} {socket}")
     if fixes:
-        return Finding("socket rights", "problem", f"QEMU {pid} cannot open {socket}", "; ".join(fixes))
+        return Finding(
+            "socket rights", "problem", f"QEMU {pid} cannot open {socket}", "; ".join(fixes)
+        )
     return Finding("socket rights", "ok", f"QEMU {pid} can open {socket}")

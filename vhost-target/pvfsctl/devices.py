@@ -84,7 +84,11 @@ def bdev_for(daemon: Daemon, device: str) -> Iterator[str]:
     if device.startswith("bdev:"):
         yield device.removeprefix("bdev:")
         return
-    bdev = _add_nvme(daemon, device) if _PCI_ADDRESS.fullmatch(device) else _add_path(daemon, Path(device))
+    bdev = (
+        _add_nvme(daemon, device)
+        if _PCI_ADDRESS.fullmatch(device)
+        else _add_path(daemon, Path(device))
+    )
     try:
         yield bdev
     except BaseException:

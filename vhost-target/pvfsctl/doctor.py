@@ -53,18 +53,29 @@ def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Findin
 
     sockets = [Path(v["socket"]) for v in volumes if v["online"] and vm in (None, v["vm"])]
     yield from checks.socket_rights(daemon.rpc_socket, sockets)
-    users = [(user, socket) for socket in sockets for user in ([pid] if pid else checks.qemus_using(ROOT, [socket]))]
+    users = [
+        (user, socket)
+        for socket in sockets
+        for user in ([pid] if pid else checks.qemus_using(ROOT, [socket]))
+    ]
     for user in sorted({user for user, _ in users}):
         yield checks.guest_ram(ROOT, user)
     for user, socket in users:
         yield checks.socket_access(ROOT, user, socket)
     if vm and not users:
-        yield Finding("guest RAM", "warning", f"no QEMU names a socket of VM '{vm}'", "start it, or give --pid")
+        yield Finding(
+            "guest RAM",
+            "warning",
+            f"no QEMU names a socket of VM '{vm}'",
+            "start it, or give --pid",
+        )
 
 
 @click.command()
 @click.option("--vm", shell_complete=names_from("pvfs_vm_list", "vm"), help="Look at this VM only.")
-@click.option("--pid", type=click.IntRange(1), help="Its QEMU, if no socket is on that one's command line.")
+@click.option(
+    "--pid", type=click.IntRange(1), help="Its QEMU, if no socket is on that one's command line."
+)
 @json_option
 @pass_daemon
 def doctor(daemon: Daemon, vm: str | None, pid: int | None, as_json: bool) -> None:

@@ -55,7 +55,13 @@ def _convert(label: str, *arguments: str) -> None:
     with (
         tempfile.TemporaryFile("w+") as errors,
         # In a session of its own, so that Ctrl-C leaves the order of stopping to us.
-        subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, stderr=errors, text=True, start_new_session=True) as child,
+        subprocess.Popen(
+            [*command, *arguments],
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            start_new_session=True,
+        ) as child,
         click.progressbar(length=100, label=label, file=sys.stderr) as bar,
     ):
         try:
@@ -103,7 +109,9 @@ def _temporary_name() -> str:
 @contextlib.contextmanager
 def snapshot_socket(daemon: Daemon, snapshot: str) -> Iterator[str]:
     vm = daemon.find("pvfs_snapshot_list", "snapshot", snapshot)["vm"]
-    clone = daemon.call("bdev_pvfs_clone", snapshot=snapshot, name=_temporary_name(), vm=vm, read_only=True)
+    clone = daemon.call(
+        "bdev_pvfs_clone", snapshot=snapshot, name=_temporary_name(), vm=vm, read_only=True
+    )
     try:
         yield daemon.volume(clone)["socket"]
     finally:

@@ -15,7 +15,15 @@ from pvfsctl.client import Daemon
     commands=[pools.pool, volumes.volume, snapshots.snapshot, vms.vm, doctor.doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.option("--run-dir", type=click.Path(path_type=Path), default=DEFAULT_RUN_DIR, envvar="PVFS_RUN_DIR", show_default=True, show_envvar=True, help="pvfsd's --run-dir.")
+@click.option(
+    "--run-dir",
+    type=click.Path(path_type=Path),
+    default=DEFAULT_RUN_DIR,
+    envvar="PVFS_RUN_DIR",
+    show_default=True,
+    show_envvar=True,
+    help="pvfsd's --run-dir.",
+)
 @click.pass_context
 def pvfsctl(context: click.Context, run_dir: Path) -> None:
     """Manage the pools, volumes and VMs of pvfsd."""
@@ -37,4 +45,6 @@ def main() -> None:
     try:
         pvfsctl(prog_name="pvfsctl")
     except OSError as error:
-        sys.exit(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+        sys.exit(
+            f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}"
+        )

@@ -25,12 +25,18 @@ def pool() -> None:
 @click.option("--cluster", type=Size(), help="The unit of allocation.  [default: 4M]")
 @click.option("--force", is_flag=True, help="Destroy any data on the device.")
 @pass_daemon
-def create(daemon: Daemon, name: str, device: str, size: int | None, cluster: int | None, force: bool) -> None:
+def create(
+    daemon: Daemon, name: str, device: str, size: int | None, cluster: int | None, force: bool
+) -> None:
     """Make a pool on an empty device."""
-    making = devices.new_file(Path(device), whole_mib(size) * MIB) if size else contextlib.nullcontext()
+    making = (
+        devices.new_file(Path(device), whole_mib(size) * MIB) if size else contextlib.nullcontext()
+    )
     with making, devices.bdev_for(daemon, device) as bdev:
         cluster_kib = cluster and -(-cluster // 1024)
-        daemon.call("pvfs_pool_create", name=name, base_bdev=bdev, cluster_kib=cluster_kib, force=force)
+        daemon.call(
+            "pvfs_pool_create", name=name, base_bdev=bdev, cluster_kib=cluster_kib, force=force
+        )
 
 
 @pool.command("import")

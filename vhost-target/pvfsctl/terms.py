@@ -23,7 +23,9 @@ class Size(click.ParamType):
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*([KMGT])(?:I?B)?", str(value).strip().upper())
+        found = re.fullmatch(
+            r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*([KMGT])(?:I?B)?", str(value).strip().upper()
+        )
         if not found or not Fraction(found[1]):
             self.fail(f"'{value}' is not a size with a unit, like 512M, 10G or 1.5 TiB", param, ctx)
         return math.ceil(Fraction(found[1]) * 1024 ** (_UNITS.index(found[2]) + 1))
@@ -51,7 +53,9 @@ def show_state(item: Item) -> str:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 
 
-def show(items: Sequence[Item], columns: Mapping[str, Callable[[Item], object]], as_json: bool) -> None:
+def show(
+    items: Sequence[Item], columns: Mapping[str, Callable[[Item], object]], as_json: bool
+) -> None:
     if as_json:
         click.echo(json.dumps(items, indent=2))
     else:
@@ -59,7 +63,9 @@ def show(items: Sequence[Item], columns: Mapping[str, Callable[[Item], object]],
         click.echo(tabulate(rows, list(columns), tablefmt="plain", disable_numparse=True))
 
 
-def names_from(listing: str, key: str = "name") -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def names_from(
+    listing: str, key: str = "name"
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Shell completion from the daemon's own names."""
 
     def complete(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:

@@ -21,14 +21,18 @@ def _new_volume_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--vm", required=True, help="The VM that it belongs to."),
         click.option("--pool", shell_complete=POOLS, help="Needed if there are several."),
         click.option("--thin", is_flag=True, help="Take space only as it is written."),
-        click.option("--sector-size", type=click.Choice(["512", "4096"]), help="[default: the drive's]"),
+        click.option(
+            "--sector-size", type=click.Choice(["512", "4096"]), help="[default: the drive's]"
+        ),
     ]
     for option in reversed(options):
         command = option(command)
     return command
 
 
-def _create(daemon: Daemon, name: str, size: int, pool: str | None, sector_size: str | None, **rest: Any) -> str:
+def _create(
+    daemon: Daemon, name: str, size: int, pool: str | None, sector_size: str | None, **rest: Any
+) -> str:
     """Returns the volume's socket."""
     if pool is None:
         names = [item["name"] for item in daemon.call("pvfs_pool_list")]
@@ -36,7 +40,14 @@ def _create(daemon: Daemon, name: str, size: int, pool: str | None, sector_size:
             raise click.UsageError(f"give --pool; the pools are: {', '.join(names) or 'none'}")
         (pool,) = names
     block_size = sector_size and int(sector_size)
-    daemon.call("construct_pvfs_bdev", name=name, pool=pool, size_mib=whole_mib(size), block_size=block_size, **rest)
+    daemon.call(
+        "construct_pvfs_bdev",
+        name=name,
+        pool=pool,
+        size_mib=whole_mib(size),
+        block_size=block_size,
+        **rest,
+    )
     return str(daemon.volume(name)["socket"])
 
 
@@ -64,6 +75,9 @@ def import_(daemon: Daemon, /, name: str, image: Path, form: str, **options: Any
     socket = _create(daemon, name, size, **options)
     with daemon.undone_on_failure("bdev_pvfs_delete", name):
         images.copy_in(image, form, socket)
+        # qemu-img does not report a failure of its last flush.
+        if daemon.volume(name)["errors"]:
+            raise click.ClickException("copying failed: the drive reported an error")
     click.echo(socket)
 
 

@@ -138,7 +138,7 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	/* Completed without a status, a failed write could pass for a good one. */
 	if (spdk_unlikely(!chain.last_byte)) {
 		if (result != RING_CHAIN_BROKEN)
-			queue->ring->fault = "a request has no writable status byte";
+			ring_fail(queue->ring, "a request has no writable status byte");
 		return 0;
 	}
 

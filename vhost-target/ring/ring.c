@@ -9,6 +9,12 @@
 static const char memory_lost[] =
 	"the guest's RAM has vanished: its file shrank, or hugepages ran out";
 
+void ring_fail(struct ring *ring, const char *why)
+{
+	/* Zeros take the place of lost memory, and look like any other fault. */
+	ring->fault = guest_memory_is_lost(ring->memory) ? memory_lost : why;
+}
+
 /* Clears the marks of the completions from `first` up to the published index. */
 static void clear_marks(const struct ring *ring, uint16_t first)
 {
@@ -140,7 +146,7 @@ static unsigned int peek_replay(struct ring *ring, uint16_t *heads, unsigned int
 			heads[count++] = (uint16_t)head;
 	}
 	if (count < max)
-		ring->fault = "the in-flight log changed while it was replayed";
+		ring_fail(ring, "the in-flight log changed while it was replayed");
 	return count;
 }
 
@@ -163,7 +169,8 @@ unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max)
 		if (index == ring->next_avail)
 			return 0;
 		if ((uint16_t)(index - ring->next_avail) > ring->mask + 1U) {
-			ring->fault = "the available index ran ahead by more than the ring's size";
+			ring_fail(ring,
+				  "the available index ran ahead by more than the ring's size");
 			return 0;
 		}
 		ring->known_avail = index;
@@ -237,7 +244,7 @@ static inline uint8_t *last_byte_of(struct ring *ring, const struct vring_desc *
 
 static enum ring_walk_result broken(struct ring *ring, const char *why)
 {
-	ring->fault = why;
+	ring_fail(ring, why);
 	return RING_CHAIN_BROKEN;
 }
 

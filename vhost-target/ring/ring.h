@@ -81,6 +81,9 @@ static inline bool ring_size_is_valid(uint32_t size)
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 			const struct ring_layout *layout, struct inflight_log *log);
 
+/* Stops serving the ring. */
+void ring_fail(struct ring *ring, const char *why);
+
 /* Gives the heads of up to `max` waiting requests, and starts fetching them into the cache. */
 unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max);
 
