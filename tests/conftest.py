@@ -30,6 +30,15 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("t")
 
 
+def stop_and_judge(daemons):
+    statuses = [daemon.stop() for daemon in daemons if daemon.child.returncode is None]
+    log = "".join({daemon.log_path: daemon.log for daemon in daemons}.values())
+    print(log)
+    assert not any(statuses)
+    assert "Sanitizer" not in log
+    assert "runtime error" not in log
+
+
 @pytest.fixture
 def start_daemon(folder):
     """Starts pvfsd under the sanitizers. Unless the test kills it, it must exit cleanly."""
@@ -41,17 +50,31 @@ def start_daemon(folder):
         return started[-1]
 
     yield start
-    statuses = [daemon.stop() for daemon in started if daemon.child.returncode is None]
-    log = "".join({daemon.log_path: daemon.log for daemon in started}.values())
-    print(log)
-    assert not any(statuses)
-    assert "Sanitizer" not in log
-    assert "runtime error" not in log
+    stop_and_judge(started)
 
 
 @pytest.fixture
 def daemon(start_daemon):
     return start_daemon()
+
+
+@pytest.fixture(scope="module")
+def modules_daemon(tmp_path_factory):
+    daemon = Pvfsd(tmp_path_factory.mktemp("t"), BUILD / "asan/pvfsd")
+    yield daemon
+    stop_and_judge([daemon])
+
+
+@pytest.fixture
+def shared_daemon(modules_daemon):
+    """One daemon for many short tests, emptied before each."""
+    daemon = modules_daemon
+    for volume in daemon.call("bdev_pvfs_list"):
+        daemon.call("bdev_pvfs_delete", name=volume["name"])
+    for bdev in reversed(daemon.call("bdev_get_bdevs")):
+        daemon.call(f"bdev_{bdev['product_name'].split()[0].lower()}_delete", name=bdev["name"])
+    daemon.log_path.write_text("")
+    return daemon
 
 
 @pytest.fixture

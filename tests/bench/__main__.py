@@ -5,22 +5,22 @@ import json
 import platform
 import re
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import in_guest, native
-from bench.compare import table
-from harness.guest import acceleration
+from bench import in_guest, native, pool
+from bench.compare import Comparison, Figure, figure_table, table
 from harness.process import BUILD, CPUS, scratch_folder
+from harness.qemu import acceleration
 
-PARTS = {
-    "native": ("A native polling client", native.measure, native.COLUMNS),
-    "guest": (f"ext4 in an idle guest, {acceleration()}", in_guest.measure, in_guest.COLUMNS),
-    "busy": (
-        f"ext4 beside a CPU-bound task on the same vCPU, {acceleration()}",
-        in_guest.measure_busy,
-        in_guest.COLUMNS,
-    ),
+type Part = Callable[[Path], Iterable[Comparison | Figure]]
+
+PARTS: dict[str, tuple[str, Part]] = {
+    "native": ("A native polling client", native.measure),
+    "pool": ("A thick volume in a pool, and restarts", pool.measure),
+    "guest": (f"ext4 in an idle guest, {acceleration()}", in_guest.measure),
+    "busy": (f"ext4 beside a CPU-bound task on its vCPU, {acceleration()}", in_guest.measure_busy),
 }
 
 
@@ -39,14 +39,18 @@ def main() -> None:
     (BUILD / "bench").mkdir(exist_ok=True)
     print(describe_machine())
     for part in parts:
-        title, measure, columns = PARTS[part]
-        comparisons = []
+        title, measure = PARTS[part]
+        results = []
         with scratch_folder() as folder:
-            for comparison in measure(folder):
-                print(f"  measured {comparison.work}", file=sys.stderr)
-                comparisons.append(comparison)
-        print(f"\n{title}; 4 KiB random I/O\n\n{table(comparisons, columns)}\n", flush=True)
-        rows = [asdict(comparison) for comparison in comparisons]
+            for result in measure(folder):
+                print(f"  measured {result.work}", file=sys.stderr)
+                results.append(result)
+        print(f"\n{title}\n")
+        if comparisons := [result for result in results if isinstance(result, Comparison)]:
+            print(table(comparisons), end="\n\n", flush=True)
+        if figures := [result for result in results if isinstance(result, Figure)]:
+            print(figure_table(figures), end="\n\n", flush=True)
+        rows = [asdict(result) for result in results]
         record = {"machine": describe_machine(), "title": title, "rows": rows}
         (BUILD / f"bench/{part}.json").write_text(json.dumps(record, indent=1))
 

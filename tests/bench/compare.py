@@ -1,5 +1,6 @@
 """Interleaved measurements, and the table that they make."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -24,6 +25,31 @@ class Comparison:
         return [a["iops"] / b["iops"] for a, b in zip(self.ours, self.theirs, strict=True)]
 
 
+@dataclass
+class Figure:
+    """A measurement that is held against a bound, or only reported."""
+
+    work: str
+    samples: list[float]
+    form: str = ".2f"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def row(self) -> list[str]:
+        middle, form = statistics.median(self.samples), self.form
+        spread = f" ({min(self.samples):{form}} to {max(self.samples):{form}})"
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        target = [f"{word} {bound:{form}}" for word, bound in bounds.items() if bound is not None]
+        if not (self.at_least or -math.inf) <= middle <= (self.at_most or math.inf):
+            target.append("missed")
+        return [self.work, f"{middle:{form}}" + spread * (len(self.samples) > 1), ", ".join(target)]
+
+
+def figure_table(figures: Sequence[Figure]) -> str:
+    rows = [figure.row() for figure in figures]
+    return tabulate(rows, ["Figure", "Median (range)", "Target"], "github", disable_numparse=True)
+
+
 def interleave(
     contestants: Mapping[str, Callable[[], Sample]], rounds: int
 ) -> dict[str, list[Sample]]:
@@ -43,9 +69,23 @@ def both(comparison: Comparison, key: str, form: str) -> str:
     return f"{median(comparison.ours, key):{form}} / {median(comparison.theirs, key):{form}}"
 
 
-def table(
-    comparisons: Sequence[Comparison], columns: Mapping[str, Callable[[Comparison], str]]
-) -> str:
+def _interrupts_per_thousand(comparison: Comparison) -> str:
+    return " / ".join(
+        f"{1000 * sum(s['interrupts'] for s in side) / sum(s['requests'] for s in side):.2f}"
+        for side in (comparison.ours, comparison.theirs)
+    )
+
+
+# For the samples that have these keys.
+COLUMNS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
+    "median_us": ("Median µs", lambda comparison: both(comparison, "median_us", ",.4g")),
+    "interrupts": ("Interrupts per 1,000", _interrupts_per_thousand),
+    "share": ("The task's share", lambda comparison: both(comparison, "share", ".0%")),
+}
+
+
+def table(comparisons: Sequence[Comparison]) -> str:
+    columns = dict(column for key, column in COLUMNS.items() if key in comparisons[0].ours[0])
     rows = []
     for comparison in comparisons:
         ratios = comparison.ratios()

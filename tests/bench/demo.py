@@ -7,8 +7,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 from harness.fio import fio
-from harness.guest import Driver, Guest, acceleration, vhost_disk
+from harness.guest import Driver, Guest
 from harness.process import Word, scratch_folder
+from harness.qemu import acceleration, vhost_disk
 from harness.targets import Pvfsd, make_file
 
 DRIVERS: dict[str, Driver] = {"stock virtio_blk": "stock", "pvfs": "pvfs"}

@@ -1,15 +1,16 @@
 """Direct file I/O in one guest with two disks: pvfs's, and SPDK vhost's under virtio_blk."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-from bench.compare import Comparison, Sample, both, interleave
+from bench.compare import Comparison, Sample, interleave
 from harness.fio import fio
-from harness.guest import Guest, vhost_disk
+from harness.guest import Guest
+from harness.qemu import vhost_disk
 from harness.targets import Pvfsd, SpdkProgram, SpdkVhost
 
 DISK_MIB = 256
@@ -17,19 +18,6 @@ FILE = "--filename=file --size=128M --direct=1"
 ENGINES = {"psync": "--ioengine=psync", "libaio, depth 16": "--ioengine=libaio --iodepth=16"}
 SLOW_US = 500
 SECONDS = 2
-
-
-def _interrupts_per_thousand(comparison: Comparison) -> str:
-    return " / ".join(
-        f"{1000 * sum(s['interrupts'] for s in side) / sum(s['requests'] for s in side):.2f}"
-        for side in (comparison.ours, comparison.theirs)
-    )
-
-
-COLUMNS: dict[str, Callable[[Comparison], str]] = {
-    "Interrupts per 1,000": _interrupts_per_thousand,
-    "The task's share": lambda c: both(c, "share", ".0%") if "share" in c.ours[0] else "",
-}
 
 
 @dataclass

@@ -2,22 +2,18 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
 
-from bench.compare import Comparison, Sample, both, interleave
+from bench.compare import Comparison, Sample, interleave
 from harness.process import BUILD, CLIENT_CPUS, Process, pinned, run
 from harness.targets import Pvfsd, SpdkVhost, StorageDaemon
 
 DISK_MIB = 256
 ROUNDS = 11
 SECONDS = 0.5
-
-COLUMNS: dict[str, Callable[[Comparison], str]] = {
-    "Median µs": lambda comparison: both(comparison, "median_us", ".2f"),
-}
 
 
 def load(target: Process, socket: Path, op: str, depth: int, seconds: float = SECONDS) -> Sample:

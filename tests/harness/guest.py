@@ -1,9 +1,6 @@
 """A real Linux guest in QEMU, and a shell in it."""
 
 import base64
-import functools
-import json
-import os
 import re
 import shutil
 import socket
@@ -12,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from harness.process import BUILD, CLIENT_CPUS, Process, Word
+from harness.process import BUILD, Word
+from harness.qemu import Qemu
 from harness.targets import qemu_text
 
 type Driver = Literal["stock", "pvfs", "strict"]
@@ -21,25 +19,6 @@ _TROUBLE = re.compile(
     r"WARNING:|BUG:|Oops|Call Trace|lockup|stall|blocked for more|nobody cared|I/O error"
     r"|EXT4-fs (error|warning)|XFS .*(orrupt|rror)|probe with driver .* failed"
 )
-
-
-@functools.cache
-def has_kvm() -> bool:
-    """/dev/kvm also opens under some hypervisors that cannot run a guest on it."""
-    extensions = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
-    return bool(extensions) and os.access("/dev/kvm", os.R_OK | os.W_OK)
-
-
-def acceleration() -> str:
-    return "KVM" if has_kvm() else "emulated (QEMU TCG)"
-
-
-def vhost_disk(path: Path, name: str = "disk", options: str = "") -> list[str]:
-    """QEMU's arguments for a vhost-user-blk disk."""
-    return [
-        *("-chardev", f"socket,id={name}-socket,path={qemu_text(path)},reconnect-ms=100"),
-        *("-device", f"vhost-user-blk-pci,id={name},chardev={name}-socket{options}"),
-    ]
 
 
 def initramfs_with(folder: Path, *programs: Path) -> Path:
@@ -57,40 +36,29 @@ class GuestError(Exception):
     pass
 
 
-class Guest(Process):
+class Guest(Qemu):
     def __init__(
         self,
         folder: Path,
         devices: Sequence[Word],
         vcpus: int = 1,
         *,
-        machine: str = "pc",
-        memory_mib: int = 768,
         kernel_arguments: str = "",
         initramfs: Path = BUILD / "guest/initramfs",
-        emulate: bool = False,
+        **options: Any,
     ) -> None:
-        folder.mkdir(exist_ok=True)
         self.console = folder / "console.log"
-        agent, monitor = folder / "agent", folder / "qmp"
-        command: list[Word] = ["qemu-system-x86_64", "-nodefaults", "-display", "none"]
-        command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg", "-cpu", "max"]
-        command += ["-machine", f"{machine},memory-backend=ram", "-smp", vcpus, "-m", memory_mib]
-        command += ["-object", f"memory-backend-memfd,id=ram,size={memory_mib}M,share=on"]
-        command += ["-kernel", BUILD / "guest/vmlinuz", "-initrd", initramfs]
+        agent = folder / "agent"
         # Emulated vCPUs that share a core look like a broken clock and timer to the kernel.
-        command += [
-            "-append",
-            f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}",
-        ]
+        line = f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}"
+        command: list[Word] = ["-smp", vcpus, "-kernel", BUILD / "guest/vmlinuz"]
+        command += ["-initrd", initramfs, "-append", line]
         command += ["-serial", f"file:{self.console}", *devices, "-device", "virtio-serial"]
         command += ["-chardev", f"socket,id=agent,path={qemu_text(agent)},server=on,wait=on"]
         command += ["-device", "virtserialport,chardev=agent"]
-        command += ["-qmp", f"unix:{qemu_text(monitor)},server=on,wait=off"]
-        super().__init__(command, folder / "qemu.log", CLIENT_CPUS)
+        super().__init__(folder, command, **options)
         self._agent = socket.socket(socket.AF_UNIX)
         self._answers = self._agent.makefile("rb")
-        self._monitor = monitor
         try:
             self.wait_for(lambda: self._agent.connect_ex(str(agent)) == 0, "QEMU")
             self.wait_for_boot()
@@ -115,6 +83,11 @@ class Guest(Process):
     def wait_for_boot(self) -> None:
         self._answer(180)
 
+    def reset(self) -> None:
+        """As the button does."""
+        self.qmp("system_reset")
+        self.wait_for_boot()
+
     def sh(self, script: str, timeout: float = 300) -> str:
         """Runs a script under `sh -e`, and returns its output."""
         self._agent.sendall(base64.b64encode(script.encode()) + b"\n")
@@ -122,19 +95,6 @@ class Guest(Process):
         if status:
             raise GuestError(f"status {status} from:\n{script}\n{output}")
         return output.strip()
-
-    def qmp(self, command: str, **arguments: Any) -> Any:
-        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
-            connection.settimeout(60)
-            connection.connect(str(self._monitor))
-            for name, given in (("qmp_capabilities", {}), (command, arguments)):
-                stream.write(json.dumps({"execute": name, "arguments": given}) + "\n")
-                stream.flush()
-                answers = (json.loads(line) for line in stream)
-                answer = next(found for found in answers if {"return", "error"} & found.keys())
-        if "error" in answer:
-            raise GuestError(answer["error"]["desc"])
-        return answer["return"]
 
     def use_driver(self, driver: Driver) -> None:
         """Loads the drivers afresh. No disk may be in use."""

@@ -42,7 +42,8 @@ static size_t below(size_t limit)
 
 static void take_write(const struct spdk_bdev_io *io)
 {
-	uint64_t offset = io->u.bdev.offset_blocks * SECTOR, length = io->u.bdev.num_blocks * SECTOR;
+	uint64_t offset = io->u.bdev.offset_blocks * SECTOR,
+		 length = io->u.bdev.num_blocks * SECTOR;
 	struct write *write = malloc(sizeof(*write) + length);
 
 	if (!write || drive.unflushed_count == MAX_WRITES)
@@ -122,7 +123,9 @@ static int complete_one(void *unused)
 	if (changes_data(io))
 		take_write(io);
 	else if (io->type == SPDK_BDEV_IO_TYPE_READ)
-		spdk_copy_buf_to_iovs(io->u.bdev.iovs, io->u.bdev.iovcnt, drive.cached + io->u.bdev.offset_blocks * SECTOR, io->u.bdev.num_blocks * SECTOR);
+		spdk_copy_buf_to_iovs(io->u.bdev.iovs, io->u.bdev.iovcnt,
+				      drive.cached + io->u.bdev.offset_blocks * SECTOR,
+				      io->u.bdev.num_blocks * SECTOR);
 	else if (!drive.ignore_flush)
 		flush_up_to(*(uint64_t *)io->driver_ctx);
 	spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
@@ -140,7 +143,9 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 
 static bool supports(void *context, enum spdk_bdev_io_type type)
 {
-	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE || type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_UNMAP || type == SPDK_BDEV_IO_TYPE_WRITE_ZEROES;
+	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE ||
+	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_UNMAP ||
+	       type == SPDK_BDEV_IO_TYPE_WRITE_ZEROES;
 }
 
 static int destruct(void *context)
@@ -192,7 +197,9 @@ static int context_size(void)
 	return sizeof(uint64_t);
 }
 
-static struct spdk_bdev_module module = { .name = "powercut", .module_init = start, .module_fini = stop, .get_ctx_size = context_size };
+static struct spdk_bdev_module module = {
+	.name = "powercut", .module_init = start, .module_fini = stop, .get_ctx_size = context_size
+};
 SPDK_BDEV_MODULE_REGISTER(powercut, &module)
 
 /* There is one drive, named "drive". It comes full of rubbish. */
@@ -214,7 +221,14 @@ static void rpc_create(struct spdk_jsonrpc_request *request, const struct spdk_j
 		drive.filled = true;
 	}
 	if (!drive.exists) {
-		drive.bdev = (struct spdk_bdev){ .ctxt = &drive, .name = name, .product_name = name, .write_cache = 1, .blocklen = SECTOR, .blockcnt = MEDIUM_BYTES / SECTOR, .module = &module, .fn_table = &functions };
+		drive.bdev = (struct spdk_bdev){ .ctxt = &drive,
+						 .name = name,
+						 .product_name = name,
+						 .write_cache = 1,
+						 .blocklen = SECTOR,
+						 .blockcnt = MEDIUM_BYTES / SECTOR,
+						 .module = &module,
+						 .fn_table = &functions };
 		drive.exists = drive.powered = spdk_bdev_register(&drive.bdev) == 0;
 	}
 	spdk_jsonrpc_send_bool_response(request, drive.powered);
@@ -228,7 +242,8 @@ static void rpc_arm(struct spdk_jsonrpc_request *request, const struct spdk_json
 		{ "seed", offsetof(typeof(drive), random), spdk_json_decode_uint16, false },
 		{ "fuse", offsetof(typeof(drive), fuse), spdk_json_decode_uint32, false },
 		{ "next_fuse", offsetof(typeof(drive), next_fuse), spdk_json_decode_uint32, false },
-		{ "ignore_flush", offsetof(typeof(drive), ignore_flush), spdk_json_decode_bool, false },
+		{ "ignore_flush", offsetof(typeof(drive), ignore_flush), spdk_json_decode_bool,
+		  false },
 	};
 
 	if (params && spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), &drive)) {

@@ -66,7 +66,12 @@ class Volume:
             self.batch.append((ring.submit(kind, first, data), sectors, values))
 
     def under_way(self):
-        return {s: v for _, sectors, values in self.batch if sectors for s, v in zip(sectors, values, strict=True)}
+        return {
+            s: v
+            for _, sectors, values in self.batch
+            if sectors
+            for s, v in zip(sectors, values, strict=True)
+        }
 
     def snapshot(self):
         """What a snapshot taken during the batch may hold."""
@@ -114,23 +119,44 @@ class Trial:
 
     def create(self, thin):
         model = Volume([{ZEROS} for _ in range(MIB // 512)])
-        self.change(self.volumes, next(self.names), model, "construct_pvfs_bdev", vm="vm", pool="pool", size_mib=1, thin=thin)
+        self.change(
+            self.volumes,
+            next(self.names),
+            model,
+            "construct_pvfs_bdev",
+            vm="vm",
+            pool="pool",
+            size_mib=1,
+            thin=thin,
+        )
 
     def manage(self, busy):
         """One change, while the volumes in `busy` have requests under way."""
         rng = self.rng
         idle = [name for name, volume in self.volumes.items() if not volume.client]
-        action = rng.choice(["snapshot", "snapshot", "drop snapshot", "clone", "create", "grow", "delete"])
+        action = rng.choice(
+            ["snapshot", "snapshot", "drop snapshot", "clone", "create", "grow", "delete"]
+        )
         name = rng.choice(sorted(busy))
 
         if action == "snapshot" and len(self.snapshots) < 3:
-            self.change(self.snapshots, next(self.names), busy[name].snapshot(), "pvfs_snapshot_create", volume=name)
+            self.change(
+                self.snapshots,
+                next(self.names),
+                busy[name].snapshot(),
+                "pvfs_snapshot_create",
+                volume=name,
+            )
         elif action == "drop snapshot" and self.snapshots:
-            self.change(self.snapshots, rng.choice(sorted(self.snapshots)), None, "pvfs_snapshot_delete")
+            self.change(
+                self.snapshots, rng.choice(sorted(self.snapshots)), None, "pvfs_snapshot_delete"
+            )
         elif action == "clone" and self.snapshots and len(self.volumes) < 6:
             snapshot = rng.choice(sorted(self.snapshots))
             model = Volume([set(stamps) for stamps in self.snapshots[snapshot]])
-            self.change(self.volumes, next(self.names), model, "bdev_pvfs_clone", vm="vm", snapshot=snapshot)
+            self.change(
+                self.volumes, next(self.names), model, "bdev_pvfs_clone", vm="vm", snapshot=snapshot
+            )
         elif action == "create" and len(self.volumes) < 6:
             self.create(thin=rng.random() < 0.6)
         elif action == "grow" and len(busy[name].after_cut) == MIB // 512 and rng.random() < 0.3:
@@ -161,7 +187,10 @@ class Trial:
 
     def settle(self):
         """Compares the names. All that was acknowledged holds, and the doubtful may go either way."""
-        for table, method in ((self.volumes, "bdev_pvfs_list"), (self.snapshots, "pvfs_snapshot_list")):
+        for table, method in (
+            (self.volumes, "bdev_pvfs_list"),
+            (self.snapshots, "pvfs_snapshot_list"),
+        ):
             found = {item["name"] for item in self.daemon.call(method)}
             if self.doubtful in table and self.doubtful not in found:
                 del table[self.doubtful]
@@ -169,12 +198,22 @@ class Trial:
         self.doubtful = None
 
     def arm(self, fuse, next_fuse):
-        return self.daemon.call("bdev_powercut_arm", seed=self.rng.randrange(65536), fuse=fuse, next_fuse=next_fuse, ignore_flush=self.ignore_flush)
+        return self.daemon.call(
+            "bdev_powercut_arm",
+            seed=self.rng.randrange(65536),
+            fuse=fuse,
+            next_fuse=next_fuse,
+            ignore_flush=self.ignore_flush,
+        )
 
     def online(self):
         (pool,) = self.daemon.call("pvfs_pool_list")
         assert "damaged" not in pool.get("reason", ""), pool
-        return pool["online"] and "failure" not in pool and all(v["online"] for v in self.daemon.call("bdev_pvfs_list"))
+        return (
+            pool["online"]
+            and "failure" not in pool
+            and all(v["online"] for v in self.daemon.call("bdev_pvfs_list"))
+        )
 
     def check(self):
         self.settle()
@@ -208,7 +247,10 @@ class Trial:
                 self.disconnect(self.volumes.values())
                 cuts += 1 + bool(again)
                 in_recovery += bool(again)
-                wait_until(lambda n=cuts: self.daemon.call("bdev_powercut_arm") == n and self.online(), "the pool")
+                wait_until(
+                    lambda n=cuts: self.daemon.call("bdev_powercut_arm") == n and self.online(),
+                    "the pool",
+                )
                 self.check()
         finally:
             self.disconnect(self.volumes.values())

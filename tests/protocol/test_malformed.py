@@ -112,6 +112,11 @@ STOPS_ITS_QUEUE = {
 
 
 @pytest.fixture
+def daemon(shared_daemon):
+    return shared_daemon
+
+
+@pytest.fixture
 def client(socket_path, connect):
     client = connect(socket_path, queues=2)
     assert client.rings[1].write(0, CONTENT) == Status.OK

@@ -120,7 +120,10 @@ def test_serials_are_unique(daemon):
     daemon.export("one", daemon.add_memory_bdev("a", 1), uuid=UUID.upper())
     assert daemon.volume("one")["serial"] == "pvfs-0123abcd456749e"
     daemon.add_memory_bdev("b", 1)
-    for uuid, cause in ((UUID, "serial of volume 'one'"), (UUID[:-1] + "0", "serial of volume 'one'")):
+    for uuid, cause in (
+        (UUID, "serial of volume 'one'"),
+        (UUID[:-1] + "0", "serial of volume 'one'"),
+    ):
         with pytest.raises(RpcError, match=cause):
             daemon.export("two", "b", uuid=uuid)
 

@@ -49,7 +49,11 @@ def test_refusals_name_their_cause(daemon, pool_file):
     for method, params, cause in [
         ("pvfs_pool_create", {"name": "pool", "base_bdev": "x"}, "already exists"),
         ("pvfs_pool_create", {"name": "p", "base_bdev": "base"}, "in use"),
-        ("pvfs_pool_create", {"name": "p", "base_bdev": daemon.add_memory_bdev("m", 5)}, "too small"),
+        (
+            "pvfs_pool_create",
+            {"name": "p", "base_bdev": daemon.add_memory_bdev("m", 5)},
+            "too small",
+        ),
         ("pvfs_pool_create", {"name": "p", "base_bdev": "m", "cluster_kib": 100}, "power of two"),
         ("construct_pvfs_bdev", volume | {"size_mib": 30}, "MiB available"),
         ("construct_pvfs_bdev", volume | {"size_mib": 1 << 20, "thin": True}, "no room to record"),
@@ -144,7 +148,9 @@ def test_snapshots_and_clones(daemon, pool_file, connect):
 
 def test_seeded_traffic_on_two_reactors_beside_snapshots(start_daemon, connect):
     daemon = start_daemon(cores=CPUS[-2:])
-    daemon.add_pool(daemon.add_delay_bdev("base", daemon.add_memory_bdev("m", 32), 200), cluster_kib=64)
+    daemon.add_pool(
+        daemon.add_delay_bdev("base", daemon.add_memory_bdev("m", 32), 200), cluster_kib=64
+    )
     client = connect(daemon.add_volume("disk", 2, thin=True), queues=2)
     rng, model, step = random.Random(7), bytearray(2 * MIB), 48 * 1024
 
@@ -153,8 +159,14 @@ def test_seeded_traffic_on_two_reactors_beside_snapshots(start_daemon, connect):
         for offset in rng.sample(range(0, 2 * MIB - step, step), 20):
             ring = rng.choice(client.rings)
             model[offset : offset + step] = data = rng.randbytes(step)
-            requests.append((ring, ring.submit(Type.WRITE, offset // 512, client.memory.readable(data))))
-        daemon.call("pvfs_snapshot_delete" if round_number % 2 else "pvfs_snapshot_create", **({} if round_number % 2 else {"volume": "disk"}), name="s")
+            requests.append(
+                (ring, ring.submit(Type.WRITE, offset // 512, client.memory.readable(data)))
+            )
+        daemon.call(
+            "pvfs_snapshot_delete" if round_number % 2 else "pvfs_snapshot_create",
+            **({} if round_number % 2 else {"volume": "disk"}),
+            name="s",
+        )
         assert {ring.wait(request) for ring, request in requests} == {Status.OK}
         start = rng.randrange(0, MIB, 512)
         assert client.ring.clear(Type.DISCARD, start, 200 * 1024) == Status.OK
@@ -177,7 +189,9 @@ def test_growth_is_announced(daemon, pool_file, connect):
     assert client.ring.write(3 * MIB - 512, bytes(512)) == Status.OK
 
 
-def test_a_pool_moves_to_another_daemon_by_its_drive_alone(daemon, start_daemon, folder, pool_file, connect):
+def test_a_pool_moves_to_another_daemon_by_its_drive_alone(
+    daemon, start_daemon, folder, pool_file, connect
+):
     client = connect(daemon.add_volume("disk", 3, thin=True, block_size=4096))
     client.ring.write(MIB, b"m" * 4096)
     daemon.call("pvfs_snapshot_create", volume="disk", name="s")
@@ -185,7 +199,10 @@ def test_a_pool_moves_to_another_daemon_by_its_drive_alone(daemon, start_daemon,
 
     other = start_daemon(folder / "other")
     other.add_file_bdev("moved", pool_file)
-    for method, params in (("pvfs_pool_import", {}), ("pvfs_pool_create", {"name": "p", "force": True})):
+    for method, params in (
+        ("pvfs_pool_import", {}),
+        ("pvfs_pool_create", {"name": "p", "force": True}),
+    ):
         with pytest.raises(RpcError, match="is locked"):
             other.call(method, base_bdev="moved", **params)
     with pytest.raises(RpcError, match="is attached"):
@@ -245,3 +262,70 @@ def test_a_failing_drive_fails_only_its_own_pool(daemon, pool_file, connect):
     daemon.call("bdev_malloc_delete", name="memory")
     wait_until(lambda: not daemon.volume("victim")["online"], "the volume to go offline")
     assert daemon.volume("other")["connected"]
+
+
+@pytest.mark.parametrize("drive", [512, 4096])
+def test_each_pairing_of_sector_sizes_works_or_is_refused(daemon, folder, connect, drive):
+    daemon.add_pool(daemon.add_file_bdev("base", make_file(folder / "file", 64), block=drive))
+    for sector in (512, 4096):
+        if sector < drive:
+            with pytest.raises(RpcError, match="below the 4096-byte blocks"):
+                daemon.add_volume("small", 8, block_size=sector)
+            continue
+        ring = connect(daemon.add_volume(f"v{sector}", 8, block_size=sector, thin=True)).ring
+        data = os.urandom(2 * sector)
+        assert ring.write(4 * MIB - sector, data) == Status.OK
+        assert ring.read(4 * MIB - sector, len(data)) == data
+
+
+def test_a_volume_that_outgrew_its_deleted_snapshot_loads(daemon, start_daemon, pool_file, connect):
+    assert connect(daemon.add_volume("disk", 2, thin=True)).ring.write(0, b"g" * 512) == Status.OK
+    daemon.call("pvfs_snapshot_create", volume="disk", name="small")
+    daemon.call("bdev_pvfs_resize", name="disk", size_mib=5)
+    daemon.call("pvfs_snapshot_delete", name="small")
+    assert daemon.stop() == 0
+
+    ring = connect(start_daemon().volume("disk")["socket"]).ring
+    assert ring.read(0, 5 * MIB) == b"g" * 512 + bytes(5 * MIB - 512)
+
+
+def test_a_second_bdev_on_a_pools_file_is_refused(daemon, pool_file):
+    daemon.add_file_bdev("twin", pool_file)
+    with pytest.raises(RpcError, match="more than one bdev"):
+        daemon.add_pool("twin", "other", force=True)
+    with pytest.raises(RpcError, match="more than one bdev"):
+        daemon.export("window", "twin", read_only=True)
+
+
+def test_a_pools_file_keeps_its_space(daemon, pool_file):
+    daemon.add_volume("disk", 32)
+    daemon.wait_until_allocated("disk")
+    daemon.call("bdev_pvfs_delete", name="disk")
+    assert pool_file.stat().st_blocks * 512 >= 32 * MIB
+
+
+def test_an_unreadable_snapshot_fails_only_the_write_that_copies_it(daemon, connect):
+    daemon.call("bdev_error_create", base_name=daemon.add_memory_bdev("memory", 32))
+    daemon.add_pool("EE_memory")
+    ring = connect(daemon.add_volume("disk", 4, thin=True)).ring
+    assert ring.write(0, b"s" * 1024) == Status.OK
+    daemon.call("pvfs_snapshot_create", volume="disk", name="s")
+
+    daemon.call("bdev_error_inject_error", name="EE_memory", io_type="read", error_type="failure")
+    assert [ring.write(0, bytes(512)) for _ in range(2)] == [Status.IOERR, Status.OK]
+    assert ring.read(0, 1024) == bytes(512) + b"s" * 512
+
+
+def test_a_guests_discards_take_turns_with_other_volumes(daemon, connect):
+    base = daemon.add_delay_bdev("slow", daemon.add_memory_bdev("memory", 64), 5000)
+    daemon.add_pool(base, cluster_kib=256)
+    hog = connect(daemon.add_volume("hog", 16, thin=True), size=512)
+    other = connect(daemon.add_volume("other", 1, thin=True)).ring
+    for offset in range(0, 16 * MIB, MIB):
+        assert hog.ring.write(offset, bytes(MIB)) == Status.OK
+
+    extents = [struct.pack("<QII", i * CLUSTER // 512, CLUSTER // 512, 0) for i in range(64)]
+    discards = [hog.ring.submit(Type.DISCARD, 0, hog.memory.readable(e)) for e in extents]
+    assert other.write(0, bytes(512)) == Status.OK
+    assert not hog.ring.done(discards[-1])
+    assert all(hog.ring.wait(discard) == Status.OK for discard in discards)

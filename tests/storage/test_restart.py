@@ -14,7 +14,18 @@ from harness.process import BUILD, wait_until
 from harness.targets import MIB, RpcError, make_file
 from harness.vring import Buffer, Status, Type
 
-SAME = ["name", "vm", "priority", "weight", "serial", "socket", "size_bytes", "block_size", "read_only", "online"]
+SAME = [
+    "name",
+    "vm",
+    "priority",
+    "weight",
+    "serial",
+    "socket",
+    "size_bytes",
+    "block_size",
+    "read_only",
+    "online",
+]
 
 
 def summary(daemon):
@@ -23,7 +34,9 @@ def summary(daemon):
 
 def test_all_comes_back_after_kill(daemon, start_daemon, folder, pool_file, connect):
     file = daemon.add_file_bdev("file", make_file(folder / 'a "file" é', 8), "aio")
-    _, part = daemon.call("bdev_split_create", base_bdev=daemon.add_delay_bdev("slow", file, 5), split_count=2)
+    _, part = daemon.call(
+        "bdev_split_create", base_bdev=daemon.add_delay_bdev("slow", file, 5), split_count=2
+    )
     paths = [
         daemon.export("stacked", part, vm='a "vm"', block_size=4096),
         daemon.add_volume("thin", 5, thin=True),
@@ -44,7 +57,9 @@ def test_all_comes_back_after_kill(daemon, start_daemon, folder, pool_file, conn
         assert connect(path).ring.read(4096, 4096) == b"k" * 4096
 
 
-def test_a_missing_drive_leaves_only_its_volumes_offline_until_it_returns(daemon, start_daemon, folder, pool_file, connect):
+def test_a_missing_drive_leaves_only_its_volumes_offline_until_it_returns(
+    daemon, start_daemon, folder, pool_file, connect
+):
     connect(daemon.add_volume("pooled", 1)).ring.write(0, b"p" * 512)
     daemon.export("other", daemon.add_file_bdev("file", make_file(folder / "file", 1)))
     assert daemon.stop() == 0
@@ -81,7 +96,13 @@ def test_a_damaged_or_newer_state_file_is_refused_and_left(daemon, pool_file):
         (good.replace(b'"format": 1', b'"format": 2'), "format 2"),
     ]:
         path.write_bytes(content)
-        command = [BUILD / "asan/pvfsd", "--run-dir", daemon.run_dir, "--state-dir", daemon.state_dir]
+        command = [
+            BUILD / "asan/pvfsd",
+            "--run-dir",
+            daemon.run_dir,
+            "--state-dir",
+            daemon.state_dir,
+        ]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
         assert done.returncode == 1
         assert cause in done.stderr
@@ -93,7 +114,10 @@ def test_a_change_that_cannot_be_saved_is_undone(daemon, pool_file, socket_path)
     before = summary(daemon)
     (daemon.state_dir / "state.json.new").mkdir()
     for method, params in [
-        ("construct_pvfs_bdev", {"name": "new", "vm": "vm", "pool": "pool", "size_mib": 1, "weight": 2}),
+        (
+            "construct_pvfs_bdev",
+            {"name": "new", "vm": "vm", "pool": "pool", "size_mib": 1, "weight": 2},
+        ),
         ("bdev_pvfs_delete", {"name": "disk"}),
         ("pvfs_vm_set", {"vm": "vm", "weight": 3}),
         ("pvfs_pool_remove", {"name": "pool"}),
@@ -109,7 +133,12 @@ def test_restarts_under_verified_writes(start_daemon, folder, connect, scale):
     program = BUILD / "bin/pvfsd"
     daemon = start_daemon(program=program)
     daemon.add_file_bdev("file", make_file(folder / "file", 64))
-    delays = {"avg_write_latency": 3000, "p99_write_latency": 60_000, "avg_read_latency": 0, "p99_read_latency": 0}
+    delays = {
+        "avg_write_latency": 3000,
+        "p99_write_latency": 60_000,
+        "avg_read_latency": 0,
+        "p99_read_latency": 0,
+    }
     daemon.call("bdev_delay_create", name="slow", base_bdev_name="file", **delays)
     daemon.add_pool("slow", cluster_kib=256)
     client = connect(daemon.add_volume("disk", 16, thin=True), size=512, log=True)
@@ -145,7 +174,9 @@ def test_restarts_under_verified_writes(start_daemon, folder, connect, scale):
 
 def test_only_what_was_in_flight_is_replayed(start_daemon, folder, connect):
     daemon = start_daemon()
-    base = daemon.add_delay_bdev("slow", daemon.add_file_bdev("file", make_file(folder / "file", 1)), 1_000_000)
+    base = daemon.add_delay_bdev(
+        "slow", daemon.add_file_bdev("file", make_file(folder / "file", 1)), 1_000_000
+    )
     client = connect(daemon.export("disk", base), log=True)
     ring = client.ring
     write = ring.submit(Type.WRITE, 0, client.memory.readable(b"r" * 512, 4096))
@@ -190,3 +221,23 @@ def test_a_client_that_shrinks_its_memory_harms_only_itself(daemon, socket_path,
     client.close()
     time.sleep(0.4)
     assert connect(daemon.volume("victim")["socket"]).ring.write(0, bytes(512)) == Status.OK
+
+
+def test_a_slow_drive_delays_no_other_at_the_start(daemon, start_daemon, folder, connect):
+    for name in ("slow", "quick"):
+        file = daemon.add_file_bdev(f"{name}-file", make_file(folder / name, 32))
+        daemon.add_pool(daemon.add_delay_bdev(f"{name}-base", file, 0), name)
+        daemon.add_volume(f"on-{name}", 1, name, thin=True)
+    # Importing it again records its base as it now is.
+    daemon.call("pvfs_pool_remove", name="quick")
+    daemon.call("pvfs_pool_remove", name="slow")
+    delay = {"latency_type": "avg_read", "latency_us": 500_000}
+    daemon.call("bdev_delay_update_latency", delay_bdev_name="slow-base", **delay)
+    for name in ("slow", "quick"):
+        daemon.call("pvfs_pool_import", base_bdev=f"{name}-base")
+    assert daemon.stop() == 0
+
+    daemon = start_daemon()
+    wait_until((daemon.run_dir / "vhost/on-quick.sock").exists, "the quick pool")
+    assert not (daemon.run_dir / "vhost/on-slow.sock").exists()
+    daemon.wait_until_online("on-slow")

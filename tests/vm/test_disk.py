@@ -6,8 +6,8 @@ import os
 import random
 
 from harness.fio import fio
-from harness.guest import vhost_disk
 from harness.process import run
+from harness.qemu import vhost_disk
 from harness.strace import Strace
 from harness.targets import MIB, make_file
 

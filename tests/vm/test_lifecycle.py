@@ -2,33 +2,13 @@
 
 import pytest
 
-from harness.fio import fio
-from harness.guest import GuestError, vhost_disk
+from harness.fio import VerifiedLoad, fio
+from harness.guest import GuestError
 from harness.process import wait_until
+from harness.qemu import vhost_disk
 from harness.targets import StorageDaemon, make_file, qemu_text
 
 DISK = "vdpvfsa"
-VERIFY = f"--filename=/dev/{DISK} --direct=1 --rw=randwrite --verify=crc32c --verify_backlog=256"
-
-
-def start_load(guest):
-    """Verified writes in the background, until stop_load()."""
-    guest.sh(
-        f"rm -f status; (fio --name=load {VERIFY} --verify_fatal=1 --verify_state_save=0 --size=8M "
-        "--numjobs=2 --offset_increment=8M --ioengine=libaio --iodepth=32 --time_based "
-        "--runtime=500 >load.log 2>&1 || true; touch status) &"
-    )
-    wait_for_requests(guest)
-
-
-def wait_for_requests(guest):
-    count = f"$(awk '{{ print $5 }}' /sys/block/{DISK}/stat)"
-    guest.sh(f"n={count}; until [ {count} -gt $((n + 300)) ]; do sleep 0.1; done", timeout=120)
-
-
-def stop_load(guest):
-    log = guest.sh("killall fio || true; until [ -e status ]; do sleep 0.1; done; cat load.log")
-    assert log.count("err= 0") == 2, log
 
 
 def test_it_takes_only_pvfs_volumes(daemon, socket_path, folder, boot):
@@ -93,27 +73,14 @@ def test_vcpu_hotplug_and_suspend_under_load(daemon, boot, driver):
     base = daemon.add_delay_bdev("slow", daemon.add_memory_bdev("memory", 16), 5_000)
     guest = boot(vhost_disk(daemon.export("disk", base)), 2, driver)
     guest.sh("dmesg -n 8")
-    start_load(guest)
+    load = VerifiedLoad(guest, DISK)
     for state in (0, 1) * 3:
         guest.sh(f"echo {state} >/sys/devices/system/cpu/cpu1/online")
         guest.sh("for p in $(pidof fio); do taskset -p 2 $p || true; done")
-        wait_for_requests(guest)
+        load.wait_for_requests()
 
     # Every driver is suspended and resumed; the machine itself stays up.
     guest.sh("echo devices >/sys/power/pm_test; (sleep 1; echo freeze >/sys/power/state) &")
     wait_until(lambda: "suspend exit" in guest.console.read_text(errors="replace"), "resume", 120)
-    wait_for_requests(guest)
-    stop_load(guest)
-
-
-def test_a_guest_rides_through_pvfsds_orderly_restart(start_daemon, folder, boot):
-    path = make_file(folder / "file", 16)
-    daemon = start_daemon()
-    guest = boot(vhost_disk(daemon.export("disk", daemon.add_file_bdev("base", path))))
-    start_load(guest)
-    for _ in range(3):
-        assert daemon.stop() == 0
-        daemon = start_daemon()
-        daemon.export("disk", daemon.add_file_bdev("base", path))
-        wait_for_requests(guest)
-    stop_load(guest)
+    load.wait_for_requests()
+    load.stop()

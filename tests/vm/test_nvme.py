@@ -1,29 +1,21 @@
 """pvfsd on SPDK's own NVMe driver, in an emulated host with an IOMMU and hugepages."""
 
-import json
-import shlex
+import contextlib
+
+import pytest
 
 from harness.guest import initramfs_with
-from harness.process import BUILD
+from harness.inner import LOADER, InnerPvfsd
+from harness.process import BUILD, wait_until
 from harness.strace import Strace
-from harness.targets import MIB, make_file, qemu_text
+from harness.targets import MIB, RpcError, make_file, qemu_text
 
 ADDRESS = "0000:00:10.0"
-LOADER = "/lib64/ld-linux-x86-64.so.2"
+CHECK = f"{LOADER} /ringcheck /run/pvfs/vhost/disk.sock"
+WRITTEN = b"".join(bytes([n]) * MIB for n in range(1, 6))
 
 
-def call(host, method, **params):
-    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-    script = f"""
-        printf %s {shlex.quote(request)} >request
-        socat -t 0 UNIX:/run/pvfs/rpc.sock,shut-none SYSTEM:'cat request; head -n 1 >answer'
-        cat answer
-    """
-    return json.loads(host.sh(script))
-
-
-def test_flushes_and_large_requests_reach_the_drive(folder, boot):
-    drive = make_file(folder / "drive", 16)
+def boot_host(folder, boot, drive):
     devices = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
     devices += ["-drive", f"if=none,id=drive,format=raw,file={qemu_text(drive)}"]
     devices += ["-device", "nvme,drive=drive,serial=drive,addr=10,mdts=5"]
@@ -41,26 +33,56 @@ def test_flushes_and_large_requests_reach_the_drive(folder, boot):
         modprobe -a vfio_iommu_type1 vfio_pci
         echo vfio-pci >/sys/bus/pci/devices/{ADDRESS}/driver_override
         echo {ADDRESS} >/sys/bus/pci/drivers_probe
-        {LOADER} /pvfsd >log 2>&1 & pid=$!
-        until grep -q 'is ready' log; do kill -0 $pid || {{ cat log; exit 1; }}; sleep 0.2; done
     """)
-    assert "plain memory" not in host.sh("cat log")
+    return host
 
-    def attach_and_create():
-        attached = call(
-            host, "bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=ADDRESS
-        )
-        assert attached.get("result") == ["Nn1"], host.sh("cat log")
-        return call(host, "construct_pvfs_bdev", name="disk", vm="vm", base_bdev="Nn1")
 
-    assert attach_and_create()["result"] == "disk"
+def attach(daemon, **options):
+    """SPDK takes options only once the last controller has gone."""
+
+    def options_taken():
+        with contextlib.suppress(RpcError):
+            return daemon.call("bdev_nvme_set_options", **options)
+
+    wait_until(options_taken, "the options")
+    daemon.call("bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=ADDRESS)
+
+
+def throttle(host, bytes_per_second):
+    others = dict.fromkeys(["bps", "bps_rd", "iops", "iops_rd", "iops_wr"], 0)
+    host.qmp("block_set_io_throttle", device="drive", bps_wr=bytes_per_second, **others)
+
+
+def test_a_pool_on_a_drive_that_caches_and_hangs(folder, boot):
+    drive = make_file(folder / "drive", 64)
+    host = boot_host(folder, boot, drive)
+    daemon = InnerPvfsd(host)
+    assert "plain memory" not in daemon.log
+    calls = daemon.call("framework_get_config", name="bdev")
+    (defaults,) = (call["params"] for call in calls if call["method"] == "bdev_nvme_set_options")
+    assert (defaults["timeout_us"], defaults["action_on_timeout"]) == (30_000_000, "reset")
+
+    attach(daemon, enable_flush=False)
+    with pytest.raises(RpcError, match="would drop flushes"):
+        daemon.call("pvfs_pool_create", name="pool", base_bdev="Nn1")
+    daemon.call("bdev_nvme_detach_controller", name="N")
+
+    attach(daemon, enable_flush=True, timeout_us=4_000_000)
+    daemon.call("pvfs_pool_create", name="pool", base_bdev="Nn1", cluster_kib=8192)
+    daemon.call("construct_pvfs_bdev", name="disk", vm="vm", pool="pool", size_mib=8)
+    wait_until(lambda: daemon.call("bdev_pvfs_list")[0]["allocated_bytes"], "the cluster")
     with Strace(host, "trace=fdatasync") as trace:
-        host.sh(f"{LOADER} /ringcheck /run/pvfs/vhost/disk.sock || {{ cat log; exit 1; }}")
+        host.sh(CHECK)
     assert len(trace.calls()) == 5
-    assert drive.read_bytes()[: 5 * MIB] == b"".join(bytes([n]) * MIB for n in range(1, 6))
+    assert WRITTEN in drive.read_bytes()
 
-    assert call(host, "bdev_pvfs_delete", name="disk")["result"]
-    call(host, "bdev_nvme_detach_controller", name="N")
-    while "error" in call(host, "bdev_nvme_set_options", enable_flush=False):
-        host.sh("sleep 0.2")
-    assert "would drop flushes" in attach_and_create()["error"]["message"]
+    daemon.kill()
+    daemon = InnerPvfsd(host)
+    wait_until(lambda: daemon.call("bdev_pvfs_list")[0]["online"], "the volume", 60)
+
+    throttle(host, 100)
+    host.sh(f"({CHECK} && echo passed || echo failed) >result 2>&1 &")
+    wait_until(lambda: "Resetting controller successful" in daemon.log, "the reset", 60)
+    throttle(host, 0)
+    assert host.sh("until [ -s result ]; do sleep 0.1; done; cat result") == "passed"
+    assert "Detected a timeout" in daemon.log

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness.fio import fio
-from harness.guest import Guest, vhost_disk
+from harness.guest import Guest
+from harness.qemu import vhost_disk
 from harness.targets import Pvfsd
 
 DISK = "vdpvfsa"

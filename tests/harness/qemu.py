@@ -1,0 +1,73 @@
+"""QEMU, and its monitor."""
+
+import functools
+import json
+import os
+import re
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.process import CLIENT_CPUS, Process, Word
+from harness.targets import qemu_text
+
+
+@functools.cache
+def has_kvm() -> bool:
+    """/dev/kvm also opens under some hypervisors that cannot run a guest on it."""
+    extensions = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    return bool(extensions) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def acceleration() -> str:
+    return "KVM" if has_kvm() else "emulated (QEMU TCG)"
+
+
+def vhost_disk(path: Path, name: str = "disk", options: str = "") -> list[str]:
+    """QEMU's arguments for a vhost-user-blk disk."""
+    return [
+        *("-chardev", f"socket,id={name}-socket,path={qemu_text(path)},reconnect-ms=100"),
+        *("-device", f"vhost-user-blk-pci,id={name},chardev={name}-socket{options}"),
+    ]
+
+
+class QmpError(Exception):
+    pass
+
+
+class Qemu(Process):
+    """Without a kernel among the arguments, only the firmware runs."""
+
+    def __init__(
+        self,
+        folder: Path,
+        arguments: Sequence[Word],
+        *,
+        machine: str = "pc",
+        memory_mib: int = 768,
+        shared: bool = True,
+        emulate: bool = False,
+    ) -> None:
+        folder.mkdir(exist_ok=True)
+        self._monitor = folder / "qmp"
+        backend = "memory-backend-memfd,share=on" if shared else "memory-backend-ram"
+        command: list[Word] = ["qemu-system-x86_64", "-nodefaults", "-display", "none"]
+        command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg", "-cpu", "max"]
+        command += ["-machine", f"{machine},memory-backend=ram", "-m", memory_mib]
+        command += ["-object", f"{backend},id=ram,size={memory_mib}M", *arguments]
+        command += ["-qmp", f"unix:{qemu_text(self._monitor)},server=on,wait=off"]
+        super().__init__(command, folder / "qemu.log", CLIENT_CPUS)
+
+    def qmp(self, command: str, **arguments: Any) -> Any:
+        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
+            connection.settimeout(60)
+            connection.connect(str(self._monitor))
+            for name, given in (("qmp_capabilities", {}), (command, arguments)):
+                stream.write(json.dumps({"execute": name, "arguments": given}) + "\n")
+                stream.flush()
+                answers = (json.loads(line) for line in stream)
+                answer = next(found for found in answers if {"return", "error"} & found.keys())
+        if "error" in answer:
+            raise QmpError(answer["error"]["desc"])
+        return answer["return"]

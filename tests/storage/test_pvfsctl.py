@@ -1,0 +1,113 @@
+"""The operator's command, as an operator types it."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+
+import click
+import pytest
+
+from harness.process import BUILD, run
+from harness.targets import MIB
+from harness.vring import Status
+from pvfsctl.terms import Size, show_size
+
+
+def listing(daemon, kind):
+    return json.loads(daemon.ctl(kind, "list", "--json"))
+
+
+def test_a_pools_life(daemon, folder, connect):
+    file = folder / 'a "pool", é'
+    daemon.ctl("pool", "create", "tank", file, "--size", "0.125 GiB", "--cluster", "1m")
+    assert file.stat().st_blocks * 512 >= 128 * MIB
+
+    path = daemon.ctl("volume", "create", "db", "10M", "--vm", "007").strip()
+    client = connect(path)
+    assert client.ring.write(0, b"1" * 512) == Status.OK
+    daemon.ctl("volume", "resize", "db", "12 mib")
+    daemon.ctl("snapshot", "create", "db", "monday")
+    daemon.ctl("snapshot", "clone", "monday", "copy", "--vm", "two words")
+    daemon.ctl("vm", "set", "007", "--priority", "HIGH")
+
+    rows = [line.split() for line in daemon.ctl("volume", "list").splitlines()]
+    assert rows[1][:6] == ["db", "007", "tank", "thick", "12", "MiB"]
+    assert rows[1][-2:] == [daemon.volume("db")["serial"], "attached"]
+    assert daemon.ctl("vm", "list").splitlines()[1].split()[:3] == ["007", "high", "100"]
+    assert daemon.ctl("snapshot", "list").splitlines()[1].split()[:3] == ["monday", "db", "tank"]
+    assert daemon.ctl("pool", "list").split()[-1] == "online"
+
+    client.close()
+    before = [(volume["name"], volume["serial"]) for volume in listing(daemon, "volume")]
+    daemon.ctl("pool", "remove", "tank")
+    assert listing(daemon, "volume") == daemon.call("bdev_get_bdevs") == []
+    assert daemon.ctl("pool", "import", file) == "tank\n"
+    assert [(volume["name"], volume["serial"]) for volume in listing(daemon, "volume")] == before
+    assert connect(daemon.volume("copy")["socket"]).ring.read(0, 512) == b"1" * 512
+
+    daemon.ctl("volume", "delete", "db")
+    daemon.ctl("snapshot", "delete", "monday")
+    assert listing(daemon, "snapshot") == []
+
+
+def test_refusals_name_their_cause_and_leave_nothing(daemon, folder):
+    used = folder / "used"
+    used.write_bytes(b"x" * 64 * MIB)
+    for words, cause in [
+        (["pool", "create", "p", used], "holds data"),
+        (["pool", "create", "p", used, "--size", "1G"], "File exists"),
+        (["pool", "create", "p", folder], "neither a file nor a block device"),
+        (["pool", "create", "p", folder / "new"], "No such file"),
+        (["pool", "create", "p!", folder / "new", "--size", "64M"], "'name' must be"),
+        (["pool", "import", used], "holds no pool"),
+        (["volume", "create", "v", "10", "--vm", "a"], "not a size with a unit"),
+        (["volume", "create", "v", "1G", "--vm", "a"], "give --pool"),
+        (["volume", "delete", "v"], "there is no volume 'v'"),
+        (["--run-dir", folder, "vm", "list"], "is it running"),
+    ]:
+        with pytest.raises(RuntimeError, match=cause) as refusal:
+            daemon.ctl(*words)
+        assert "Traceback" not in str(refusal.value)
+    assert daemon.call("bdev_get_bdevs") == []
+    assert not (folder / "new").exists()
+    assert used.read_bytes() == b"x" * 64 * MIB
+
+
+def test_sizes():
+    rng = random.Random(3)
+    for _ in range(500):
+        number, power = rng.randrange(1, 1000), rng.randrange(4)
+        unit = rng.choice([str.lower, str.upper, str])("KMGT"[power] + rng.choice(["", "B", "iB"]))
+        size = Size()(f"{number}{rng.choice(['', ' '])}{unit}{rng.choice(['', ' ', '\r'])}")
+        assert size == number * 1024 ** (power + 1) == Size()(show_size(size))
+    for bad in ["", "10", "0G", "-1G", "1e3M", "1,5G", "G", "1 GiBs", "9" * 40 + "M"]:
+        with pytest.raises(click.BadParameter):
+            Size()(bad)
+
+
+def test_completion_in_bash(daemon, pool_file):
+    daemon.add_volume("database", 1)
+    script = """
+        eval "$(pvfsctl completion bash)"
+        compopt() { :; }
+        COMP_WORDS=(pvfsctl volume resize da) COMP_CWORD=3
+        _pvfsctl_completion pvfsctl
+        echo "${COMPREPLY[@]}"
+    """
+    settings = [f"PATH={BUILD / 'bin'}:{os.environ['PATH']}", f"PVFS_RUN_DIR={daemon.run_dir}"]
+    assert run("env", *settings, "bash", "-c", script) == "database\n"
+
+
+def test_an_interrupted_import_leaves_no_volume(daemon, folder):
+    daemon.add_pool(daemon.add_delay_bdev("slow", daemon.add_memory_bdev("m", 64), 100_000))
+    (folder / "image").write_bytes(b"i" * 32 * MIB)
+    words = ["volume", "import", "v", folder / "image", "--format=raw", "--vm=a", "--thin"]
+    with subprocess.Popen([BUILD / "bin/pvfsctl", "--run-dir", daemon.run_dir, *words]) as child:
+        daemon.wait_for(
+            lambda: any(v.get("connected") for v in daemon.call("bdev_pvfs_list")), "it"
+        )
+        child.send_signal(signal.SIGTERM)
+        assert child.wait(60) == 1
+    assert daemon.call("bdev_pvfs_list") == []
