@@ -25,7 +25,7 @@ struct pool_record {
 	bool leaving;	       /* to be left out of the state file */
 	struct pool *pool;     /* NULL while offline, */
 	struct pvfs_error why; /* for this reason */
-	struct waiter tried; /* the keeper's */
+	struct waiter tried;   /* the keeper's */
 	TAILQ_ENTRY(pool_record) link;
 };
 

@@ -45,7 +45,8 @@ static int find_descriptor(const char *path, struct pvfs_error *error)
 	for (const struct dirent *entry; (entry = readdir(descriptors));) {
 		int fd = (int)spdk_strtol(entry->d_name, 10);
 
-		if (fd >= 0 && fstat(fd, &found) == 0 && same_file(&found, &wanted) && fcntl(fd, F_GETFD) == 0) {
+		if (fd >= 0 && fstat(fd, &found) == 0 && same_file(&found, &wanted) &&
+		    fcntl(fd, F_GETFD) == 0) {
 			theirs = fd;
 			count++;
 		}
@@ -55,7 +56,9 @@ static int find_descriptor(const char *path, struct pvfs_error *error)
 		return pvfs_fail(error, -ESTALE,
 				 "cannot flush %s: it is no longer the file that its bdev opened",
 				 path);
-	return count == 1 ? theirs : pvfs_fail(error, -EBUSY, "%s is in use: more than one bdev has it open", path);
+	return count == 1 ? theirs :
+			    pvfs_fail(error, -EBUSY, "%s is in use: more than one bdev has it open",
+				      path);
 }
 
 /*

@@ -37,7 +37,8 @@ static uint64_t offset_of(const struct pool *pool, uint32_t place)
 
 static int transfer(struct pool *pool, enum pvfs_op op, uint32_t place)
 {
-	return device_do(pool->image.channel, op, offset_of(pool, place), cluster_bytes(pool), pool->cluster_buffer);
+	return device_do(pool->image.channel, op, offset_of(pool, place), cluster_bytes(pool),
+			 pool->cluster_buffer);
 }
 
 static int grant(struct batch *batch, struct pool_disk *disk, uint64_t index)
@@ -67,7 +68,9 @@ static int grant(struct batch *batch, struct pool_disk *disk, uint64_t index)
 		return -EIO;
 	rc = transfer(pool, element ? PVFS_OP_WRITE : PVFS_OP_WRITE_ZEROES, place);
 	if (rc) {
-		pool_fail(pool, store_parent(disk->lvol) ? rc : store_release(&pool->store, disk->lvol, index));
+		pool_fail(pool, store_parent(disk->lvol) ?
+					rc :
+					store_release(&pool->store, disk->lvol, index));
 		return -EIO;
 	}
 	batch->available -= disk->entry->thin;
@@ -92,7 +95,8 @@ static int publish(struct pool *pool, const struct batch *batch)
 void allocator_trim(struct pool *pool, const _Atomic uint32_t *elements, uint64_t count)
 {
 	/* A hole in a file is space that its file system may give to another. */
-	if (!pool->device.can_discard || (pool->device.file && file_worker_is_regular(pool->device.file)))
+	if (!pool->device.can_discard ||
+	    (pool->device.file && file_worker_is_regular(pool->device.file)))
 		return;
 	for (uint64_t i = 0, run; i < count; i += run) {
 		run = 1;

@@ -177,7 +177,8 @@ struct spdk_lvol *store_find(const struct store *store, const struct spdk_uuid *
  */
 static uint64_t padded(const struct store *store, uint64_t size)
 {
-	return SPDK_ALIGN_CEIL(size, (uint64_t)CLUSTERS_PER_EXTENT_PAGE * store->image->header.cluster_bytes);
+	return SPDK_ALIGN_CEIL(size, (uint64_t)CLUSTERS_PER_EXTENT_PAGE *
+					     store->image->header.cluster_bytes);
 }
 
 int store_create(struct store *store, const struct spdk_uuid *uuid, uint64_t size,

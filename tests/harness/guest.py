@@ -83,11 +83,6 @@ class Guest(Qemu):
     def wait_for_boot(self) -> None:
         self._answer(180)
 
-    def reset(self) -> None:
-        """As the button does."""
-        self.qmp("system_reset")
-        self.wait_for_boot()
-
     def sh(self, script: str, timeout: float = 300) -> str:
         """Runs a script under `sh -e`, and returns its output."""
         self._agent.sendall(base64.b64encode(script.encode()) + b"\n")

@@ -27,7 +27,9 @@ class InnerPvfsd:
         return self.host.sh("cat log")
 
     def kill(self) -> None:
-        self.host.sh(f"kill -9 {self.pid}; while [ -e /proc/{self.pid}/fd/0 ]; do sleep 0.1; done")
+        self.host.sh(
+            f"kill -9 {self.pid}; while ls /proc/{self.pid}/task/*/fd/0; do sleep 0.1; done", 60
+        )
 
     def call(self, method: str, /, **params: Any) -> Any:
         request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})

@@ -79,21 +79,29 @@ def test_a_killed_daemons_late_write_lands_before_any_replay(daemon, socket_path
     assert not held()
 
 
-def test_a_removed_drive_and_then_a_reset(daemon, socket_path, boot, connect):
+def test_a_removed_drive_and_then_a_reset(daemon, socket_path, folder, boot, connect):
     neighbour = connect(socket_path).ring
-    daemon.add_pool(daemon.add_delay_bdev("drive", daemon.add_memory_bdev("m", 64), 3000))
+    file = make_file(folder / "file", 64)
+    daemon.add_pool(daemon.add_delay_bdev("drive", daemon.add_file_bdev("file", file), 3000))
     devices = vhost_disk(daemon.add_volume("lost", 16), "lost")
     devices += vhost_disk(daemon.export("kept", daemon.add_memory_bdev("k", 16)), "kept")
     guest = boot(devices)
-    VerifiedLoad(guest, guest.disks()[daemon.volume("lost")["serial"]])
+    lost, kept = (guest.disks()[daemon.volume(name)["serial"]] for name in ("lost", "kept"))
+    VerifiedLoad(guest, lost)
 
-    daemon.call("bdev_malloc_delete", name="m")
+    file.rename(folder / "away")
+    daemon.call("bdev_uring_delete", name="file")
     wait_until(lambda: not daemon.volume("lost")["online"], "the volume to go")
+    guest.sh(f"dd if=/dev/{kept} of=/dev/null count=99")
+    guest.qmp("system_reset")
+    time.sleep(2)
     assert neighbour.write(0, bytes(512)) == Status.OK
-    guest.sh(f"dd if=/dev/{guest.disks()[daemon.volume('kept')['serial']]} of=/dev/null count=99")
 
-    guest.reset()
-    assert neighbour.write(0, bytes(512)) == Status.OK
+    # The firmware waits for the disk.
+    (folder / "away").rename(file)
+    guest.wait_for_boot()
+    guest.use_driver("pvfs")
+    guest.sh(f"for disk in {lost} {kept}; do dd if=/dev/$disk of=/dev/null count=99; done")
     assert daemon.volume("kept")["errors"] == daemon.volume("kept")["queue_faults"] == 0
 
 

@@ -18,6 +18,9 @@
 /* SPDK's pools take about 350 MiB as it starts. */
 #define MIN_HUGEPAGE_BYTES (512L << 20)
 
+/* A daemon that was just killed holds its locks until the kernel has freed its memory. */
+#define LOCK_PATIENCE_MS 2000
+
 char *host_make_directory(const char *flag, const char *path)
 {
 	char *partial = strdup(path);
@@ -55,8 +58,11 @@ void host_lock_directory(const char *flag, const char *path, const char *lock_na
 	if (lock < 0)
 		err(EXIT_FAILURE, "%s: cannot write in %s", flag, path);
 	close(directory);
-	if (flock(lock, LOCK_EX | LOCK_NB))
-		errx(EXIT_FAILURE, "%s: another pvfsd is using %s", flag, path);
+	for (int waited_ms = 0; flock(lock, LOCK_EX | LOCK_NB); waited_ms++) {
+		if (waited_ms == LOCK_PATIENCE_MS)
+			errx(EXIT_FAILURE, "%s: another pvfsd is using %s", flag, path);
+		usleep(1000);
+	}
 }
 
 void host_remove_sockets(const char *path)
