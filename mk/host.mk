@@ -24,7 +24,8 @@ includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost \
 	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
-includes = $(includes.$(patsubst %/,%,$(dir $1))) $(includes.$(firstword $(subst /, ,$1)))
+includes.spdk-bdev-pvfs/sched := -Ispdk-bdev-pvfs/include
+includes = $(or $(includes.$(patsubst %/,%,$(dir $1))),$(includes.$(firstword $(subst /, ,$1))))
 
 MODULE_SOURCES := $(wildcard spdk-bdev-pvfs/*/*.c)
 RING_SOURCES := $(wildcard vhost-target/ring/*.c)

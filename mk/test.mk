@@ -1,8 +1,10 @@
 # The tests, the benchmarks and the demo.
 
 includes.tests/client := -Ivhost-target/vhost
+includes.tests/sim := -Ispdk-bdev-pvfs/sched -Ispdk-bdev-pvfs/include
 includes.tests/unit := -Ivhost-target/ring
 includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd
+includes.tests/scheduling := $(SPDK_INCLUDES)
 includes.tests/powercut := $(SPDK_INCLUDES)
 includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 
@@ -16,6 +18,18 @@ build/tests/ringload build/tests/ringcheck: build/tests/%: \
 
 build/tests/ring_test: $(call asan_objects,tests/unit/ring_test.c $(RING_SOURCES))
 	$(call link,$(SANITIZE),-lcmocka)
+
+build/tests/simulate: $(call objects,$(wildcard tests/sim/*.c spdk-bdev-pvfs/sched/*.c))
+	$(call link,$(RELEASE),-lm)
+
+# SPDK is not instrumented, so its messages get a wrapper that shows their order to the sanitizer.
+THREADS := -O1 -fsanitize=thread -Wno-tsan
+build/tsan/obj/%.o: %.c $(INPUTS) mk/host.mk
+	$(call compile,$(THREADS))
+
+build/tsan/pvfsd: LDFLAGS += -Wl,--wrap=spdk_thread_send_msg
+build/tsan/pvfsd: $(patsubst %.c,build/tsan/obj/%.o,$(PVFSD_SOURCES) tests/scheduling/messages.c)
+	$(call link,$(THREADS),$(call spdk_libs,$(SPDK_MODULES)))
 
 # An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.
 build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libspdk_bdev_pvfs.a
@@ -49,11 +63,11 @@ PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
-test: all $(GUEST) build/asan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
-		$(addprefix build/tests/,ringload ringcheck ring_test other_app)
+test: all $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
+		$(addprefix build/tests/,ringload ringcheck ring_test other_app simulate)
 	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
-bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload
+bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload build/tests/simulate
 	$(Q)exec env $(PYTHON) -m bench $(BENCH)
 
 demo: $(GUEST)

@@ -6,6 +6,7 @@
 #include "support/json_text.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define MAX_LIMIT 100000000
 #define MAX_SIZE_MIB (UINT64_C(1) << 30)
 
 bool name_is_valid(const char *name)
@@ -23,12 +24,12 @@ static int decode_name(const struct spdk_json_val *value, void *out)
 
 static int decode_priority(const struct spdk_json_val *value, void *out)
 {
-	enum vm_priority *priority = out;
+	uint32_t *priority = out;
 	char *name = spdk_json_strdup(value);
 
-	*priority = name ? vm_priority_from_name(name) : VM_PRIORITY_UNSET;
+	*priority = name ? vm_priority_from_name(name) : SCHED_PRIORITIES;
 	free(name);
-	return *priority == VM_PRIORITY_UNSET;
+	return *priority == SCHED_PRIORITIES;
 }
 
 static int decode_weight(const struct spdk_json_val *value, void *out)
@@ -36,6 +37,11 @@ static int decode_weight(const struct spdk_json_val *value, void *out)
 	const uint32_t *weight = out;
 
 	return spdk_json_decode_uint32(value, out) || *weight < 1 || *weight > VM_MAX_WEIGHT;
+}
+
+static int decode_limit(const struct spdk_json_val *value, void *out)
+{
+	return spdk_json_decode_uint32(value, out) || *(const uint32_t *)out > MAX_LIMIT;
 }
 
 static int decode_block_size(const struct spdk_json_val *value, void *out)
@@ -68,6 +74,8 @@ static int decode_recipe(const struct spdk_json_val *value, void *out)
 	return !*text;
 }
 
+#define A_NAME "1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit"
+#define A_LIMIT "a whole number up to 100000000, or 0 for none"
 #define AT(member) offsetof(struct arguments, member)
 
 static const struct parameter {
@@ -77,8 +85,7 @@ static const struct parameter {
 	spdk_json_decode_fn decode;
 	const char *expected; /* completes "'name' must be ..." */
 } parameters[] = {
-	{ ARG_NAME, "name", AT(name), decode_name,
-	  "1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit" },
+	{ ARG_NAME, "name", AT(name), decode_name, A_NAME },
 	{ ARG_VM, "vm", AT(vm), spdk_json_decode_string, "a string" },
 	{ ARG_BASE_BDEV, "base_bdev", AT(base_bdev), spdk_json_decode_string, "a string" },
 	{ ARG_POOL, "pool", AT(pool), spdk_json_decode_string, "a string" },
@@ -87,6 +94,10 @@ static const struct parameter {
 	{ ARG_PRIORITY, "priority", AT(policy.priority), decode_priority, "high, normal or low" },
 	{ ARG_WEIGHT, "weight", AT(policy.weight), decode_weight,
 	  "a whole number from 1 to 10000" },
+	{ ARG_MAX_IOPS, "max_iops", AT(policy.max_iops), decode_limit, A_LIMIT },
+	{ ARG_MAX_MBPS, "max_mbps", AT(policy.max_mbps), decode_limit, A_LIMIT },
+	{ ARG_LATENCY_TARGET, "latency_target_us", AT(policy.latency_us), decode_limit, A_LIMIT },
+	{ ARG_DEVICE, "device", AT(device), decode_name, A_NAME },
 	{ ARG_BLOCK_SIZE, "block_size", AT(block_size), decode_block_size, "512 or 4096" },
 	{ ARG_SIZE_MIB, "size_mib", AT(size_mib), decode_size_mib,
 	  "a whole number from 1 to 2^30" },
@@ -139,6 +150,24 @@ int arguments_decode(const struct spdk_json_val *object, unsigned int required,
 	return 0;
 }
 
+void arguments_set_policy(const struct arguments *arguments, struct vm *vm)
+{
+	const struct sched_policy *given = &arguments->policy;
+	struct sched_policy policy = sched_vm_policy(&vm->sched);
+
+	if (arguments->given & ARG_PRIORITY)
+		policy.priority = given->priority;
+	if (arguments->given & ARG_WEIGHT)
+		policy.weight = given->weight;
+	if (arguments->given & ARG_MAX_IOPS)
+		policy.max_iops = given->max_iops;
+	if (arguments->given & ARG_MAX_MBPS)
+		policy.max_mbps = given->max_mbps;
+	if (arguments->given & ARG_LATENCY_TARGET)
+		policy.latency_us = given->latency_us;
+	sched_vm_set(&vm->sched, &policy);
+}
+
 void arguments_free(struct arguments *arguments)
 {
 	free(arguments->name);
@@ -147,5 +176,6 @@ void arguments_free(struct arguments *arguments)
 	free(arguments->pool);
 	free(arguments->volume);
 	free(arguments->snapshot);
+	free(arguments->device);
 	free(arguments->recipe);
 }

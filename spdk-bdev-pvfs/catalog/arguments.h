@@ -25,16 +25,20 @@ enum argument {
 	ARG_FORCE = 1 << 14,
 	ARG_UUID = 1 << 15,
 	ARG_RECIPE = 1 << 16,
+	ARG_MAX_IOPS = 1 << 17,
+	ARG_MAX_MBPS = 1 << 18,
+	ARG_LATENCY_TARGET = 1 << 19,
+	ARG_DEVICE = 1 << 20,
 
-	ARGS_POLICY = ARG_PRIORITY | ARG_WEIGHT,
+	ARGS_POLICY = ARG_PRIORITY | ARG_WEIGHT | ARG_MAX_IOPS | ARG_MAX_MBPS | ARG_LATENCY_TARGET,
 };
 
 /* What was not given is zero. */
 struct arguments {
 	unsigned int given;
-	char *name, *vm, *base_bdev, *pool, *volume, *snapshot;
+	char *name, *vm, *base_bdev, *pool, *volume, *snapshot, *device;
 	char *recipe; /* as JSON text */
-	struct vm_policy policy;
+	struct sched_policy policy;
 	uint32_t block_size, cluster_kib;
 	uint64_t size_mib, size_bytes;
 	bool thin, read_only, force;
@@ -45,6 +49,9 @@ struct arguments {
 int arguments_decode(const struct spdk_json_val *object, unsigned int required,
 		     unsigned int optional, struct arguments *arguments, struct pvfs_error *error);
 void arguments_free(struct arguments *arguments);
+
+/* Changes those parts of the VM's policy that were given. */
+void arguments_set_policy(const struct arguments *arguments, struct vm *vm);
 
 /* For volumes, snapshots and pools. A name becomes a file name, and a word on command lines. */
 bool name_is_valid(const char *name);

@@ -1,6 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What SPDK's bdev layer calls as it starts and stops. */
 #include "catalog.h"
+#include "support/clock.h"
+
+static int start(void)
+{
+	clock_init();
+	return keeper_start();
+}
 
 static int context_size(void)
 {
@@ -9,7 +16,7 @@ static int context_size(void)
 
 struct spdk_bdev_module pvfs_module = {
 	.name = "pvfs",
-	.module_init = keeper_start,
+	.module_init = start,
 	.fini_start = keeper_stop,
 	.async_fini_start = true,
 	.get_ctx_size = context_size,

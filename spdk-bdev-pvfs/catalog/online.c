@@ -114,6 +114,7 @@ int volume_bring_online(struct volume_record *record)
 	struct volume_options options = {
 		.name = record->name,
 		.vm = record->vm,
+		.drive = record->pool ? record->pool->base.device : record->base.device,
 		.uuid = record->uuid,
 		.block_size = record->block_size,
 		.read_only = record->read_only,

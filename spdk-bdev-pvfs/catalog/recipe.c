@@ -18,25 +18,20 @@ static bool member_is(const struct spdk_json_val *call, const char *name, const 
 	return value && spdk_json_strequal(value, text);
 }
 
-/* NVMe bdevs are named CONTROLLERnNAMESPACE. */
-static bool makes_nvme(const struct spdk_json_val *call, const char *bdev)
+static bool makes_nvme(const struct spdk_json_val *call, const char *controller)
 {
-	char controller[PATH_MAX];
-	const char *last_n = strrchr(bdev, 'n');
-
-	snprintf(controller, sizeof(controller), "%.*s", last_n ? (int)(last_n - bdev) : 0, bdev);
 	return member_is(call, "method", "bdev_nvme_set_options") ||
 	       (member_is(call, "method", "bdev_nvme_attach_controller") &&
 		member_is(call, "name", controller));
 }
 
-static bool makes(const struct spdk_json_val *call, const struct spdk_bdev *bdev,
+static bool makes(const struct spdk_json_val *call, const struct medium *medium, const struct spdk_bdev *bdev,
 		  const struct spdk_bdev *below)
 {
 	char method[64];
 
 	if (strcmp(bdev->module->name, "nvme") == 0)
-		return makes_nvme(call, bdev->name);
+		return makes_nvme(call, medium->name);
 
 	/* split and error name their bdevs themselves, after the one below. */
 	snprintf(method, sizeof(method), "bdev_%s_create", bdev->module->name);
@@ -60,7 +55,7 @@ static void write_picked_calls(void *context, struct spdk_json_write_ctx *w)
 	for (unsigned int i = picking->medium.depth; i-- > 0; below = picking->medium.layers[i]) {
 		for (const struct spdk_json_val *call = NULL;
 		     (call = json_element(picking->calls, call));) {
-			if (makes(call, picking->medium.layers[i], below))
+			if (makes(call, &picking->medium, picking->medium.layers[i], below))
 				spdk_json_write_val(w, call);
 		}
 	}

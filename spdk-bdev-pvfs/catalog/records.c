@@ -54,9 +54,9 @@ struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struc
 
 static struct base take_base(struct arguments *from)
 {
-	struct base base = { .bdev = from->base_bdev, .recipe = from->recipe };
+	struct base base = { .bdev = from->base_bdev, .recipe = from->recipe, .device = from->device };
 
-	from->base_bdev = from->recipe = NULL;
+	from->base_bdev = from->recipe = from->device = NULL;
 	return base;
 }
 
@@ -150,6 +150,7 @@ static void free_base(struct base *base)
 {
 	free(base->bdev);
 	free(base->recipe);
+	free(base->device);
 }
 
 void volume_record_remove(struct volume_record *record)
@@ -174,11 +175,18 @@ void pool_record_remove(struct pool_record *record)
 	free(record);
 }
 
+static void write_base(const struct base *base, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_named_string(w, "base_bdev", base->bdev);
+	if (base->device)
+		spdk_json_write_named_string(w, "device", base->device);
+}
+
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "name", record->name);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
-	spdk_json_write_named_string(w, "base_bdev", record->base.bdev);
+	write_base(&record->base, w);
 }
 
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w)
@@ -189,7 +197,7 @@ void volume_record_write(const struct volume_record *record, struct spdk_json_wr
 		spdk_json_write_named_string(w, "pool", record->pool->name);
 		spdk_json_write_named_bool(w, "thin", record->thin);
 	} else {
-		spdk_json_write_named_string(w, "base_bdev", record->base.bdev);
+		write_base(&record->base, w);
 	}
 	spdk_json_write_named_uint64(w, "size_bytes", record->size);
 	spdk_json_write_named_uint32(w, "block_size", record->block_size);

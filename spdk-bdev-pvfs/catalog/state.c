@@ -104,7 +104,7 @@ int state_save(struct pvfs_error *error)
 static int add_pool(const struct spdk_json_val *object, struct pvfs_error *error)
 {
 	struct arguments pool;
-	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV, ARG_RECIPE,
+	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV, ARG_DEVICE | ARG_RECIPE,
 				       &pool, error) &&
 		     pool_record_add(&pool, error);
 
@@ -119,11 +119,11 @@ static int add_volume(const struct spdk_json_val *object, struct pvfs_error *err
 	struct volume_record *record = NULL;
 	struct arguments volume;
 
-	if (!arguments_decode(object, always, ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_RECIPE,
+	if (!arguments_decode(object, always, ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_DEVICE | ARG_RECIPE,
 			      &volume, error))
 		record = volume_record_add(&volume, error);
 	if (record)
-		vm_set_policy(record->vm, &volume.policy);
+		arguments_set_policy(&volume, record->vm);
 	arguments_free(&volume);
 	return record ? 0 : error->code;
 }

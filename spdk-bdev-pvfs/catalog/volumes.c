@@ -44,19 +44,19 @@ static int create(struct arguments *arguments, struct pool_disk *snapshot, struc
 	if (!record)
 		return error->code;
 
-	struct vm_policy before = record->vm->policy;
+	struct sched_policy before = sched_vm_policy(&record->vm->sched);
 	int rc = record->pool ? make_disk(record, snapshot, error) : 0;
 
 	if (!rc && (rc = volume_bring_online(record)))
 		*error = record->why;
 	if (!rc) {
-		vm_set_policy(record->vm, &arguments->policy);
+		arguments_set_policy(arguments, record->vm);
 		rc = state_save(error);
 	}
 	if (rc) {
 		struct pool_disk *disk = volume_disk(record);
 
-		record->vm->policy = before;
+		sched_vm_set(&record->vm->sched, &before);
 		volume_take_offline(record);
 		if (disk)
 			disk_delete(disk, &ignored);
@@ -72,6 +72,8 @@ int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
 				 "'size_mib' and 'thin' go with 'pool', not 'base_bdev'");
 	if (arguments->pool && !arguments->base_bdev && !arguments->size_mib)
 		return pvfs_fail(error, -EINVAL, "'size_mib' is missing");
+	if (arguments->pool && arguments->device)
+		return pvfs_fail(error, -EINVAL, "'device' goes with 'base_bdev': a pool has its own");
 	arguments->size_bytes = arguments->size_mib << MIB_SHIFT;
 	return create(arguments, NULL, error);
 }
@@ -167,12 +169,12 @@ int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error)
 	if (!vm)
 		return pvfs_fail(error, -ENODEV, "no volume belongs to a VM '%s'", arguments->vm);
 
-	struct vm_policy before = vm->policy;
+	struct sched_policy before = sched_vm_policy(&vm->sched);
 
-	vm_set_policy(vm, &arguments->policy);
+	arguments_set_policy(arguments, vm);
 	if (state_save(error) == 0)
 		return 0;
-	vm->policy = before;
+	sched_vm_set(&vm->sched, &before);
 	return error->code;
 }
 

@@ -260,6 +260,7 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 	device->alignment =
 		(uint32_t)spdk_max(spdk_bdev_get_buf_align(device->bdev), NVME_ALIGNMENT);
 	device->medium = medium.kind;
+	memcpy(device->medium_name, medium.name, sizeof(medium.name));
 	device->stacked = medium.depth > 1;
 	device->needs_dma = medium.needs_dma;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */

@@ -21,6 +21,7 @@ struct pvfs_device {
 	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
 	bool needs_dma;
 	bool can_discard;
+	char medium_name[MEDIUM_NAME_MAX + 1];
 };
 
 /* A thread's way to a device. */

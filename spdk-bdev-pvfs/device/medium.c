@@ -54,6 +54,12 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 			"NVMe bdev '%s' would drop flushes: call bdev_nvme_set_options with "
 			"--enable-flush before attaching its controller",
 			spdk_bdev_get_name(bdev));
+
+	/* NVMe bdevs are named CONTROLLERnNAMESPACE. */
+	char *last_n = strrchr(medium->name, 'n');
+
+	if (last_n)
+		*last_n = '\0';
 	medium->kind = MEDIUM_DRIVE;
 	medium->needs_dma = json_member(description, "pci_address") != NULL;
 	return 0;
@@ -62,6 +68,7 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 static int classify(struct spdk_bdev *bdev, const struct spdk_json_val *description,
 		    struct medium *medium, struct pvfs_error *error)
 {
+	snprintf(medium->name, sizeof(medium->name), "%s", spdk_bdev_get_name(bdev));
 	if (module_is(bdev, "malloc") || module_is(bdev, "null")) {
 		medium->kind = MEDIUM_MEMORY;
 		return 0;

@@ -13,6 +13,7 @@
 #include "spdk/bdev.h"
 
 #define MEDIUM_MAX_DEPTH 16
+#define MEDIUM_NAME_MAX 255
 
 enum medium_kind {
 	MEDIUM_MEMORY, /* nothing outlives the process, so a flush has nothing to do */
@@ -26,6 +27,7 @@ struct medium {
 	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
 	bool needs_dma;
+	char name[MEDIUM_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
 	char path[PATH_MAX]; /* of a MEDIUM_FILE */
 };
 

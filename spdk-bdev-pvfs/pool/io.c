@@ -82,6 +82,12 @@ bool pool_wants_release(const struct pvfs_io *io)
 	       whole->disk->releases;
 }
 
+/* The scheduler must not take this request's latency for the drive's. */
+static void say_nothing_of_the_drive(struct pvfs_io *io)
+{
+	io->internal.turn.ticket.sampled = false;
+}
+
 static void advance(struct pvfs_io *io)
 {
 	struct pvfs_io_whole *whole = &io->internal.whole;
@@ -98,6 +104,7 @@ static void advance(struct pvfs_io *io)
 		io->length = spdk_min(whole->length - whole->progress, cluster_bytes - within);
 		if (spdk_unlikely(!stays_zero && whole->op != PVFS_OP_READ &&
 				  (!(element & MAP_OWNED) || pool_wants_release(io)))) {
+			say_nothing_of_the_drive(io);
 			mailbox_post(&pool->allocator_mail, io);
 			return;
 		}
@@ -112,6 +119,7 @@ static void advance(struct pvfs_io *io)
 			device_submit(&channel->device, io);
 			return;
 		}
+		say_nothing_of_the_drive(io);
 		if (whole->op == PVFS_OP_READ)
 			spdk_iov_memset(io->iov, io->iov_count, 0);
 		end_piece(io);

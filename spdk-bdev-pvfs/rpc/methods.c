@@ -98,7 +98,7 @@ static void begin(const struct method *method, struct spdk_jsonrpc_request *requ
 #define CREATE_VOLUME                                                                              \
 	.change = catalog_create_volume, .makes = true, .required = ARG_NAME | ARG_VM,             \
 	.optional =                                                                                \
-		NEW_VOLUME | ARG_BASE_BDEV | ARG_POOL | ARG_SIZE_MIB | ARG_THIN | ARG_BLOCK_SIZE
+		NEW_VOLUME | ARG_BASE_BDEV | ARG_POOL | ARG_SIZE_MIB | ARG_THIN | ARG_BLOCK_SIZE | ARG_DEVICE
 
 /* clang-format off */
 METHOD(construct_pvfs_bdev, CREATE_VOLUME)
@@ -110,9 +110,9 @@ METHOD(bdev_pvfs_delete, .change = catalog_delete_volume, .required = ARG_NAME)
 METHOD(bdev_pvfs_list, .list = list_volumes)
 
 METHOD(pvfs_pool_create, .change = catalog_create_pool, .makes = true,
-       .required = ARG_NAME | ARG_BASE_BDEV, .optional = ARG_FORCE | ARG_CLUSTER_KIB)
+       .required = ARG_NAME | ARG_BASE_BDEV, .optional = ARG_FORCE | ARG_CLUSTER_KIB | ARG_DEVICE)
 METHOD(pvfs_pool_import, .change = catalog_import_pool, .makes = true,
-       .required = ARG_BASE_BDEV, .optional = ARG_NAME)
+       .required = ARG_BASE_BDEV, .optional = ARG_NAME | ARG_DEVICE)
 METHOD(pvfs_pool_remove, .change = catalog_remove_pool, .required = ARG_NAME)
 METHOD(pvfs_pool_list, .list = list_pools)
 

@@ -125,7 +125,9 @@ static void take_tag(struct sched_queue *queue)
 
 	queue->piece = next_piece(class_of(queue), queue->first);
 
-	uint64_t length = span(queue, sched_cost(queue->first->op, queue->piece));
+	/* The cutting is ours, so a request pays its fixed part only once. */
+	uint32_t paid = queue->first->is_cut ? sched_cost(queue->first->op, 0) : 0;
+	uint64_t length = span(queue, sched_cost(queue->first->op, queue->piece) - paid);
 
 	do
 		queue->tag = found - earliest < MAX_AHEAD ? found : earliest;

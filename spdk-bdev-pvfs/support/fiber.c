@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "fiber.h"
 
+#include <stdatomic.h>
 #include <ucontext.h>
 
 #include "pvfs/thread.h"
+#include "pvfs/volume.h"
 #include "spdk/thread.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -14,6 +16,15 @@
 #define ASAN_UNPOISON_MEMORY_REGION(...)
 #endif
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#else
+#define __tsan_create_fiber(...) NULL
+#define __tsan_get_current_fiber() NULL
+#define __tsan_switch_to_fiber(...)
+#define __tsan_destroy_fiber(...)
+#endif
+
 #define STACK_BYTES (UINT64_C(1) << 20)
 
 struct fiber {
@@ -22,26 +33,37 @@ struct fiber {
 	void *argument;
 	void *stack;
 	bool finished;
-	/* For ASan, which must be told of each change of stack. */
+	/* For the sanitizers, which must be told of each change of stack. */
 	const void *reactor_stack;
 	size_t reactor_stack_bytes;
 	void *own_frames, *reactor_frames;
+	void *own_thread, *reactor_thread;
 };
 
 static struct fiber *current;
+static atomic_uint steps;
+
+unsigned int pvfs_management_steps(void)
+{
+	return steps;
+}
 
 /* Always by message, so that a fiber never runs inside one of SPDK's callbacks. */
 static void resume(void *argument)
 {
 	struct fiber *fiber = current = argument;
 
+	steps++;
 	__sanitizer_start_switch_fiber(&fiber->reactor_frames, fiber->stack, STACK_BYTES);
+	fiber->reactor_thread = __tsan_get_current_fiber();
+	__tsan_switch_to_fiber(fiber->own_thread, 0);
 	swapcontext(&fiber->reactor, &fiber->context);
 	__sanitizer_finish_switch_fiber(fiber->reactor_frames, NULL, NULL);
 	current = NULL;
 
 	if (fiber->finished) {
 		ASAN_UNPOISON_MEMORY_REGION(fiber->stack, STACK_BYTES);
+		__tsan_destroy_fiber(fiber->own_thread);
 		munmap(fiber->stack, STACK_BYTES);
 		free(fiber);
 	}
@@ -51,6 +73,7 @@ static void suspend(struct fiber *fiber)
 {
 	__sanitizer_start_switch_fiber(fiber->finished ? NULL : &fiber->own_frames,
 				       fiber->reactor_stack, fiber->reactor_stack_bytes);
+	__tsan_switch_to_fiber(fiber->reactor_thread, 0);
 	swapcontext(&fiber->context, &fiber->reactor);
 	__sanitizer_finish_switch_fiber(fiber->own_frames, NULL, NULL);
 }
@@ -85,6 +108,7 @@ int fiber_start(void (*run)(void *), void *argument)
 	}
 	mprotect(stack, (size_t)getpagesize(), PROT_NONE);
 	fiber->stack = stack;
+	fiber->own_thread = __tsan_create_fiber(0);
 	fiber->run = run;
 	fiber->argument = argument;
 	prepare(fiber);

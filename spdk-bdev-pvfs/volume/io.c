@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The one way into a volume, for guests and for the bdev API alike. */
+#include "dispatch/dispatch.h"
+#include "dispatch/drive.h"
 #include "spdk/likely.h"
 #include "volume.h"
 
@@ -39,10 +41,16 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 
 	if (spdk_unlikely(rc || (io->op == PVFS_OP_FLUSH && info->read_only)))
 		io->done(io, rc);
-	else if (ours->pool)
-		pool_submit(spdk_io_channel_get_ctx(ours->pool), ours->volume->disk, io);
 	else
-		device_submit(&ours->device, io);
+		dispatch_submit(ours, io);
+}
+
+static int open_storage(struct volume_channel *ours)
+{
+	if (!ours->volume->disk)
+		return device_channel_open(&ours->device, &ours->volume->device);
+	ours->pool = spdk_get_io_channel(ours->volume->disk->pool);
+	return ours->pool ? 0 : -ENOMEM;
 }
 
 int volume_channel_create(void *volume, void *channel)
@@ -50,16 +58,23 @@ int volume_channel_create(void *volume, void *channel)
 	struct volume_channel *ours = channel;
 
 	ours->volume = volume;
-	if (!ours->volume->disk)
-		return device_channel_open(&ours->device, &ours->volume->device);
-	ours->pool = spdk_get_io_channel(ours->volume->disk->pool);
-	return ours->pool ? 0 : -ENOMEM;
+	ours->flow = spdk_get_io_channel(ours->volume->flow);
+	if (!ours->flow)
+		return -ENOMEM;
+	ours->queue = &((struct flow_channel *)spdk_io_channel_get_ctx(ours->flow))->queue;
+
+	int rc = open_storage(ours);
+
+	if (rc)
+		spdk_put_io_channel(ours->flow);
+	return rc;
 }
 
 void volume_channel_destroy(void *volume, void *channel)
 {
 	struct volume_channel *ours = channel;
 
+	spdk_put_io_channel(ours->flow);
 	if (ours->pool)
 		spdk_put_io_channel(ours->pool);
 	else

@@ -3,11 +3,7 @@
 
 static TAILQ_HEAD(, vm) vms = TAILQ_HEAD_INITIALIZER(vms);
 
-static const char *const priority_names[] = {
-	[VM_PRIORITY_HIGH] = "high",
-	[VM_PRIORITY_NORMAL] = "normal",
-	[VM_PRIORITY_LOW] = "low",
-};
+static const char *const priority_names[SCHED_PRIORITIES] = { "high", "normal", "low" };
 
 static bool vm_name_is_valid(const char *name)
 {
@@ -43,7 +39,7 @@ struct vm *vm_get(const char *name, struct pvfs_error *error)
 		return NULL;
 	}
 	memcpy(vm->name, name, strlen(name));
-	vm->policy = (struct vm_policy){ VM_PRIORITY_NORMAL, VM_DEFAULT_WEIGHT };
+	sched_vm_set(&vm->sched, &(struct sched_policy){ .priority = vm_priority_from_name("normal"), .weight = VM_DEFAULT_WEIGHT });
 	vm->references = 1;
 	TAILQ_INSERT_TAIL(&vms, vm, link);
 	return vm;
@@ -57,14 +53,6 @@ void vm_put(struct vm *vm)
 	}
 }
 
-void vm_set_policy(struct vm *vm, const struct vm_policy *policy)
-{
-	if (policy->priority)
-		vm->policy.priority = policy->priority;
-	if (policy->weight)
-		vm->policy.weight = policy->weight;
-}
-
 struct vm *vm_next(const struct vm *previous)
 {
 	return previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&vms);
@@ -73,16 +61,18 @@ struct vm *vm_next(const struct vm *previous)
 void vm_write(const struct vm *vm, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "vm", vm->name);
-	spdk_json_write_named_string(w, "priority", priority_names[vm->policy.priority]);
-	spdk_json_write_named_uint32(w, "weight", vm->policy.weight);
+	spdk_json_write_named_string(w, "priority", priority_names[vm->sched.priority]);
+	spdk_json_write_named_uint32(w, "weight", vm->sched.weight);
+	spdk_json_write_named_uint32(w, "max_iops", vm->sched.max_iops);
+	spdk_json_write_named_uint32(w, "max_mbps", vm->sched.max_mbps);
+	spdk_json_write_named_uint32(w, "latency_target_us", vm->sched.latency_us);
 }
 
-enum vm_priority vm_priority_from_name(const char *name)
+uint32_t vm_priority_from_name(const char *name)
 {
-	for (enum vm_priority priority = VM_PRIORITY_HIGH; priority <= VM_PRIORITY_LOW;
-	     priority++) {
-		if (strcasecmp(name, priority_names[priority]) == 0)
-			return priority;
-	}
-	return VM_PRIORITY_UNSET;
+	uint32_t priority = 0;
+
+	while (priority < SCHED_PRIORITIES && strcasecmp(name, priority_names[priority]) != 0)
+		priority++;
+	return priority;
 }

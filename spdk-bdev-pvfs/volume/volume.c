@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "volume.h"
 
+#include "dispatch/drive.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
 
@@ -84,6 +85,8 @@ static void dismantle(struct pvfs_volume *volume)
 {
 	spdk_io_device_unregister(volume, channels_gone);
 	waiter_wait(&volume->unregistered);
+	if (volume->flow)
+		flow_put(volume->flow);
 	if (!volume->disk)
 		device_close(&volume->device);
 	free(volume);
@@ -97,7 +100,6 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 		pvfs_fail(error, -ENOMEM, "out of memory");
 		return NULL;
 	}
-	volume->vm = options->vm;
 	volume->disk = options->disk;
 	volume->bdev.uuid = options->uuid;
 	if (!volume->disk && device_open(&volume->device, &options->base, error)) {
@@ -106,8 +108,9 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 	}
 	spdk_io_device_register(volume, volume_channel_create, volume_channel_destroy,
 				sizeof(struct volume_channel), options->name);
+	volume->flow = flow_get(options->drive ?: volume_device(volume)->medium_name, &options->vm->sched, error);
 
-	int rc = fill_info(volume, options, error);
+	int rc = volume->flow ? fill_info(volume, options, error) : error->code;
 
 	if (!rc && (rc = volume_register_bdev(volume)))
 		pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name,
@@ -145,6 +148,8 @@ bool volume_in_use(const struct pvfs_volume *volume)
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "flush", device_flush_method(volume_device(volume)));
+	spdk_json_write_named_string(w, "scheduled_on", flow_drive_name(volume->flow));
+	spdk_json_write_named_uint64(w, "bound", flow_bound(volume->flow));
 	if (volume->port)
 		frontend->describe(volume->port, w);
 }

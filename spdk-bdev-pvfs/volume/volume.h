@@ -12,21 +12,23 @@ struct pvfs_volume {
 	struct pool_disk *disk;	   /* in a pool, */
 	struct pvfs_device device; /* or else all of this */
 	struct spdk_bdev bdev;
-	const struct vm *vm;
+	struct flow *flow;
 	void *port; /* the front end's, while it serves the volume */
 	struct waiter unregistered;
 };
 
 struct volume_channel {
 	const struct pvfs_volume *volume;
-	struct spdk_io_channel *pool;
+	struct sched_queue *queue; /* in `flow` */
+	struct spdk_io_channel *flow, *pool;
 	struct pvfs_device_channel device;
 };
 
 /* What it points to outlives the volume. */
 struct volume_options {
 	const char *name;
-	const struct vm *vm;
+	struct vm *vm;
+	const char *drive; /* the physical device's name, or NULL for its medium's */
 	struct spdk_uuid uuid;
 	uint32_t block_size; /* 0 follows the device */
 	bool read_only;

@@ -1,14 +1,14 @@
 """The ring's own speed: a polling client on one core, and the target on another."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
 
 from bench.compare import Comparison, Sample, interleave
-from harness.process import BUILD, CLIENT_CPUS, Process, pinned, run
+from harness.process import Process
+from harness.ringload import Load, ringload
 from harness.targets import Pvfsd, SpdkVhost, StorageDaemon
 
 DISK_MIB = 256
@@ -17,10 +17,8 @@ SECONDS = 0.5
 
 
 def load(target: Process, socket: Path, op: str, depth: int, seconds: float = SECONDS) -> Sample:
-    command = pinned(CLIENT_CPUS[-1:], [BUILD / "tests/ringload", socket, op, depth, seconds])
     with target.thawed():
-        result: Sample = json.loads(run(*command))
-    return result
+        return ringload(seconds, Load(socket, op, depth))[0]
 
 
 def measure(folder: Path) -> Iterator[Comparison]:

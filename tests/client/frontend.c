@@ -118,13 +118,14 @@ void frontend_open(struct frontend *frontend, const char *path, unsigned int rin
 	if (frontend->memory_fd < 0 || ftruncate(frontend->memory_fd, (off_t)frontend->memory_size))
 		err(1, "memfd");
 	frontend->memory = mmap(NULL, frontend->memory_size, PROT_READ | PROT_WRITE,
-				MAP_SHARED | MAP_POPULATE, frontend->memory_fd, 0);
+				MAP_SHARED, frontend->memory_fd, 0);
 	frontend->kick_fd = eventfd(0, EFD_NONBLOCK);
 	frontend->call_fd = eventfd(0, EFD_NONBLOCK);
 	if (frontend->memory == MAP_FAILED || frontend->kick_fd < 0 || frontend->call_fd < 0)
 		err(1, "guest memory or eventfd");
 
 	frontend->buffers = frontend->memory + RING_BYTES;
+	memset(frontend->buffers, 0, buffer_bytes);
 	vring_init(&frontend->ring, ring_size, frontend->memory, 4096);
 	frontend->ring.avail->flags = VRING_AVAIL_F_NO_INTERRUPT;
 

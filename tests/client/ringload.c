@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * ringload SOCKET read|write DEPTH SECONDS: 4 KiB random I/O from a polling client, as JSON.
+ * ringload SECONDS LOAD...: random I/O from one polling thread, and a JSON list of the results.
+ * A load is read|write:KIB:DEPTH:SOCKET. One of depth 0 only attaches.
  * Like a guest's driver, it writes each request's descriptors anew, and kicks only when asked to.
  */
 #include <err.h>
@@ -15,7 +16,7 @@
 
 #include "frontend.h"
 
-#define BLOCK 4096
+#define MAX_LOADS 1024
 #define MAX_DEPTH 256
 #define RING_SIZE 1024
 #define WARM_UP_NS 200000000
@@ -32,7 +33,7 @@ struct control {
 struct load {
 	struct frontend frontend;
 	struct control *controls;
-	uint32_t type;
+	uint32_t type, block, depth, sample_mask;
 	uint16_t next_avail, next_used;
 	uint64_t random, submitted, completed, kicks;
 	uint64_t started_ns[MAX_DEPTH]; /* 0 unless the request is a sample */
@@ -51,7 +52,7 @@ static uint64_t now_ns(void)
 static uint64_t random_block(struct load *load)
 {
 	load->random = load->random * 6364136223846793005 + 1442695040888963407;
-	return (uint64_t)((unsigned __int128)load->random * (load->frontend.capacity / BLOCK) >>
+	return (uint64_t)((unsigned __int128)load->random * (load->frontend.capacity / load->block) >>
 			  64);
 }
 
@@ -61,21 +62,21 @@ static void enqueue(struct load *load, unsigned int slot)
 	struct control *control = &load->controls[slot];
 	uint64_t control_addr = (uint64_t)((uint8_t *)control - frontend->memory);
 	uint64_t data_addr =
-		(uint64_t)(frontend->buffers - frontend->memory) + (uint64_t)slot * BLOCK;
+		(uint64_t)(frontend->buffers - frontend->memory) + (uint64_t)slot * load->block;
 	uint16_t data_flags = load->type == VIRTIO_BLK_T_IN ? VRING_DESC_F_WRITE : 0;
 	uint16_t head = (uint16_t)(slot * 3);
 	struct vring_desc *desc = &frontend->ring.desc[head];
 
 	control->header =
-		(struct virtio_blk_outhdr){ load->type, 0, random_block(load) * (BLOCK / 512) };
+		(struct virtio_blk_outhdr){ load->type, 0, random_block(load) * (load->block / 512) };
 	control->status = 0xff;
 	desc[0] = (struct vring_desc){ control_addr, sizeof(control->header), VRING_DESC_F_NEXT,
 				       head + 1 };
-	desc[1] = (struct vring_desc){ data_addr, BLOCK, VRING_DESC_F_NEXT | data_flags, head + 2 };
+	desc[1] = (struct vring_desc){ data_addr, load->block, VRING_DESC_F_NEXT | data_flags, head + 2 };
 	desc[2] = (struct vring_desc){ control_addr + offsetof(struct control, status), 1,
 				       VRING_DESC_F_WRITE, 0 };
 	frontend->ring.avail->ring[load->next_avail++ % RING_SIZE] = head;
-	load->started_ns[slot] = load->submitted++ % SAMPLE_EVERY ? 0 : now_ns();
+	load->started_ns[slot] = load->submitted++ & load->sample_mask ? 0 : now_ns();
 }
 
 static void publish(struct load *load)
@@ -90,14 +91,14 @@ static void publish(struct load *load)
 	}
 }
 
-/* Checks what is complete, and submits anew in its place. Returns whether there was any. */
-static bool turn(struct load *load, bool resubmit)
+/* Checks what is complete, and submits anew in its place. */
+static void turn(struct load *load, bool resubmit)
 {
 	const struct vring *ring = &load->frontend.ring;
 	uint16_t used = __atomic_load_n(&ring->used->idx, __ATOMIC_ACQUIRE);
 
 	if (used == load->next_used)
-		return false;
+		return;
 
 	for (; load->next_used != used; load->next_used++, load->completed++) {
 		unsigned int slot = ring->used->ring[load->next_used % RING_SIZE].id / 3;
@@ -112,17 +113,18 @@ static bool turn(struct load *load, bool resubmit)
 	}
 	if (resubmit)
 		publish(load);
-	return true;
 }
 
 /* Returns the time that it took. */
-static uint64_t run_for(struct load *load, uint64_t duration_ns)
+static uint64_t run_for(struct load **loads, size_t count, uint64_t duration_ns)
 {
 	uint64_t start = now_ns(), elapsed;
 
 	do {
-		for (int i = 0; i < 1024; i++)
-			turn(load, true);
+		for (size_t turns = 0; turns < 1024; turns += count + !count) {
+			for (size_t i = 0; i < count; i++)
+				turn(loads[i], true);
+		}
 		elapsed = now_ns() - start;
 	} while (elapsed < duration_ns);
 	return elapsed;
@@ -143,37 +145,76 @@ static int compare(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
+static struct load *open_load(char *words, bool alone)
+{
+	static uint64_t seed;
+	struct load *load = calloc(1, sizeof(*load));
+	const char *op = strsep(&words, ":"), *kib = strsep(&words, ":"), *depth = strsep(&words, ":");
+
+	if (!load || !words)
+		errx(2, "a load is read|write:KIB:DEPTH:SOCKET");
+	load->type = strcmp(op, "write") == 0 ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
+	load->block = (uint32_t)strtoul(kib, NULL, 10) << 10;
+	load->depth = (uint32_t)strtoul(depth, NULL, 10);
+	load->sample_mask = alone || load->depth > 1 ? SAMPLE_EVERY - 1 : 0;
+	load->random = seed++;
+	if (load->depth > MAX_DEPTH || !load->block)
+		errx(2, "the depth is at most %d, and the size at least 1", MAX_DEPTH);
+
+	frontend_open(&load->frontend, words, RING_SIZE, load->depth * (load->block + sizeof(struct control)));
+	load->controls = (struct control *)(load->frontend.buffers + (size_t)load->depth * load->block);
+	return load;
+}
+
+static void report(struct load *load, double seconds, uint64_t measured)
+{
+	qsort(load->samples, load->sample_count, sizeof(*load->samples), compare);
+
+	uint32_t median_ns = load->samples[load->sample_count / 2];
+	uint32_t p99_ns = load->samples[load->sample_count * 99 / 100];
+
+	printf("{\"iops\": %.1f, \"median_us\": %.3f, \"p99_us\": %.3f, ", (double)measured / seconds, median_ns / 1e3, p99_ns / 1e3);
+	printf("\"requests\": %lu, \"kicks\": %lu}", load->completed, load->kicks);
+}
+
 int main(int argc, char **argv)
 {
-	static struct load load;
-	long depth = argc == 5 ? strtol(argv[3], NULL, 10) : 0;
+	static struct load *loads[MAX_LOADS];
+	static uint64_t measured[MAX_LOADS];
+	size_t count = 0;
 
-	if (depth < 1 || depth > MAX_DEPTH)
-		errx(2, "usage: ringload SOCKET read|write DEPTH SECONDS");
+	if (argc < 3 || argc > MAX_LOADS)
+		errx(2, "usage: ringload SECONDS LOAD...");
+	for (int i = 2; i < argc; i++) {
+		loads[count] = open_load(argv[i], argc == 3);
+		count += loads[count]->depth > 0;
+	}
+	for (size_t i = 0; i < count; i++) {
+		for (unsigned int slot = 0; slot < loads[i]->depth; slot++)
+			enqueue(loads[i], slot);
+		publish(loads[i]);
+	}
 
-	load.type = strcmp(argv[2], "write") == 0 ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
-	frontend_open(&load.frontend, argv[1], RING_SIZE,
-		      MAX_DEPTH * (BLOCK + sizeof(struct control)));
-	load.controls = (struct control *)(load.frontend.buffers + (size_t)MAX_DEPTH * BLOCK);
-	for (unsigned int slot = 0; slot < depth; slot++)
-		enqueue(&load, slot);
-	publish(&load);
-	run_for(&load, WARM_UP_NS);
+	uint64_t duration_ns = (uint64_t)(strtod(argv[1], NULL) * 1e9);
 
-	uint64_t before = load.completed;
+	run_for(loads, count, WARM_UP_NS);
+	for (size_t i = 0; i < count; i++) {
+		measured[i] = loads[i]->completed;
+		loads[i]->sample_count = 0;
+	}
 
-	load.sample_count = 0;
-	uint64_t elapsed = run_for(&load, (uint64_t)(strtod(argv[4], NULL) * 1e9));
-	double iops = (double)(load.completed - before) * 1e9 / (double)elapsed;
+	double seconds = (double)run_for(loads, count, duration_ns) / 1e9;
 
-	drain(&load);
-	qsort(load.samples, load.sample_count, sizeof(*load.samples), compare);
+	for (size_t i = 0; i < count; i++)
+		measured[i] = loads[i]->completed - measured[i];
+	for (size_t i = 0; i < count; i++) {
+		size_t sample_count = loads[i]->sample_count;
 
-	uint32_t median_ns = load.samples[load.sample_count / 2];
-	uint32_t p99_ns = load.samples[load.sample_count * 99 / 100];
-
-	printf("{\"iops\": %.0f, \"median_us\": %.3f, \"p99_us\": %.3f, ", iops, median_ns / 1e3,
-	       p99_ns / 1e3);
-	printf("\"requests\": %lu, \"kicks\": %lu}\n", load.completed, load.kicks);
+		drain(loads[i]);
+		loads[i]->sample_count = sample_count;
+		printf(i ? ", " : "[");
+		report(loads[i], seconds, measured[i]);
+	}
+	puts(count ? "]" : "[]");
 	return 0;
 }

@@ -101,6 +101,10 @@ class Process:
 
         wait_until(met, what, timeout)
 
+    def cpu_seconds(self) -> float:
+        threads = Path(f"/proc/{self.child.pid}/task").glob("*/schedstat")
+        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
     def freeze(self) -> None:
         self.child.send_signal(signal.SIGSTOP)
 

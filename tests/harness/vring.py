@@ -119,6 +119,10 @@ class Ring:
         self.memory.store16(self.avail, 0 if wanted else NO_INTERRUPT)
 
     @property
+    def wants_kicks(self) -> bool:
+        return not self.memory.load16(self.used) & NO_NOTIFY
+
+    @property
     def used_index(self) -> int:
         return self.memory.load16(self.used + 2)
 
@@ -135,6 +139,10 @@ class Ring:
         self.memory.store16(self.avail + 4 + 2 * (self.next_avail % self.size), head)
         self.next_avail += 1
         self.memory.store16(self.avail + 2, self.next_avail)
+        # A system call is the nearest that Python has to a full barrier.
+        os.sched_yield()
+        if self.wants_kicks:
+            os.eventfd_write(self.kick, 1)
 
     def post(self, chain: Sequence[Buffer], status: Buffer) -> Request:
         """Offers exactly this chain. Its status is the last byte of `status`."""

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.process import BUILD, CLIENT_CPUS, CPUS, REACTOR_CPU, pinned, run
+from harness.process import BUILD, CLIENT_CPUS, CPUS, REACTOR_CPU, run
+from harness.ringload import Load, ringload
 from harness.strace import Strace
 from harness.targets import Pvfsd
 
@@ -33,6 +34,7 @@ def refusal(folder, *flags):
         *[(["--memory", bad], "not a size") for bad in ["", "1024", "1.5G", "2 GiBs", "-1G"]],
         *[(["--memory", bad], "not between") for bad in ["1M", "65G", "99999999999999999999G"]],
         *[(["--metrics", bad], "not ADDR:PORT") for bad in ["9440", ":1", "a:65536", "a:b"]],
+        *[(["--idle-sleep", bad], "not off, or a time") for bad in ["5", "0s", "2h", "3601s"]],
         (["--run-dir", ""], "--run-dir: the path is empty"),
         (["--run-dir", "/dev/null"], "--run-dir: /dev/null is not a directory"),
         (["--state-dir", "/dev/null/x"], "--state-dir: cannot make /dev/null/x"),
@@ -82,9 +84,7 @@ def test_requests_cost_no_system_call(folder):
         path = daemon.export("disk", daemon.add_memory_bdev("null", 16, "null"))
         # SPDK's RPC server tries accept() on a timer, load or no load.
         with Strace(daemon, "trace=!accept,accept4") as trace:
-            result = json.loads(
-                run(*pinned(CLIENT_CPUS, [BUILD / "tests/ringload", path, "write", 32, 1]))
-            )
+            (result,) = ringload(1, Load(path, "write", 32))
         by_reactor = [call for call in trace.calls() if int(call.split()[0]) == daemon.child.pid]
         volume = daemon.volume("disk")
 

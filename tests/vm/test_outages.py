@@ -64,7 +64,7 @@ def test_a_killed_daemons_late_write_lands_before_any_replay(daemon, socket_path
 
     daemon.freeze()
     try:
-        host.sh(f"{LOADER} /ringload /run/pvfs/vhost/disk.sock write 1 1 >/dev/null 2>&1 &")
+        host.sh(f"{LOADER} /ringload 1 write:4:1:/run/pvfs/vhost/disk.sock >/dev/null 2>&1 &")
         wait_until(held, "the write")
         inner.kill()
         host.sh("killall -9 ld-linux-x86-64.so.2")

@@ -37,6 +37,13 @@ def _as_json(result: Any) -> str:
 def _add_policy(add: Callable[..., None]) -> None:
     add("--priority", help="the VM's priority: high, normal (at first) or low")
     add("--weight", type=int, help="the VM's weight: 1 to 10000 (at first 100)")
+    add("--max-iops", type=int, help="the VM's cap on requests per second; 0 is none")
+    add("--max-mbps", type=int, help="the VM's cap in millions of bytes per second; 0 is none")
+    add("--latency-target-us", type=int, help="the VM's target for 99%% of requests; 0 is automatic")
+
+
+def _add_device(add: Callable[..., None]) -> None:
+    add("--device", help="a name for the bdev's physical device, to schedule it with others there")
 
 
 def _add_new_volume(subparsers: Subparsers, method: str, summary: str) -> Callable[..., None]:
@@ -57,6 +64,7 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
         add("--size-mib", type=int, help="its size in a pool")
         add("--thin", **_FLAG, help="take the pool's space only as it is written")
         add("--block-size", type=int, help="512 or 4096 (default: the smallest that fits)")
+        _add_device(add)
 
     add = _add_new_volume(subparsers, "bdev_pvfs_clone", "Make a thin pvfs volume from a snapshot")
     add("--snapshot", required=True, help="the snapshot that it starts as")
@@ -75,10 +83,12 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
     add("-b", "--base-bdev", required=True, help="the bdev that it takes")
     add("--cluster-kib", type=int, help="the unit of allocation (default 4096)")
     add("--force", **_FLAG, help="destroy any data on the bdev")
+    _add_device(add)
 
     add = _add_method(subparsers, "pvfs_pool_import", "Take in the pvfs pool on a bdev", str)
     add("-b", "--base-bdev", required=True, help="the bdev that holds it")
     add("-n", "--name", help="instead of the name that it was made with")
+    _add_device(add)
 
     add = _add_method(subparsers, "pvfs_pool_remove", "Stop serving a pvfs pool, and keep its data")
     add("name", help="the pool's name")
@@ -95,7 +105,7 @@ def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
     _add_volume_methods(subparsers)
     _add_pool_methods(subparsers)
 
-    add = _add_method(subparsers, "pvfs_vm_set", "Record a VM's priority and weight")
+    add = _add_method(subparsers, "pvfs_vm_set", "Change a VM's priority, weight, caps or target")
     add("vm", help="the VM's name")
     _add_policy(add)
 

@@ -40,10 +40,11 @@ static void shut_down(void)
 	begun = true;
 }
 
-static void started(void *unused)
+static void started(void *argument)
 {
+	const struct options *options = argument;
 	struct pvfs_error error;
-	int rc = reactors_start();
+	int rc = reactors_start(options->idle_sleep_ms);
 
 	if (rc)
 		pvfs_fail(&error, rc, "cannot start the reactors: %s", spdk_strerror(-rc));
@@ -145,7 +146,7 @@ int main(int argc, char **argv)
 		app.mem_size = options.memory_mib;
 	}
 
-	int rc = spdk_app_start(&app, started, NULL);
+	int rc = spdk_app_start(&app, started, &options);
 
 	spdk_app_fini();
 	free(vhost_dir);

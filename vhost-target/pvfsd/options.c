@@ -14,6 +14,7 @@
 #include "spdk/version.h"
 
 #define EXIT_USAGE 2
+#define MAX_IDLE_MS 3600000
 #define MIN_MEMORY_MIB 512
 #define MAX_MEMORY_MIB (64 << 10)
 
@@ -26,6 +27,8 @@ static const char usage[] =
 	"  --cores LIST         CPUs that poll, each at 100%, as in 2,4-5 (default: the last)\n"
 	"  --memory SIZE        SPDK's memory, malloc bdevs included, where there are no\n"
 	"                       hugepages; as in 1536M or 4 GiB (default 2G)\n"
+	"  --idle-sleep TIME    let a CPU sleep after so long without requests, as in 100ms\n"
+	"                       or 5s; guests then kick to wake it (default off)\n"
 	"  --metrics ADDR:PORT  reserved for the metrics endpoint, which is not served\n"
 	"  --help, --version\n";
 
@@ -116,6 +119,19 @@ static int parse_memory(const char *size)
 	return (int)(number * scale);
 }
 
+static unsigned int parse_idle_sleep(const char *time)
+{
+	const char *unit = time;
+	long number = read_number(&unit);
+	long scale = strcasecmp(unit, "s") == 0 ? 1000 : strcasecmp(unit, "ms") == 0;
+
+	if (strcasecmp(time, "off") == 0)
+		return 0;
+	if (number < 1 || !scale || number > MAX_IDLE_MS / scale)
+		errx(EXIT_USAGE, "--idle-sleep: '%s' is not off, or a time from 1ms to 3600s", time);
+	return (unsigned int)(number * scale);
+}
+
 static const char *check_address(const char *address)
 {
 	const char *colon = strrchr(address, ':');
@@ -141,6 +157,7 @@ void options_parse(int argc, char **argv, struct options *options)
 		{ "run-dir", required_argument, NULL, 'r' },
 		{ "cores", required_argument, NULL, 'c' },
 		{ "memory", required_argument, NULL, 'm' },
+		{ "idle-sleep", required_argument, NULL, 'i' },
 		{ "metrics", required_argument, NULL, 'M' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
@@ -167,6 +184,9 @@ void options_parse(int argc, char **argv, struct options *options)
 			break;
 		case 'm':
 			options->memory_mib = parse_memory(optarg);
+			break;
+		case 'i':
+			options->idle_sleep_ms = parse_idle_sleep(optarg);
 			break;
 		case 'M':
 			options->metrics = check_address(optarg);

@@ -10,6 +10,7 @@ struct options {
 	const char *metrics; /* NULL unless given */
 	cpu_set_t cores;
 	int memory_mib;
+	unsigned int idle_sleep_ms; /* 0 is never */
 };
 
 /* Exits with status 0 after --help or --version, and with 2 after naming a bad argument. */

@@ -218,6 +218,10 @@ static void describe(void *context, struct spdk_json_write_ctx *w)
 
 	spdk_json_write_named_string(w, "socket", port->path);
 	spdk_json_write_named_bool(w, "connected", in_use(context));
+	spdk_json_write_named_array_begin(w, "queues_per_reactor");
+	for (unsigned int i = 0; i < reactor_count(); i++)
+		spdk_json_write_uint32(w, port->lanes[i].queues);
+	spdk_json_write_array_end(w);
 	spdk_json_write_named_object_begin(w, "requests");
 	for (enum pvfs_op op = 0; op < PVFS_OP_COUNT; op++)
 		spdk_json_write_named_uint64(w, pvfs_op_name(op), requests[op]);

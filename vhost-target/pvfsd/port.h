@@ -9,10 +9,11 @@
 #include "spdk/thread.h"
 #include "spdk/util.h"
 
-/* What a port has on one reactor. Only that reactor writes it. */
+/* What a port has on one reactor. Only that reactor writes it, except for `queues`. */
 struct port_lane {
 	struct spdk_io_channel *channel;
 	unsigned int in_flight;
+	atomic_uint queues;
 	_Atomic uint64_t requests[PVFS_OP_COUNT];
 	_Atomic uint64_t errors;
 	_Atomic uint64_t interrupts;

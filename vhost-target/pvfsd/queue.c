@@ -14,6 +14,9 @@
 #define MAX_DEPTH 256
 #define MAX_LANE_DEPTH 512
 
+/* What a volume may have under way even when others have used up the reactor's room. */
+#define MIN_LANE_DEPTH 4
+
 /* One turn's work, after which the reactor's other queues have theirs. */
 #define TURN_REQUESTS 32
 #define TURN_BYTES (UINT64_C(1) << 20)
@@ -35,7 +38,7 @@ struct queue {
 	struct reactor_task task;
 	struct ring *ring;
 	unsigned int in_flight, depth;
-	bool stopping;
+	bool starting, stopping;
 	bool fault_reported;
 	bool write_through;
 	struct request *free; /* a stack, so that the ones in use stay in the cache */
@@ -100,13 +103,17 @@ static void io_done(struct pvfs_io *io, int error)
 /* A driver that declined VIRTIO_BLK_F_FLUSH, as firmware does, may take each write as durable. */
 static void flush_then_finish(struct pvfs_io *io, int error)
 {
+	const struct queue *queue = SPDK_CONTAINEROF(io, struct request, io)->queue;
+
 	if (error) {
 		io_done(io, error);
 		return;
 	}
 	io->op = PVFS_OP_FLUSH;
 	io->done = io_done;
-	pvfs_submit(SPDK_CONTAINEROF(io, struct request, io)->queue->lane->channel, io);
+	pvfs_submit(queue->lane->channel, io);
+	if (queue->stopping)
+		pvfs_hurry(queue->lane->channel);
 }
 
 static inline enum ring_walk_result walk(struct queue *queue, struct request *request,
@@ -187,10 +194,25 @@ static inline unsigned int turn_size(const struct queue *queue)
 	unsigned int size = spdk_min(TURN_REQUESTS, queue->depth - queue->in_flight);
 
 	size = spdk_min(size, MAX_LANE_DEPTH - queue->lane->in_flight);
-	return spdk_min(size, queue->reactor->room);
+	if (spdk_likely(queue->reactor->room >= TURN_REQUESTS))
+		return size;
+
+	int room = queue->reactor->room + (int)pvfs_held_requests();
+	int assured = MIN_LANE_DEPTH - (int)queue->lane->in_flight;
+
+	return spdk_min(size, (unsigned int)spdk_max(spdk_max(room, assured), 0));
 }
 
-static bool poll_queue(struct reactor_task *task)
+static enum task_state drain(struct queue *queue)
+{
+	if (queue->in_flight)
+		return TASK_WAITS;
+	reactor_remove(queue->reactor, &queue->task);
+	sem_post(&queue->drained);
+	return TASK_GONE;
+}
+
+static enum task_state poll_queue(struct reactor_task *task)
 {
 	struct queue *queue = SPDK_CONTAINEROF(task, struct queue, task);
 	struct ring *ring = queue->ring;
@@ -199,16 +221,12 @@ static bool poll_queue(struct reactor_task *task)
 
 	if (completed)
 		publish(queue);
+	if (spdk_unlikely(queue->stopping))
+		return drain(queue);
+	if (spdk_unlikely(queue->starting) && (queue->starting = pvfs_owes(queue->lane->channel)))
+		return TASK_WAITS;
 
-	if (spdk_unlikely(queue->stopping)) {
-		if (queue->in_flight == 0) {
-			reactor_remove(queue->reactor, task);
-			sem_post(&queue->drained);
-		}
-		return completed;
-	}
-
-	unsigned int waiting = ring_peek(ring, heads, turn_size(queue));
+	unsigned int size = turn_size(queue), waiting = ring_peek(ring, heads, size);
 	uint64_t bytes = 0;
 
 	for (unsigned int i = 0; i < waiting && bytes < TURN_BYTES && !ring->fault; i++)
@@ -216,7 +234,9 @@ static bool poll_queue(struct reactor_task *task)
 
 	if (spdk_unlikely(ring->fault && !queue->fault_reported))
 		report_fault(queue);
-	return completed || waiting;
+	if (completed || waiting)
+		return TASK_WORKED;
+	return queue->in_flight || !size ? TASK_WAITS : TASK_IDLE;
 }
 
 static void attach(void *argument)
@@ -238,7 +258,12 @@ static void attach(void *argument)
 
 static void detach(void *argument)
 {
-	((struct queue *)argument)->stopping = true;
+	struct queue *queue = argument;
+
+	queue->stopping = true;
+	reactor_rouse(queue->reactor, &queue->task);
+	if (queue->in_flight)
+		pvfs_hurry(queue->lane->channel);
 }
 
 static struct queue *allocate(unsigned int depth)
@@ -262,9 +287,25 @@ static struct queue *allocate(unsigned int depth)
 	return queue;
 }
 
+/* The one with the fewest of this volume's queues, and among those, with the fewest in all. */
+static struct reactor *choose_reactor(const struct port *port)
+{
+	/* From the last, because the first also answers RPCs. */
+	unsigned int best = reactor_count() - 1;
+
+	for (unsigned int i = best; i-- > 0;) {
+		unsigned int own = port->lanes[i].queues, best_own = port->lanes[best].queues;
+
+		if (own < best_own || (own == best_own && reactor_at(i)->load < reactor_at(best)->load))
+			best = i;
+	}
+	return reactor_at(best);
+}
+
 static void release(struct queue *queue)
 {
-	reactor_release(queue->reactor);
+	queue->reactor->load--;
+	queue->lane->queues--;
 	munmap(queue, queue->mapping_size);
 }
 
@@ -274,14 +315,17 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 
 	if (!queue)
 		return -ENOMEM;
-	queue->task.poll = poll_queue;
+	queue->task = (struct reactor_task){ .poll = poll_queue, .ring = &vhost->ring, .kick_fd = vhost->kick_fd };
+	queue->starting = true;
 	queue->port = port;
 	queue->info = port->info;
 	queue->vhost = vhost;
 	queue->ring = &vhost->ring;
 	queue->write_through = !(vhost->features & UINT64_C(1) << VIRTIO_BLK_F_FLUSH);
-	queue->reactor = reactor_acquire();
+	queue->reactor = choose_reactor(port);
 	queue->lane = &port->lanes[queue->reactor->index];
+	queue->reactor->load++;
+	queue->lane->queues++;
 	sem_init(&queue->drained, 0, 0);
 
 	reactor_call(queue->reactor, attach, queue);
@@ -297,7 +341,7 @@ void queue_stop(struct vhost_queue *vhost)
 {
 	struct queue *queue = vhost->device_data;
 
-	spdk_thread_send_msg(queue->reactor->thread, detach, queue);
+	reactor_call(queue->reactor, detach, queue);
 	while (sem_wait(&queue->drained))
 		continue;
 	release(queue);

@@ -10,17 +10,6 @@ static struct reactor *reactors;
 static unsigned int count;
 static spdk_msg_fn when_stopped;
 
-static int poll_tasks(void *argument)
-{
-	struct reactor *reactor = argument;
-	struct reactor_task *task, *next;
-	bool busy = false;
-
-	TAILQ_FOREACH_SAFE(task, &reactor->tasks, link, next)
-		busy |= task->poll(task);
-	return busy ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
-}
-
 /* The application thread serves its own core: a second thread there would lengthen every round. */
 static struct spdk_thread *thread_for(uint32_t core)
 {
@@ -34,7 +23,7 @@ static struct spdk_thread *thread_for(uint32_t core)
 	return spdk_thread_create(name, &mask);
 }
 
-int reactors_start(void)
+int reactors_start(unsigned int sleep_after_ms)
 {
 	uint32_t core, cores = spdk_env_get_core_count();
 	struct spdk_bdev_opts options;
@@ -47,7 +36,7 @@ int reactors_start(void)
 
 	SPDK_ENV_FOREACH_CORE(core) {
 		struct reactor *reactor = &reactors[count];
-		int rc = vhost_signaller_init(&reactor->signaller);
+		int rc = sleep_init(&reactor->sleep, sleep_after_ms) ?: vhost_signaller_init(&reactor->signaller);
 
 		if (rc)
 			return rc;
@@ -59,8 +48,9 @@ int reactors_start(void)
 		reactor->index = count++;
 		/* SPDK deadlocks if all its bdev_ios are requests that wait to be split or passed
 		 * down. */
-		reactor->room = options.bdev_io_pool_size / 4 / cores;
+		reactor->room = (int)(options.bdev_io_pool_size / 4 / cores);
 		TAILQ_INIT(&reactor->tasks);
+		spdk_thread_send_msg(reactor->thread, reactor_start_polling, reactor);
 	}
 	return 0;
 }
@@ -72,6 +62,8 @@ static void stop_polling(void *argument)
 	struct reactor *reactor = argument;
 
 	spdk_poller_unregister(&reactor->poller);
+	free(reactor->resting);
+	sleep_destroy(&reactor->sleep);
 	vhost_signaller_destroy(&reactor->signaller);
 	if (!spdk_thread_is_app_thread(NULL))
 		spdk_thread_exit(reactor->thread);
@@ -105,24 +97,6 @@ struct reactor *reactor_at(unsigned int index)
 	return &reactors[index];
 }
 
-struct reactor *reactor_acquire(void)
-{
-	/* From the last, because the first also answers RPCs. */
-	struct reactor *best = &reactors[count - 1];
-
-	for (unsigned int i = count - 1; i-- > 0;) {
-		if (reactors[i].load < best->load)
-			best = &reactors[i];
-	}
-	best->load++;
-	return best;
-}
-
-void reactor_release(struct reactor *reactor)
-{
-	reactor->load--;
-}
-
 struct call {
 	spdk_msg_fn function;
 	void *argument;
@@ -143,28 +117,7 @@ void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument)
 
 	sem_init(&call.returned, 0, 0);
 	spdk_thread_send_msg(reactor->thread, run_call, &call);
+	sleep_nudge(&reactor->sleep);
 	while (sem_wait(&call.returned))
 		continue;
-}
-
-/*
- * SPDK runs the newest poller first. Ours is made anew, to come before any that the task's base has
- * just registered: then a request reaches its base in the round in which it was found.
- */
-bool reactor_add(struct reactor *reactor, struct reactor_task *task)
-{
-	struct spdk_poller *newer =
-		spdk_poller_register_named(poll_tasks, reactor, 0, "pvfs_queues");
-
-	if (!newer)
-		return false;
-	spdk_poller_unregister(&reactor->poller);
-	reactor->poller = newer;
-	TAILQ_INSERT_TAIL(&reactor->tasks, task, link);
-	return true;
-}
-
-void reactor_remove(struct reactor *reactor, struct reactor_task *task)
-{
-	TAILQ_REMOVE(&reactor->tasks, task, link);
 }

@@ -5,41 +5,67 @@
 #include <stdatomic.h>
 
 #include "event.h"
+#include "ring.h"
+#include "sleep.h"
 #include "spdk/queue.h"
 #include "spdk/thread.h"
 #include "spdk/util.h"
 
-/* Something that a reactor polls. Its function returns whether it found work. */
+enum task_state {
+	TASK_WORKED,
+	TASK_WAITS, /* for something other than its ring */
+	TASK_IDLE,  /* until its ring has a request */
+	TASK_GONE,  /* it has removed itself, and may be freed already */
+};
+
+/* A ring that a reactor polls. Its owner sets the first three. */
 struct reactor_task {
-	bool (*poll)(struct reactor_task *task);
+	enum task_state (*poll)(struct reactor_task *task);
+	struct ring *ring;
+	int kick_fd;
+
+	unsigned int slot; /* while it rests */
+	bool resting, heard;
+	uint64_t active_tick;
 	TAILQ_ENTRY(reactor_task) link;
+};
+
+struct resting_ring {
+	struct ring_watch watch;
+	struct reactor_task *task;
 };
 
 /* Other threads read `index` and `thread`, and count in `load`. The rest is the reactor's. */
 struct reactor {
-	TAILQ_HEAD(, reactor_task) tasks;
-	unsigned int room; /* how many more requests its queues may start */
+	TAILQ_HEAD(, reactor_task) tasks; /* those that do not rest */
+	int room;			  /* how many more requests its queues may start */
+	unsigned int resting_count, next_look, look_shift;
+	uint64_t look_tick, rest_ticks;
+	struct resting_ring *resting;
+	struct spdk_thread *thread;
+	struct sleep sleep;
+
 	struct vhost_signaller signaller;
 	struct spdk_poller *poller;
-	struct spdk_thread *thread;
-	unsigned int index;
+	unsigned int index, task_count;
 	atomic_uint load;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
-/* For the application thread. `done` runs there too. */
-int reactors_start(void);
+/* For the application thread. `done` runs there too. With 0 for the time, no reactor sleeps. */
+int reactors_start(unsigned int sleep_after_ms);
 void reactors_stop(spdk_msg_fn done);
 
 unsigned int reactor_count(void);
 struct reactor *reactor_at(unsigned int index);
 
-/* The reactor with the fewest queues, counting one more until reactor_release(). */
-struct reactor *reactor_acquire(void);
-void reactor_release(struct reactor *reactor);
-
 /* Runs `function` on the reactor, and waits for it. Never for an SPDK thread to call. */
 void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument);
 
-/* On the reactor. A task may remove itself while it is polled. */
+/* polling.c, on the reactor. A task removes itself while it is polled, so it is roused first. */
+void reactor_start_polling(void *reactor);
 bool reactor_add(struct reactor *reactor, struct reactor_task *task);
+void reactor_rouse(struct reactor *reactor, struct reactor_task *task);
 void reactor_remove(struct reactor *reactor, struct reactor_task *task);
+
+/* Looks at the next so many resting rings, and ends the rest of those that have requests. */
+void reactor_look(struct reactor *reactor, uint64_t count);

@@ -79,7 +79,7 @@ const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 	ring->memory = memory;
 	ring->recent = &memory->regions[0];
 	ring->next_used = ring->published_used = LOAD(ring->used->idx);
-	__atomic_store_n(&ring->used->flags, VRING_USED_F_NO_NOTIFY, __ATOMIC_RELAXED);
+	ring_want_kicks(ring, false);
 	ring->log = log;
 	ring->to_replay = ring->replay_from = 0;
 	if (guest_memory_is_lost(memory))

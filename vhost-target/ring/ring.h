@@ -81,6 +81,28 @@ static inline bool ring_size_is_valid(uint32_t size)
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 			const struct ring_layout *layout, struct inflight_log *log);
 
+static inline void ring_want_kicks(const struct ring *ring, bool wanted)
+{
+	__atomic_store_n(&ring->used->flags, wanted ? 0 : VRING_USED_F_NO_NOTIFY, __ATOMIC_RELAXED);
+}
+
+/* All that is needed to notice the next request on a ring that has none waiting. */
+struct ring_watch {
+	const uint16_t *index;
+	uint16_t taken;
+};
+
+static inline struct ring_watch ring_watch(const struct ring *ring)
+{
+	/* A ring with a fault is never served again, so its watch is on what cannot change. */
+	return (struct ring_watch){ ring->fault ? &ring->next_avail : &ring->avail->idx, ring->next_avail };
+}
+
+static inline bool ring_watch_fired(const struct ring_watch *watch)
+{
+	return __atomic_load_n(watch->index, __ATOMIC_RELAXED) != watch->taken;
+}
+
 /* Stops serving the ring. */
 void ring_fail(struct ring *ring, const char *why);
 

@@ -224,7 +224,7 @@ static const char *get_vring_base(struct vhost_session *session, struct vhost_me
 	queue->complained = false;
 	session_count_kicks(session, queue);
 	/* A stopped ring's kicks are QEMU's to read. */
-	session_set_fd(&queue->kick_fd, -1);
+	session_set_fd(&queue->queue.kick_fd, -1);
 	message->payload.state.num = queue->queue.ring.next_avail;
 	message->header.size = sizeof(message->payload.state);
 	return NULL;
@@ -259,7 +259,7 @@ static const char *set_vring_fd(struct vhost_session *session, struct vhost_mess
 		session_set_fd(&queue->queue.error_fd, fd);
 	} else {
 		session_count_kicks(session, queue);
-		session_set_fd(&queue->kick_fd, fd);
+		session_set_fd(&queue->queue.kick_fd, fd);
 		queue->started = true;
 		/* QEMU ignores a change while it is stopped, and does not look when it reconnects.
 		 */

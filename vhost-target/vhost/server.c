@@ -132,7 +132,7 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 		fds[LISTENER] = (struct pollfd){ .fd = server->listener, .events = POLLIN };
 		fds[CONFIG] = (struct pollfd){ .fd = server->config_changed, .events = POLLIN };
 		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && timeout < 0; i++) {
-			int fd = session->queues[i].kick_fd;
+			int fd = session->queues[i].queue.kick_fd;
 
 			if (fd >= 0)
 				fds[count++] = (struct pollfd){ .fd = fd, .events = POLLIN };

@@ -11,8 +11,7 @@
 static void init_queue(struct session_queue *queue, unsigned int index, int call_fd, int error_fd)
 {
 	*queue = (struct session_queue){
-		.queue = { .index = index, .call_fd = call_fd, .error_fd = error_fd },
-		.kick_fd = -1,
+		.queue = { .index = index, .kick_fd = -1, .call_fd = call_fd, .error_fd = error_fd },
 	};
 }
 
@@ -105,8 +104,8 @@ void session_resume_all(struct vhost_session *session)
 
 void session_count_kicks(struct vhost_session *session, const struct session_queue *queue)
 {
-	if (queue->kick_fd >= 0)
-		atomic_fetch_add(session->kicks, vhost_event_drain(queue->kick_fd));
+	if (queue->queue.kick_fd >= 0)
+		atomic_fetch_add(session->kicks, vhost_event_drain(queue->queue.kick_fd));
 }
 
 void session_announce_config(const struct vhost_session *session)
@@ -134,7 +133,7 @@ void session_reset_queues(struct vhost_session *session)
 		struct session_queue *queue = &session->queues[i];
 
 		session_count_kicks(session, queue);
-		session_set_fd(&queue->kick_fd, -1);
+		session_set_fd(&queue->queue.kick_fd, -1);
 		init_queue(queue, i, queue->queue.call_fd, queue->queue.error_fd);
 	}
 }

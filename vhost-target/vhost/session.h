@@ -16,7 +16,6 @@
 struct session_queue {
 	struct vhost_queue queue;
 	struct ring_layout layout;
-	int kick_fd;
 	bool started, enabled; /* the protocol's two states */
 	bool running;	       /* the device has it */
 	bool complained;       /* why it cannot run has been logged */

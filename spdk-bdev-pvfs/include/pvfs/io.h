@@ -2,18 +2,21 @@
 /* One request to a volume. The caller owns it, so submitting allocates nothing. */
 #pragma once
 
+#include "pvfs/request.h"
 #include "spdk/bdev.h"
 
-enum pvfs_op {
-	PVFS_OP_READ,
-	PVFS_OP_WRITE,
-	PVFS_OP_FLUSH, /* makes every write that has completed durable */
-	PVFS_OP_DISCARD,
-	PVFS_OP_WRITE_ZEROES,
-	PVFS_OP_COUNT,
-};
-
 struct pvfs_io;
+
+/* A request on its way through the scheduler. */
+struct pvfs_io_turn {
+	void (*done)(struct pvfs_io *io, int status);
+	struct volume_channel *channel;
+	struct sched_ticket ticket;
+	/* Only if it was held. */
+	struct sched_request request;
+	unsigned int pieces; /* in the device */
+	int status;
+};
 
 /* A request to a pool's volume as it was submitted, while it goes to the device in pieces. */
 struct pvfs_io_whole {
@@ -41,6 +44,7 @@ struct pvfs_io {
 		struct pvfs_device_channel *channel;
 		struct pvfs_io *next;
 		int status;
+		struct pvfs_io_turn turn;
 		struct pvfs_io_whole whole;
 		struct spdk_bdev_io_wait_entry wait;
 	} internal;

@@ -3,7 +3,8 @@
  * The pvfs bdev module. A volume is a bdev that belongs to a VM, and whose flushes reach the
  * medium.
  *
- * All is for SPDK's application thread, except pvfs_volume_info() and pvfs_submit().
+ * All is for SPDK's application thread, except pvfs_volume_info() and the calls from
+ * pvfs_submit() to pvfs_management_steps().
  */
 #pragma once
 
@@ -39,6 +40,19 @@ const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume
  * from spdk_get_io_channel(volume), and the caller holds the volume's bdev open.
  */
 void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io);
+
+/*
+ * For a client that is stopping: what the scheduler holds of its VM on this thread goes first, and
+ * past the VM's caps. Submit nothing for a client that starts anew while the VM owes for that.
+ */
+void pvfs_hurry(struct spdk_io_channel *channel);
+bool pvfs_owes(struct spdk_io_channel *channel);
+
+/* How many of this thread's requests the scheduler holds. They use nothing of SPDK's. */
+unsigned int pvfs_held_requests(void);
+
+/* Grows while RPCs and pools' metadata are being worked on. */
+unsigned int pvfs_management_steps(void);
 
 /*
  * From now on keeps the pools and volumes in `directory`/state.json, and brings back those that

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The scheduler's objects, as SPDK keeps such things: a drive is a physical device, a flow is a VM
+ * on a drive, and each is an io_device with a channel for every thread.
+ */
+#pragma once
+
+#include "pvfs/error.h"
+#include "pvfs/io.h"
+#include "sched/scheduler.h"
+#include "spdk/thread.h"
+
+#define DRIVE_NAME_MAX 255
+
+/* Of one drive on one thread. A request with more buffers is never cut. */
+#define DRIVE_PIECES 64
+#define PIECE_BUFFERS 264
+
+struct piece {
+	struct pvfs_io io;
+	struct pvfs_io *whole;
+	struct piece *next_free;
+	struct iovec iov[PIECE_BUFFERS];
+};
+
+struct drive_channel {
+	struct sched_lane lane;
+	bool pumping, polling;
+	struct spdk_poller *poller; /* paused unless `polling` */
+	struct piece *free;
+	/* Taken from the end only when none is free, so that most never cost memory. */
+	struct piece *pieces;
+	unsigned int pieces_touched;
+};
+
+struct flow_channel {
+	struct sched_queue queue;
+	struct spdk_io_channel *drive;
+};
+
+struct flow;
+
+/* For fibers. The flow is the io_device; all its channels must have been put before the last put. */
+struct flow *flow_get(const char *drive_name, struct sched_vm *vm, struct pvfs_error *error);
+void flow_put(struct flow *flow);
+
+const char *flow_drive_name(const struct flow *flow);
+
+/* The bound on its VM's priority now, or 0. */
+uint64_t flow_bound(const struct flow *flow);

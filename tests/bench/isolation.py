@@ -1,0 +1,116 @@
+"""A small reader beside a bulk reader, on two halves of one file on this machine's disk."""
+
+import os
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench.compare import Figure, Sample, interleave, median
+from bench.plot import plot
+from harness.process import BUILD
+from harness.ringload import Load, ringload
+from harness.targets import MIB, Pvfsd, SpdkProgram, SpdkVhost
+
+FILE_MIB = 1024
+ROUNDS = 7
+SECONDS = 1.5
+BULK_KIB = 128
+KEEP = 0.7
+
+# SPDK's caps as shares of what bulk gets alone, and our targets as multiples of the reader's p99.
+CAPS = (0.3, 0.5, 0.7, 0.8, 0.9)
+TARGETS = (2, 8, 32)
+
+
+@dataclass
+class Halves:
+    target: SpdkProgram
+    bdevs: Sequence[str]
+    reader: Load
+    bulk: Load
+
+    @classmethod
+    def of(cls, target: SpdkProgram, file: Path) -> "Halves":
+        bdevs = target.call("bdev_split_create", base_bdev=target.add_file_bdev("file", file), split_count=2)
+        policies = [{"vm": "db", "priority": "high"}, {"vm": "bulk"}]
+        first, second = (
+            target.export(f"on-{bdev}", bdev, **policy) if isinstance(target, Pvfsd) else target.export(f"on-{bdev}", bdev)
+            for bdev, policy in zip(bdevs, policies, strict=True)
+        )
+        target.freeze()
+        return cls(target, bdevs, Load(first), Load(second, depth=64, kib=BULK_KIB))
+
+    def alone(self, load: Load) -> Sample:
+        with self.target.thawed():
+            # Until a higher priority no longer counts as active.
+            ringload(0.4, load)
+            return ringload(SECONDS, load)[0]
+
+    def together(self, method: str, **params: str | int) -> Sample:
+        with self.target.thawed():
+            self.target.call(method, **params)
+            reader, bulk = ringload(SECONDS, self.reader, self.bulk)
+        return {"p99_us": reader["p99_us"], "iops": bulk["iops"]}
+
+
+def _weights(ours: Halves) -> Figure:
+    with ours.target.thawed():
+        ours.target.call("pvfs_vm_set", vm="db", priority="normal", weight=300, latency_target_us=0)
+        heavy = ours.bulk._replace(socket=ours.reader.socket)
+        results = [ringload(SECONDS, heavy, ours.bulk) for _ in range(ROUNDS)]
+    ratios = [first["iops"] / second["iops"] for first, second in results]
+    return Figure("Throughput at weights of 3 to 1", ratios, at_least=2.7, at_most=3.3)
+
+
+def _contestants(ours: Halves, theirs: Halves) -> dict[str, Callable[[], Sample]]:
+    mib_per_second = theirs.alone(theirs.bulk)["iops"] * BULK_KIB / 1024
+    p99_us = ours.alone(ours.reader)["p99_us"]
+    cap = partial(theirs.together, "bdev_set_qos_limit", name=theirs.bdevs[1])
+    aim = partial(ours.together, "pvfs_vm_set", vm="db")
+    runs: dict[str, Callable[[], Sample]] = {
+        "reader alone": partial(ours.alone, ours.reader),
+        "bulk alone": partial(ours.alone, ours.bulk),
+        "pvfs": partial(aim, latency_target_us=0),
+        "SPDK": partial(cap, rw_mbytes_per_sec=0),
+    }
+    for target in (round(factor * p99_us) for factor in TARGETS):
+        runs[f"pvfs, target {target} µs"] = partial(aim, latency_target_us=target)
+    for limit in (round(share * mib_per_second) for share in CAPS):
+        runs[f"SPDK, cap {limit} MiB/s"] = partial(cap, rw_mbytes_per_sec=limit)
+    return runs
+
+
+def _figures(samples: dict[str, list[Sample]]) -> Iterator[Figure]:
+    def ratios(key: str, top: str, bottom: str) -> list[float]:
+        return [a[key] / b[key] for a, b in zip(samples[top], samples[bottom], strict=True)]
+
+    points = {
+        name: (statistics.median(ratios("iops", name, "bulk alone")), median(rounds, "p99_us"))
+        for name, rounds in samples.items()
+        if "alone" not in name
+    }
+    plot(points, median(samples["reader alone"], "p99_us"), BUILD / "bench/isolation.svg")
+    stock = [name for name in points if name.startswith("SPDK") and points[name][0] >= KEEP]
+    best = min(stock, key=lambda name: points[name][1], default="SPDK")
+
+    yield Figure("Bulk alone, MiB/s", [s["iops"] * BULK_KIB / 1024 for s in samples["bulk alone"]], ",.0f")
+    for name in dict.fromkeys(["reader alone", "pvfs", "SPDK", best]):
+        yield Figure(f"{name}: the reader's p99, µs", [s["p99_us"] for s in samples[name]], ",.0f")
+        if name in points:
+            yield Figure(f"{name}: bulk keeps", ratios("iops", name, "bulk alone"), ".0%", KEEP if name == "pvfs" else None)
+    yield Figure("Uncapped SPDK's p99 over pvfs's", ratios("p99_us", "SPDK", "pvfs"), ".1f", 50)
+
+
+def measure(folder: Path) -> Iterator[Figure]:
+    file = folder / "file"
+    with file.open("wb") as stream:
+        for _ in range(FILE_MIB):
+            stream.write(os.urandom(MIB))
+        stream.flush()
+        os.fsync(stream.fileno())
+    with Pvfsd(folder) as daemon, SpdkVhost(folder) as peer:
+        ours, theirs = Halves.of(daemon, file), Halves.of(peer, file)
+        yield from _figures(interleave(_contestants(ours, theirs), ROUNDS))
+        yield _weights(ours)

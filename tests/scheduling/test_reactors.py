@@ -1,0 +1,123 @@
+"""Many rings, several reactors, and sleep."""
+
+import os
+import random
+import time
+
+from harness.guest import Guest
+from harness.process import BUILD, CPUS, Process, wait_until
+from harness.qemu import vhost_disk
+from harness.ringload import Load, command, ringload
+from harness.targets import MIB, make_file
+from harness.vring import Status, Type
+
+
+def test_256_volumes_on_one_reactor(daemon):
+    daemon.add_pool(daemon.add_memory_bdev("null", 8192, "null"))
+    for number in range(256):
+        daemon.call("construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=4)
+    paths = [volume["socket"] for volume in daemon.call("bdev_pvfs_list")]
+    results = ringload(1, *(Load(path, depth=2) for path in paths))
+    assert all(result["iops"] > 0 for result in results)
+    counted = [volume["requests"]["read"] for volume in daemon.call("bdev_pvfs_list")]
+    assert counted == [result["requests"] for result in results]
+
+
+def test_rings_that_have_rested_are_served_beside_a_busy_one(daemon, socket_path, folder, connect):
+    client, rng = connect(socket_path, queues=40), random.Random(6)
+    busy = daemon.export("busy", daemon.add_memory_bdev("null", 1, "null"))
+    with Process(command(60, Load(busy, depth=32)), folder / "load.log"):
+        wait_until(lambda: daemon.volume("busy")["requests"]["read"], "the load")
+        for _ in range(50):
+            for ring in rng.sample(client.rings, 5):
+                assert ring.run(Type.FLUSH) == Status.OK
+            time.sleep(0.002)
+
+
+def test_a_volumes_queues_are_spread(start_daemon, connect):
+    daemon = start_daemon(cores=CPUS[-2:])
+    for name, queues in (("one", 1), ("four", 4), ("three", 3)):
+        connect(daemon.export(name, daemon.add_memory_bdev(f"{name}-base", 1)), queues=queues)
+    spread = [volume["queues_per_reactor"] for volume in daemon.call("bdev_pvfs_list")]
+    assert spread == [[0, 1], [2, 2], [2, 1]]
+
+
+def test_two_reactors_under_the_thread_sanitizer(start_daemon, folder, connect):
+    daemon = start_daemon(program=BUILD / "tsan/pvfsd", cores=CPUS[-2:], flags=["--idle-sleep=2ms"])
+    daemon.add_pool(daemon.add_file_bdev("file", make_file(folder / "file", 128)), cluster_kib=256)
+    clients = [connect(daemon.add_volume(vm, 8, vm=vm, thin=True), queues=2) for vm in "abc"]
+    rng, floor = random.Random(7), clients[0].memory.top
+
+    for number in range(40):
+        out = []
+        for client in clients:
+            client.memory.top = floor
+            for ring in client.rings * 4:
+                size = rng.choice([4096, MIB])
+                kind, buffer = rng.choice([(Type.READ, client.memory.writable(size, 4096)), (Type.WRITE, client.memory.readable(bytes(size), 4096))])
+                out += [(ring, ring.submit(kind, rng.randrange(14) * 1024, buffer))]
+        policy = {"priority": rng.choice(["high", "normal", "normal", "low"]), "weight": rng.randint(1, 500)}
+        daemon.call("pvfs_vm_set", vm=rng.choice("abc"), max_iops=rng.choice([0, 2000]), **policy)
+        daemon.call("bdev_pvfs_list")
+        if number % 10 == 5:
+            daemon.call("pvfs_snapshot_create", volume="a", name=f"s{number}")
+            clients[1].start_ring(0, clients[1].stop_ring(0))
+        assert all(ring.wait(request) == Status.OK for ring, request in out)
+        assert clients[2].ring.clear(Type.DISCARD, 0, MIB) == clients[0].ring.run(Type.FLUSH) == Status.OK
+
+
+def test_sleep_is_off_by_default(socket_path, connect):
+    ring = connect(socket_path).ring
+    time.sleep(0.3)
+    assert not ring.wants_kicks
+
+
+def test_no_wake_up_is_lost(start_daemon, connect):
+    """Requests come just as the reactor falls asleep, after which only a kick has them seen."""
+    daemon = start_daemon(flags=["--idle-sleep=1ms"])
+    client = connect(daemon.export("disk", daemon.add_memory_bdev("memory", 1)), queues=3)
+    rng = random.Random(9)
+    for _ in range(1500):
+        deadline = time.perf_counter() + rng.uniform(0.0015, 0.0025)
+        while time.perf_counter() < deadline:
+            pass
+        ring = rng.choice(client.rings)
+        request = ring.submit(Type.FLUSH)
+        deadline = time.perf_counter() + 20
+        while not ring.done(request):
+            assert time.perf_counter() < deadline
+    assert 0 < daemon.volume("disk")["kicks"] < 1500
+
+    # A ring that starts while the others' guests are told to kick.
+    wait_until(lambda: client.ring.wants_kicks, "sleep")
+    late = client.add_ring()
+    wait_until(lambda: late.wants_kicks, "sleep")
+    assert late.run(Type.FLUSH) == Status.OK
+
+
+def test_load_ends_the_sleep_and_quiet_renews_it(start_daemon, connect):
+    daemon = start_daemon(flags=["--idle-sleep", "200 ms"])
+    idle = connect(daemon.export("idle", daemon.add_memory_bdev("memory", 1))).ring
+    path = daemon.export("disk", daemon.add_memory_bdev("null", 1, "null"))
+    (result,) = ringload(0.5, Load(path))
+    assert result["kicks"] < result["requests"] / 100
+
+    wait_until(lambda: idle.wants_kicks, "sleep")
+    before = daemon.cpu_seconds()
+    time.sleep(1)
+    assert daemon.cpu_seconds() - before < 0.3
+    os.eventfd_write(idle.kick, 1)
+    assert idle.run(Type.FLUSH) == Status.OK
+
+
+def test_a_guests_drivers_wake_the_reactor(start_daemon, folder):
+    daemon = start_daemon(flags=["--idle-sleep=5ms"])
+    with Guest(folder, vhost_disk(daemon.export("disk", daemon.add_memory_bdev("m", 1)))) as guest:
+        for driver in ("stock", "pvfs", "strict"):
+            guest.use_driver(driver)
+            (disk,) = guest.disks().values()
+            kicks = daemon.volume("disk")["kicks"]
+            read = f"dd if=/dev/{disk} of=/dev/null iflag=direct count=20"
+            guest.sh(f"for i in 1 2 3 4 5; do sleep 0.1; {read}; done", 60)
+            assert daemon.volume("disk")["kicks"] >= kicks + 3
+        assert guest.kernel_trouble() == []

@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A reactor's round. Each ring's index is on a page of its own, so looking at hundreds in every
+ * round would slow the busy ones. A ring that has been quiet *rests* instead, as 24 bytes of one
+ * array, and each round looks at a few of those.
+ */
+#include "reactor.h"
+#include "spdk/env.h"
+#include "spdk/likely.h"
+
+#define REST_AFTER_US 1000
+
+/* While others are served, one resting ring is looked at for each so much time. */
+#define LOOK_EVERY_NS 128
+#define LOOKS_WHEN_IDLE 32
+
+static void rest(struct reactor *reactor, struct reactor_task *task)
+{
+	TAILQ_REMOVE(&reactor->tasks, task, link);
+	task->resting = true;
+	task->slot = reactor->resting_count++;
+	reactor->resting[task->slot] = (struct resting_ring){ ring_watch(task->ring), task };
+}
+
+static void end_rest(struct reactor *reactor, struct reactor_task *task)
+{
+	struct resting_ring *slot = &reactor->resting[task->slot];
+
+	*slot = reactor->resting[--reactor->resting_count];
+	slot->task->slot = task->slot;
+	task->resting = false;
+	task->active_tick = spdk_thread_get_last_tsc(reactor->thread);
+	TAILQ_INSERT_HEAD(&reactor->tasks, task, link);
+}
+
+void reactor_look(struct reactor *reactor, uint64_t count)
+{
+	unsigned int at = reactor->next_look;
+
+	/* Downwards, so that the ring which fills a gap has been looked at. */
+	for (count = spdk_min(count, reactor->resting_count); count; count--) {
+		at = at && at <= reactor->resting_count ? at - 1 : reactor->resting_count - 1;
+		if (spdk_unlikely(ring_watch_fired(&reactor->resting[at].watch)))
+			end_rest(reactor, reactor->resting[at].task);
+	}
+	reactor->next_look = at;
+	if (at)
+		__builtin_prefetch(reactor->resting[at - 1].watch.index);
+}
+
+static inline void look_at_some(struct reactor *reactor, uint64_t now)
+{
+	uint64_t due = (now - reactor->look_tick) >> reactor->look_shift;
+
+	if (TAILQ_EMPTY(&reactor->tasks))
+		due = LOOKS_WHEN_IDLE;
+	if (due) {
+		reactor->look_tick = now;
+		reactor_look(reactor, due);
+	}
+}
+
+static int run_round(void *argument)
+{
+	struct reactor *reactor = argument;
+	uint64_t now = spdk_thread_get_last_tsc(reactor->thread);
+	struct reactor_task *task, *next;
+	bool busy = false;
+
+	if (TAILQ_EMPTY(&reactor->tasks) && reactor->sleep.after_ticks && sleep_if_quiet(reactor, now))
+		return SPDK_POLLER_IDLE;
+	if (reactor->resting_count)
+		look_at_some(reactor, now);
+
+	TAILQ_FOREACH_SAFE(task, &reactor->tasks, link, next) {
+		enum task_state state = task->poll(task);
+
+		busy |= state == TASK_WORKED;
+		if (state == TASK_WORKED || state == TASK_WAITS) {
+			task->active_tick = now;
+		} else if (state == TASK_IDLE && spdk_unlikely(now - task->active_tick > reactor->rest_ticks)) {
+			rest(reactor, task);
+			reactor->sleep.quiet_tick = now;
+		}
+	}
+	return busy ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
+}
+
+/*
+ * SPDK runs the newest poller first. Ours is made anew, to come before any that a task's base has
+ * just registered: then a request reaches its base in the round in which it was found.
+ */
+static bool renew_poller(struct reactor *reactor)
+{
+	struct spdk_poller *newer = spdk_poller_register_named(run_round, reactor, 0, "pvfs_queues");
+
+	if (!newer)
+		return false;
+	spdk_poller_unregister(&reactor->poller);
+	reactor->poller = newer;
+	return true;
+}
+
+void reactor_start_polling(void *argument)
+{
+	struct reactor *reactor = argument;
+	uint64_t ticks_per_us = spdk_get_ticks_hz() / SPDK_SEC_TO_USEC;
+
+	reactor->rest_ticks = REST_AFTER_US * ticks_per_us;
+	reactor->look_shift = spdk_u64log2(LOOK_EVERY_NS * ticks_per_us / 1000 + 1);
+	renew_poller(reactor);
+}
+
+bool reactor_add(struct reactor *reactor, struct reactor_task *task)
+{
+	struct resting_ring *larger = reallocarray(reactor->resting, reactor->task_count + 1, sizeof(*larger));
+
+	if (larger)
+		reactor->resting = larger;
+	if (!larger || !renew_poller(reactor))
+		return false;
+	sleep_add(reactor, task);
+	reactor->task_count++;
+	task->active_tick = spdk_thread_get_last_tsc(reactor->thread);
+	TAILQ_INSERT_TAIL(&reactor->tasks, task, link);
+	return true;
+}
+
+void reactor_rouse(struct reactor *reactor, struct reactor_task *task)
+{
+	sleep_end(reactor);
+	if (task->resting)
+		end_rest(reactor, task);
+}
+
+void reactor_remove(struct reactor *reactor, struct reactor_task *task)
+{
+	sleep_remove(reactor, task);
+	reactor->task_count--;
+	TAILQ_REMOVE(&reactor->tasks, task, link);
+}
