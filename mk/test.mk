@@ -28,7 +28,7 @@ build/tsan/obj/%.o: %.c $(INPUTS) mk/host.mk
 	$(call compile,$(THREADS))
 
 build/tsan/pvfsd: LDFLAGS += -Wl,--wrap=spdk_thread_send_msg
-build/tsan/pvfsd: $(patsubst %.c,build/tsan/obj/%.o,$(PVFSD_SOURCES) tests/scheduling/messages.c)
+build/tsan/pvfsd: $(patsubst %.c,build/tsan/obj/%.o,$(PVFSD_SOURCES) tests/scheduling/tsan.c)
 	$(call link,$(THREADS),$(call spdk_libs,$(SPDK_MODULES)))
 
 # An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.

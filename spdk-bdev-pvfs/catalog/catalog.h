@@ -13,7 +13,7 @@
 /* A base bdev, and how to make it again. */
 struct base {
 	char *bdev;
-	char *device; /* the physical one that it was declared to be on, or NULL */
+	char *device;	 /* the physical one that it was declared to be on, or NULL */
 	char *recipe;	 /* a JSON array of RPC calls, or NULL */
 	bool removed;	 /* and not yet let go of */
 	bool was_memory; /* so making it again would give a running guest a disk of zeros */

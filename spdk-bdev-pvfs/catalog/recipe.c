@@ -18,6 +18,14 @@ static bool member_is(const struct spdk_json_val *call, const char *name, const 
 	return value && spdk_json_strequal(value, text);
 }
 
+/* Each layer has its own word for it. */
+static const struct spdk_json_val *base_of(const struct spdk_json_val *call)
+{
+	return json_member(call, "base_bdev_name")    ?:
+		       json_member(call, "base_bdev") ?:
+							json_member(call, "base_name");
+}
+
 static bool makes_nvme(const struct spdk_json_val *call, const char *controller)
 {
 	return member_is(call, "method", "bdev_nvme_set_options") ||
@@ -25,20 +33,22 @@ static bool makes_nvme(const struct spdk_json_val *call, const char *controller)
 		member_is(call, "name", controller));
 }
 
-static bool makes(const struct spdk_json_val *call, const struct medium *medium, const struct spdk_bdev *bdev,
-		  const struct spdk_bdev *below)
+static bool makes(const struct spdk_json_val *call, const struct medium *medium,
+		  const struct spdk_bdev *bdev, const struct spdk_bdev *below)
 {
 	char method[64];
 
 	if (strcmp(bdev->module->name, "nvme") == 0)
 		return makes_nvme(call, medium->name);
+	if (below && strcmp(bdev->module->name, "gpt") == 0)
+		return member_is(call, "method", "bdev_examine") &&
+		       member_is(call, "name", below->name);
 
 	/* split and error name their bdevs themselves, after the one below. */
 	snprintf(method, sizeof(method), "bdev_%s_create", bdev->module->name);
 	return member_is(call, "method", method) &&
 	       (member_is(call, "name", bdev->name) ||
-		(below && (member_is(call, "base_bdev", below->name) ||
-			   member_is(call, "base_name", below->name))));
+		(below && base_of(call) && spdk_json_strequal(base_of(call), below->name)));
 }
 
 static void write_all_calls(void *unused, struct spdk_json_write_ctx *w)
@@ -76,7 +86,7 @@ char *recipe_for(struct spdk_bdev *bdev)
 }
 
 struct replay {
-	const struct spdk_json_val *calls;
+	const struct spdk_json_val *call;
 	struct pvfs_error *error;
 };
 
@@ -110,8 +120,11 @@ static char *exchange(const struct spdk_json_val *call)
 	return answer;
 }
 
-static int replay_call(const struct spdk_json_val *call, struct pvfs_error *error)
+/* On a thread, since the application thread must be free to answer. */
+static int replay_call(void *argument)
 {
+	const struct spdk_json_val *call = ((struct replay *)argument)->call;
+	struct pvfs_error *error = ((struct replay *)argument)->error;
 	char path[PATH_MAX], method[64] = "a call", message[256] = "no answer";
 
 	/* Asked every few seconds for a file that is missing, SPDK would log each time. */
@@ -132,16 +145,34 @@ static int replay_call(const struct spdk_json_val *call, struct pvfs_error *erro
 	return rc;
 }
 
-/* On a thread, since the application thread must be free to answer. */
-static int replay_calls(void *argument)
+static struct spdk_bdev *bdev_named(const struct spdk_json_val *name)
 {
-	const struct replay *replay = argument;
-	int rc = 0;
+	char text[PATH_MAX];
 
-	for (const struct spdk_json_val *call = NULL;
-	     rc != -ENOENT && (call = json_element(replay->calls, call));)
-		rc = replay_call(call, replay->error) ?: rc;
-	return rc;
+	return json_copy_string(name, text, sizeof(text)) ? spdk_bdev_get_by_name(text) : NULL;
+}
+
+/*
+ * A layer outlives its base as a name, refuses to be made twice, and waits to be shown the base
+ * again. SPDK would show it to every module, and some parse what they find there.
+ */
+static void show_base_to_layer(const struct spdk_json_val *call)
+{
+	struct spdk_bdev *base = bdev_named(base_of(call));
+	char method[64], name[64];
+
+	if (!base || !json_copy_string(json_member(call, "method"), method, sizeof(method)) ||
+	    sscanf(method, "bdev_%63[a-z]_create", name) != 1)
+		return;
+
+	struct spdk_bdev_module *module = spdk_bdev_module_list_find(name);
+
+	if (module && module->examine_config && base->internal.claim_type == SPDK_BDEV_CLAIM_NONE) {
+		spdk_spin_lock(&module->internal.spinlock);
+		module->internal.action_in_progress++;
+		spdk_spin_unlock(&module->internal.spinlock);
+		module->examine_config(base);
+	}
 }
 
 int recipe_follow(const char *recipe, struct pvfs_error *error)
@@ -149,8 +180,22 @@ int recipe_follow(const char *recipe, struct pvfs_error *error)
 	char *text = strdup(recipe);
 	struct spdk_json_val *calls = json_text_parse(text);
 	struct pvfs_error failure = { -ENOMEM, "out of memory" };
-	int rc = calls ? fiber_offload(replay_calls, &(struct replay){ calls, &failure }) : -ENOMEM;
+	int rc = calls ? 0 : -ENOMEM;
 
+	for (const struct spdk_json_val *call = NULL;
+	     calls && rc != -ENOENT && (call = json_element(calls, call));) {
+		bool made = !member_is(call, "method", "bdev_examine") &&
+			    bdev_named(json_member(call, "name"));
+
+		if (made || (base_of(call) && !bdev_named(base_of(call))))
+			continue;
+
+		int result = fiber_offload(replay_call, &(struct replay){ call, &failure });
+
+		if (result)
+			show_base_to_layer(call);
+		rc = result ?: rc;
+	}
 	if (rc)
 		*error = failure;
 	free(calls);

@@ -54,7 +54,9 @@ struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struc
 
 static struct base take_base(struct arguments *from)
 {
-	struct base base = { .bdev = from->base_bdev, .recipe = from->recipe, .device = from->device };
+	struct base base = { .bdev = from->base_bdev,
+			     .recipe = from->recipe,
+			     .device = from->device };
 
 	from->base_bdev = from->recipe = from->device = NULL;
 	return base;

@@ -104,8 +104,8 @@ int state_save(struct pvfs_error *error)
 static int add_pool(const struct spdk_json_val *object, struct pvfs_error *error)
 {
 	struct arguments pool;
-	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV, ARG_DEVICE | ARG_RECIPE,
-				       &pool, error) &&
+	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV,
+				       ARG_DEVICE | ARG_RECIPE, &pool, error) &&
 		     pool_record_add(&pool, error);
 
 	arguments_free(&pool);
@@ -119,7 +119,8 @@ static int add_volume(const struct spdk_json_val *object, struct pvfs_error *err
 	struct volume_record *record = NULL;
 	struct arguments volume;
 
-	if (!arguments_decode(object, always, ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_DEVICE | ARG_RECIPE,
+	if (!arguments_decode(object, always,
+			      ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_DEVICE | ARG_RECIPE,
 			      &volume, error))
 		record = volume_record_add(&volume, error);
 	if (record)

@@ -73,7 +73,8 @@ int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
 	if (arguments->pool && !arguments->base_bdev && !arguments->size_mib)
 		return pvfs_fail(error, -EINVAL, "'size_mib' is missing");
 	if (arguments->pool && arguments->device)
-		return pvfs_fail(error, -EINVAL, "'device' goes with 'base_bdev': a pool has its own");
+		return pvfs_fail(error, -EINVAL,
+				 "'device' goes with 'base_bdev': a pool has its own");
 	arguments->size_bytes = arguments->size_mib << MIB_SHIFT;
 	return create(arguments, NULL, error);
 }

@@ -11,12 +11,21 @@
 #define NVME_ALIGNMENT 4
 #define MAX_RAGGED_BUFFERS 32
 
+/* The reset that follows a time-out fails every command that the drive had. */
+#define DRIVE_RETRIES 4
+
+static void submit_to_base(void *context);
+
 static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 {
 	struct pvfs_io *io = context;
 
 	spdk_bdev_free_io(base_io);
-	io->done(io, success ? 0 : -EIO);
+	if (spdk_unlikely(!success) && io->internal.channel->device->medium == MEDIUM_DRIVE &&
+	    io->internal.retries++ < DRIVE_RETRIES)
+		submit_to_base(io);
+	else
+		io->done(io, success ? 0 : -EIO);
 }
 
 static inline int start_on_base(struct pvfs_io *io)
@@ -151,6 +160,7 @@ void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 	const struct pvfs_device *device = channel->device;
 
 	io->internal.channel = channel;
+	io->internal.retries = 0;
 	if (spdk_likely(io->op == PVFS_OP_READ || io->op == PVFS_OP_WRITE)) {
 		if (spdk_unlikely(needs_bounce(device, io)))
 			bounce_submit(&channel->bounce, io);

@@ -28,7 +28,7 @@ struct medium {
 	bool read_only; /* opened so by its bdev */
 	bool needs_dma;
 	char name[MEDIUM_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
-	char path[PATH_MAX]; /* of a MEDIUM_FILE */
+	char path[PATH_MAX];		/* of a MEDIUM_FILE */
 };
 
 /* Fails for a stack where we cannot be sure that flushes arrive. */

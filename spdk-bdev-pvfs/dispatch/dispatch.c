@@ -71,11 +71,13 @@ static void take_buffers(struct piece *piece)
 		skip -= from->iov_len;
 	for (uint64_t left = piece->io.length, size; left; left -= size, from++, skip = 0) {
 		size = spdk_min(from->iov_len - skip, left);
-		piece->iov[piece->io.iov_count++] = (struct iovec){ (uint8_t *)from->iov_base + skip, size };
+		piece->iov[piece->io.iov_count++] =
+			(struct iovec){ (uint8_t *)from->iov_base + skip, size };
 	}
 }
 
-static struct pvfs_io *cut_piece(struct drive_channel *drive, struct pvfs_io *whole, uint64_t length)
+static struct pvfs_io *cut_piece(struct drive_channel *drive, struct pvfs_io *whole,
+				 uint64_t length)
 {
 	struct piece *piece = drive->free ?: &drive->pieces[drive->pieces_touched++];
 
@@ -100,7 +102,8 @@ static bool send_next(struct drive_channel *drive)
 	bool may_cut = drive->free || drive->pieces_touched < DRIVE_PIECES;
 	struct sched_ticket ticket;
 	uint64_t length;
-	struct sched_request *request = sched_next(&drive->lane, may_cut, clock_now_ns(), &length, &ticket);
+	struct sched_request *request =
+		sched_next(&drive->lane, may_cut, clock_now_ns(), &length, &ticket);
 
 	if (!request)
 		return false;
@@ -187,10 +190,12 @@ void dispatch_submit(struct volume_channel *channel, struct pvfs_io *io)
 
 void pvfs_hurry(struct spdk_io_channel *channel)
 {
-	sched_hurry(((struct volume_channel *)spdk_io_channel_get_ctx(channel))->queue, clock_now_ns());
+	sched_hurry(((struct volume_channel *)spdk_io_channel_get_ctx(channel))->queue,
+		    clock_now_ns());
 }
 
 bool pvfs_owes(struct spdk_io_channel *channel)
 {
-	return sched_owes(((struct volume_channel *)spdk_io_channel_get_ctx(channel))->queue, clock_now_ns());
+	return sched_owes(((struct volume_channel *)spdk_io_channel_get_ctx(channel))->queue,
+			  clock_now_ns());
 }

@@ -85,7 +85,8 @@ static struct drive *find_or_add_drive(const char *name)
 	snprintf(drive->name, sizeof(drive->name), "%s", name);
 	sched_device_init(&drive->device, drive->seats, seats);
 	LIST_INSERT_HEAD(&drives, drive, link);
-	spdk_io_device_register(drive, open_drive_channel, close_drive_channel, sizeof(struct drive_channel), "pvfs_drive");
+	spdk_io_device_register(drive, open_drive_channel, close_drive_channel,
+				sizeof(struct drive_channel), "pvfs_drive");
 	return drive;
 }
 
@@ -110,7 +111,8 @@ struct flow *flow_get(const char *drive_name, struct sched_vm *vm, struct pvfs_e
 	new->drive = drive;
 	new->references = 1;
 	LIST_INSERT_HEAD(&drive->flows, new, link);
-	spdk_io_device_register(new, open_flow_channel, close_flow_channel, sizeof(struct flow_channel), "pvfs_flow");
+	spdk_io_device_register(new, open_flow_channel, close_flow_channel,
+				sizeof(struct flow_channel), "pvfs_flow");
 	return new;
 }
 

@@ -40,7 +40,8 @@ struct flow_channel {
 
 struct flow;
 
-/* For fibers. The flow is the io_device; all its channels must have been put before the last put. */
+/* For fibers. The flow is the io_device; all its channels must have been put before the last put.
+ */
 struct flow *flow_get(const char *drive_name, struct sched_vm *vm, struct pvfs_error *error);
 void flow_put(struct flow *flow);
 

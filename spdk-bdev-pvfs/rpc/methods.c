@@ -97,8 +97,8 @@ static void begin(const struct method *method, struct spdk_jsonrpc_request *requ
 #define NEW_VOLUME (ARGS_POLICY | ARG_READ_ONLY | ARG_UUID)
 #define CREATE_VOLUME                                                                              \
 	.change = catalog_create_volume, .makes = true, .required = ARG_NAME | ARG_VM,             \
-	.optional =                                                                                \
-		NEW_VOLUME | ARG_BASE_BDEV | ARG_POOL | ARG_SIZE_MIB | ARG_THIN | ARG_BLOCK_SIZE | ARG_DEVICE
+	.optional = NEW_VOLUME | ARG_BASE_BDEV | ARG_POOL | ARG_SIZE_MIB | ARG_THIN |              \
+		    ARG_BLOCK_SIZE | ARG_DEVICE
 
 /* clang-format off */
 METHOD(construct_pvfs_bdev, CREATE_VOLUME)

@@ -25,7 +25,8 @@ void sched_vm_set(struct sched_vm *vm, const struct sched_policy *policy)
 
 struct sched_policy sched_vm_policy(const struct sched_vm *vm)
 {
-	return (struct sched_policy){ vm->priority, vm->weight, vm->max_iops, vm->max_mbps, vm->latency_us };
+	return (struct sched_policy){ vm->priority, vm->weight, vm->max_iops, vm->max_mbps,
+				      vm->latency_us };
 }
 
 /* Books the next `span` of a cap's time, and returns its beginning. */
@@ -48,6 +49,7 @@ uint64_t caps_charge(struct sched_vm *vm, const struct sched_request *request, u
 	if (iops)
 		by_count = book(&vm->requests_until, NS_PER_SECOND * FRACTION / iops, now_ns);
 	if (mbps && request->op <= PVFS_OP_WRITE)
-		by_bytes = book(&vm->bytes_until, request->length * NS_PER_BYTE_AT_1_MBPS * FRACTION / mbps, now_ns);
+		by_bytes = book(&vm->bytes_until,
+				request->length * NS_PER_BYTE_AT_1_MBPS * FRACTION / mbps, now_ns);
 	return by_count > by_bytes ? by_count : by_bytes;
 }

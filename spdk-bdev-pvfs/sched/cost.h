@@ -27,8 +27,8 @@ static inline uint32_t sched_cost(enum pvfs_op op, uint64_t length)
 }
 
 /*
- * Its part of a bound. A flush has none: it may take long, and those that wait are merged. A discard
- * is slow for its cost, and at full cost would leave gaps that reads and writes rush into.
+ * Its part of a bound. A flush has none: it may take long, and those that wait are merged. A
+ * discard is slow for its cost, and at full cost would leave gaps that reads and writes rush into.
  */
 static inline uint32_t sched_load(enum pvfs_op op, uint64_t length)
 {

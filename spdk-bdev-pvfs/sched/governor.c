@@ -45,7 +45,9 @@ uint64_t governor_bound(struct governor *governor, uint64_t now_ns)
 	bool probing = governor->probing;
 
 	if (probing && (!governor->probe_samples || now_ns > governor->probe_ns + PROBE_MAX_NS)) {
-		uint64_t took_ns = now_ns > governor->probe_ns ? least(now_ns - governor->probe_ns, PROBE_MAX_NS) : 0;
+		uint64_t took_ns = now_ns > governor->probe_ns ?
+					   least(now_ns - governor->probe_ns, PROBE_MAX_NS) :
+					   0;
 
 		governor->probing = false;
 		governor->probe_ns = now_ns + most(PROBE_REST_FACTOR * took_ns, PROBE_REST_NS);
@@ -60,13 +62,17 @@ uint64_t governor_bound(struct governor *governor, uint64_t now_ns)
 static void learn(struct governor *governor, struct baseline *baseline, uint32_t latency_ns)
 {
 	/* One stall must not become the standard. */
-	int64_t seen_ns = (int64_t)(baseline->count ? least(latency_ns, 3 * (uint64_t)baseline->mean_ns + 1000) : latency_ns);
+	int64_t seen_ns =
+		(int64_t)(baseline->count ?
+				  least(latency_ns, 3 * (uint64_t)baseline->mean_ns + 1000) :
+				  latency_ns);
 	int64_t error_ns = seen_ns - baseline->mean_ns;
 	int64_t count = baseline->count = (uint32_t)least(baseline->count + 1, SAMPLES_REMEMBERED);
 
 	baseline->mean_ns += error_ns / count;
 	if (count > 1)
-		baseline->deviation_ns += ((error_ns < 0 ? -error_ns : error_ns) - baseline->deviation_ns) / count;
+		baseline->deviation_ns +=
+			((error_ns < 0 ? -error_ns : error_ns) - baseline->deviation_ns) / count;
 	governor->probe_samples -= governor->probe_samples > 0;
 }
 
@@ -76,12 +82,14 @@ static void learn(struct governor *governor, struct baseline *baseline, uint32_t
  */
 static void raise_bound(struct governor *governor, uint64_t step, uint64_t load)
 {
-	governor->bound = most(governor->bound, least(governor->bound + step, least(load + load / 4, BOUND_MOST)));
+	governor->bound = most(governor->bound,
+			       least(governor->bound + step, least(load + load / 4, BOUND_MOST)));
 }
 
 static void lower_bound(struct governor *governor, uint64_t step, uint64_t load, uint64_t floor)
 {
-	governor->bound = least(governor->bound, most(governor->bound - step, most(load / 2, floor)));
+	governor->bound =
+		least(governor->bound, most(governor->bound - step, most(load / 2, floor)));
 }
 
 static void pay_for_lateness(struct governor *governor, uint64_t load, uint64_t floor)
@@ -98,14 +106,16 @@ static uint64_t with_slack(uint64_t latency_ns, uint64_t own_load)
 }
 
 /*
- * Under 1% of requests may be late: past the target, or past 1.75 times about the 99th percentile at
- * the floor. Without a target, under a third may be slow, past 1.75 times the mean: more show a
+ * Under 1% of requests may be late: past the target, or past 1.75 times about the 99th percentile
+ * at the floor. Without a target, under a third may be slow, past 1.75 times the mean: more show a
  * standing queue, from which the bounded work gains nothing.
  */
-void governor_guard(struct governor *governor, const struct sched_ticket *ticket, uint32_t latency_ns)
+void governor_guard(struct governor *governor, const struct sched_ticket *ticket,
+		    uint32_t latency_ns)
 {
 	struct baseline *baseline = &governor->baselines[ticket->kind];
-	uint64_t late_ns = with_slack(baseline->mean_ns + 3 * (uint64_t)baseline->deviation_ns, ticket->own_load);
+	uint64_t late_ns = with_slack(baseline->mean_ns + 3 * (uint64_t)baseline->deviation_ns,
+				      ticket->own_load);
 	uint64_t slow_ns = with_slack(baseline->mean_ns, ticket->own_load);
 	bool known = ticket->target_us || baseline->count >= SAMPLES_TO_KNOW;
 
@@ -118,7 +128,8 @@ void governor_guard(struct governor *governor, const struct sched_ticket *ticket
 		return;
 
 	if (latency_ns > late_ns) {
-		pay_for_lateness(governor, ticket->load_below, ticket->target_us ? BOUND_LEAST : BOUND_FLOOR);
+		pay_for_lateness(governor, ticket->load_below,
+				 ticket->target_us ? BOUND_LEAST : BOUND_FLOOR);
 	} else if (latency_ns > slow_ns) {
 		lower_bound(governor, governor->bound / 256, ticket->load_below, BOUND_FLOOR);
 		if (governor->streak > 0)
@@ -138,7 +149,8 @@ void governor_guard(struct governor *governor, const struct sched_ticket *ticket
  * Holding requests back is for the sake of the VMs that are behind their share, so theirs decide:
  * half may take twice as long as at the floor. While none is behind, the queue may grow longer.
  */
-void governor_share(struct governor *governor, const struct sched_ticket *ticket, uint32_t latency_ns)
+void governor_share(struct governor *governor, const struct sched_ticket *ticket,
+		    uint32_t latency_ns)
 {
 	struct baseline *baseline = &governor->baselines[ticket->kind];
 	uint64_t goal_ns = (ticket->behind ? 2 : 8) * (uint64_t)baseline->mean_ns + SHARE_SLACK_NS;
@@ -154,7 +166,8 @@ void governor_share(struct governor *governor, const struct sched_ticket *ticket
 	} else if (known && latency_ns > goal_ns) {
 		lower_bound(governor, governor->bound / 64, ticket->own_load, BOUND_FLOOR);
 	} else if (governor->streak < 0) {
-		governor->streak += ticket->target_us || ticket->started_ns >= governor->spare_from_ns;
+		governor->streak +=
+			ticket->target_us || ticket->started_ns >= governor->spare_from_ns;
 	} else if (known && (ticket->behind || ticket->started_ns >= governor->spare_from_ns)) {
 		raise_bound(governor, governor->bound / 64, ticket->own_load);
 	}

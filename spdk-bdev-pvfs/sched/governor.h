@@ -19,10 +19,10 @@ struct baseline {
 
 struct governor {
 	uint64_t bound;
-	int32_t streak;	       /* requests on time, less what the late ones owe */
+	int32_t streak; /* requests on time, less what the late ones owe */
 	bool probing;
 	uint32_t probe_samples; /* that the probe still wants */
-	uint64_t probe_ns;      /* when it began, or else when the next may */
+	uint64_t probe_ns;	/* when it began, or else when the next may */
 	uint64_t spare_from_ns; /* no VM was behind its share for a while before this */
 	struct baseline baselines[SCHED_KINDS];
 };
@@ -33,7 +33,9 @@ void governor_init(struct governor *governor);
 uint64_t governor_bound(struct governor *governor, uint64_t now_ns);
 
 /* A request of a higher priority than the bounded work. */
-void governor_guard(struct governor *governor, const struct sched_ticket *ticket, uint32_t latency_ns);
+void governor_guard(struct governor *governor, const struct sched_ticket *ticket,
+		    uint32_t latency_ns);
 
 /* A request that is part of the bounded work, which several VMs share. */
-void governor_share(struct governor *governor, const struct sched_ticket *ticket, uint32_t latency_ns);
+void governor_share(struct governor *governor, const struct sched_ticket *ticket,
+		    uint32_t latency_ns);

@@ -42,7 +42,8 @@ bool sched_lane_open(struct sched_lane *lane, struct sched_device *device)
 
 		unsigned int used = device->seats_used;
 
-		while (used <= i && !atomic_compare_exchange_weak(&device->seats_used, &used, i + 1))
+		while (used <= i &&
+		       !atomic_compare_exchange_weak(&device->seats_used, &used, i + 1))
 			continue;
 		return true;
 	}
@@ -75,7 +76,8 @@ static inline void keep_up(struct sched_queue *queue, uint64_t now_ns)
 		steer(queue->lane, now_ns);
 }
 
-bool sched_pass(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns, struct sched_ticket *ticket)
+bool sched_pass(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns,
+		struct sched_ticket *ticket)
 {
 	if (queue->first)
 		return false;
@@ -250,7 +252,9 @@ static bool has_turn(struct sched_lane *lane, unsigned int priority, uint64_t ta
 	if (ours->horizon - tag < CREDIT * TAG_SCALE)
 		return true;
 	for (unsigned int i = 0, any = 0; i < LOAD(device->seats_used); i++) {
-		uint64_t theirs = &device->seats[i] == lane->seat ? 0 : LOAD(device->seats[i].first_tag[priority]);
+		uint64_t theirs = &device->seats[i] == lane->seat ?
+					  0 :
+					  LOAD(device->seats[i].first_tag[priority]);
 
 		if (theirs && (!any++ || before(theirs, earliest)))
 			earliest = theirs;
@@ -279,7 +283,9 @@ static bool admit(struct sched_queue *queue, uint64_t now_ns, struct sched_ticke
 		uint64_t load = LOAD(class->load);
 
 		do {
-			if (!stalled && (load >= bound || !has_turn(queue->lane, ticket->priority, queue->node.key - span(queue, LEAD))))
+			if (!stalled &&
+			    (load >= bound || !has_turn(queue->lane, ticket->priority,
+							queue->node.key - span(queue, LEAD))))
 				return false;
 		} while (!atomic_compare_exchange_weak(&class->load, &load, load + ticket->load));
 		ours->told += ticket->load;
@@ -319,7 +325,8 @@ static struct sched_request *advance(struct sched_queue *queue, uint64_t now_ns)
 	return request;
 }
 
-static struct sched_request *next_of(struct sched_lane *lane, unsigned int priority, bool may_cut, uint64_t now_ns, uint64_t *length, struct sched_ticket *ticket)
+static struct sched_request *next_of(struct sched_lane *lane, unsigned int priority, bool may_cut,
+				     uint64_t now_ns, uint64_t *length, struct sched_ticket *ticket)
 {
 	struct sched_lane_class *ours = &lane->classes[priority];
 	struct sched_queue *queue = queue_of(ours->ready);
@@ -329,7 +336,9 @@ static struct sched_request *next_of(struct sched_lane *lane, unsigned int prior
 	if (!may_cut && (queue->first->is_cut || queue->piece < queue->first->length))
 		return NULL;
 	*length = queue->piece;
-	*ticket = (struct sched_ticket){ .load = sched_load(op, *length), .priority = (uint8_t)priority, .behind = queue->behind };
+	*ticket = (struct sched_ticket){ .load = sched_load(op, *length),
+					 .priority = (uint8_t)priority,
+					 .behind = queue->behind };
 	if (!admit(queue, now_ns, ticket)) {
 		ours->refused = true;
 		return NULL;
@@ -341,7 +350,8 @@ static struct sched_request *next_of(struct sched_lane *lane, unsigned int prior
 	return advance(queue, now_ns);
 }
 
-struct sched_request *sched_next(struct sched_lane *lane, bool may_cut, uint64_t now_ns, uint64_t *length, struct sched_ticket *ticket)
+struct sched_request *sched_next(struct sched_lane *lane, bool may_cut, uint64_t now_ns,
+				 uint64_t *length, struct sched_ticket *ticket)
 {
 	struct sched_request *request = NULL;
 

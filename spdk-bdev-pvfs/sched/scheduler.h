@@ -22,8 +22,8 @@
 /* A priority on a device. The first line is read for each request, and seldom written. */
 struct sched_class {
 	_Alignas(SCHED_CACHE_LINE) _Atomic uint64_t bound; /* on its load; 0 is none */
-	atomic_bool watched;			   /* it is bounded, or another is for its sake */
-	atomic_bool guarded, shared;			   /* a higher one is active; several VMs are */
+	atomic_bool watched;	     /* it is bounded, or another is for its sake */
+	atomic_bool guarded, shared; /* a higher one is active; several VMs are */
 
 	_Alignas(SCHED_CACHE_LINE) _Atomic uint64_t load; /* in the device, while it is watched */
 	_Atomic uint64_t clock;				  /* the latest tag that has gone */
@@ -107,7 +107,8 @@ void sched_lane_close(struct sched_lane *lane);
 void sched_queue_init(struct sched_queue *queue, struct sched_lane *lane, struct sched_flow *flow);
 
 /* Whether a request may go at once, and whole. If not, hold it. */
-bool sched_pass(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns, struct sched_ticket *ticket);
+bool sched_pass(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns,
+		struct sched_ticket *ticket);
 void sched_hold(struct sched_queue *queue, struct sched_request *request, uint64_t now_ns);
 
 /*
@@ -115,7 +116,8 @@ void sched_hold(struct sched_queue *queue, struct sched_request *request, uint64
  * is the caller's again if nothing is left. Ask again and again while the lane's `held` is not 0.
  * Without `may_cut`, requests that go in pieces wait.
  */
-struct sched_request *sched_next(struct sched_lane *lane, bool may_cut, uint64_t now_ns, uint64_t *length, struct sched_ticket *ticket);
+struct sched_request *sched_next(struct sched_lane *lane, bool may_cut, uint64_t now_ns,
+				 uint64_t *length, struct sched_ticket *ticket);
 
 /* Clear the ticket's `sampled` first, if its latency says nothing of the device's queue. */
 void sched_done(struct sched_queue *queue, const struct sched_ticket *ticket, uint64_t now_ns);

@@ -25,7 +25,8 @@ void steering_announce(struct sched_queue *queue, uint64_t now_ns)
 {
 	struct sched_class *class = &queue->lane->device->classes[queue->policy.priority];
 	uint64_t was_until_ns = atomic_exchange(&class->active_until_ns, now_ns + ACTIVE_NS);
-	bool other = atomic_exchange(&class->last_flow, queue->flow) != queue->flow && was_until_ns + SHARED_NS > now_ns + ACTIVE_NS;
+	bool other = atomic_exchange(&class->last_flow, queue->flow) != queue->flow &&
+		     was_until_ns + SHARED_NS > now_ns + ACTIVE_NS;
 
 	if (other)
 		STORE(class->shared_until_ns, now_ns + SHARED_NS);
@@ -39,7 +40,8 @@ static uint32_t narrow(uint64_t value)
 	return value < UINT32_MAX ? (uint32_t)value : UINT32_MAX;
 }
 
-void steering_sample(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns, struct sched_ticket *ticket)
+void steering_sample(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns,
+		     struct sched_ticket *ticket)
 {
 	struct sched_lane *lane = queue->lane;
 	const struct sched_class *classes = lane->device->classes;
@@ -76,7 +78,8 @@ void sched_done(struct sched_queue *queue, const struct sched_ticket *ticket, ui
 	if (__builtin_expect(ticket->sampled, 0) && lane->sample_count < SCHED_LANE_SAMPLES) {
 		uint64_t latency_ns = now_ns > ticket->started_ns ? now_ns - ticket->started_ns : 0;
 
-		lane->samples[lane->sample_count++] = (struct sched_sample){ *ticket, narrow(latency_ns) };
+		lane->samples[lane->sample_count++] =
+			(struct sched_sample){ *ticket, narrow(latency_ns) };
 	}
 }
 
@@ -88,9 +91,11 @@ static void hand_in_samples(struct sched_lane *lane)
 		const struct sched_ticket *ticket = &lane->samples[i].ticket;
 
 		if (ticket->priority < SCHED_PRIORITIES - 1 && ticket->load_below)
-			governor_guard(&device->guards[ticket->priority], ticket, lane->samples[i].latency_ns);
+			governor_guard(&device->guards[ticket->priority], ticket,
+				       lane->samples[i].latency_ns);
 		if (LOAD(device->classes[ticket->priority].shared) && ticket->load)
-			governor_share(&device->shares[ticket->priority], ticket, lane->samples[i].latency_ns);
+			governor_share(&device->shares[ticket->priority], ticket,
+				       lane->samples[i].latency_ns);
 	}
 	lane->sample_count = 0;
 }
@@ -106,7 +111,8 @@ static void set_bounds(struct sched_device *device, uint64_t now_ns)
 	uint64_t from_above = 0;
 
 	for (unsigned int priority = 0; priority < SCHED_PRIORITIES; priority++)
-		active |= (unsigned int)(now_ns < LOAD(device->classes[priority].active_until_ns)) << priority;
+		active |= (unsigned int)(now_ns < LOAD(device->classes[priority].active_until_ns))
+			  << priority;
 
 	for (unsigned int priority = 0; priority < SCHED_PRIORITIES; priority++) {
 		struct sched_class *class = &device->classes[priority];
@@ -124,7 +130,8 @@ static void set_bounds(struct sched_device *device, uint64_t now_ns)
 		UPDATE(class->watched, bound || guards);
 
 		if (guards)
-			from_above = tighter(from_above, governor_bound(&device->guards[priority], now_ns));
+			from_above = tighter(from_above,
+					     governor_bound(&device->guards[priority], now_ns));
 		/* While a priority waits, those below it have no claim to more. */
 		if (guards && now_ns < LOAD(class->held_until_ns))
 			from_above = tighter(from_above, BOUND_FLOOR);
@@ -135,7 +142,8 @@ void steer(struct sched_lane *lane, uint64_t now_ns)
 {
 	struct sched_device *device = lane->device;
 
-	if (LOAD(device->steering) || atomic_exchange_explicit(&device->steering, true, memory_order_acquire))
+	if (LOAD(device->steering) ||
+	    atomic_exchange_explicit(&device->steering, true, memory_order_acquire))
 		return;
 	for (unsigned int priority = 0; priority < SCHED_PRIORITIES; priority++) {
 		if (lane->classes[priority].refused)

@@ -8,10 +8,10 @@
 #define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
 
 /* A store that changes nothing would still take the line from every reader. */
-#define UPDATE(variable, value) \
-	do { \
-		if (LOAD(variable) != (value)) \
-			STORE(variable, value); \
+#define UPDATE(variable, value)                                                                    \
+	do {                                                                                       \
+		if (LOAD(variable) != (value))                                                     \
+			STORE(variable, value);                                                    \
 	} while (0)
 
 /* Tells the device that the queue's VM is active. */
@@ -21,7 +21,8 @@ void steering_announce(struct sched_queue *queue, uint64_t now_ns);
 void steer(struct sched_lane *lane, uint64_t now_ns);
 
 /* Makes a ticket a sample, if the lane wants one more. */
-void steering_sample(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns, struct sched_ticket *ticket);
+void steering_sample(struct sched_queue *queue, enum pvfs_op op, uint64_t length, uint64_t now_ns,
+		     struct sched_ticket *ticket);
 
 /* Shared lines cost more than all else here, so a load is shared only while it matters. */
 static inline void steering_tell_load(struct sched_lane *lane, unsigned int priority)

@@ -39,7 +39,9 @@ struct vm *vm_get(const char *name, struct pvfs_error *error)
 		return NULL;
 	}
 	memcpy(vm->name, name, strlen(name));
-	sched_vm_set(&vm->sched, &(struct sched_policy){ .priority = vm_priority_from_name("normal"), .weight = VM_DEFAULT_WEIGHT });
+	sched_vm_set(&vm->sched,
+		     &(struct sched_policy){ .priority = vm_priority_from_name("normal"),
+					     .weight = VM_DEFAULT_WEIGHT });
 	vm->references = 1;
 	TAILQ_INSERT_TAIL(&vms, vm, link);
 	return vm;

@@ -108,7 +108,8 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 	}
 	spdk_io_device_register(volume, volume_channel_create, volume_channel_destroy,
 				sizeof(struct volume_channel), options->name);
-	volume->flow = flow_get(options->drive ?: volume_device(volume)->medium_name, &options->vm->sched, error);
+	volume->flow = flow_get(options->drive ?: volume_device(volume)->medium_name,
+				&options->vm->sched, error);
 
 	int rc = volume->flow ? fill_info(volume, options, error) : error->code;
 

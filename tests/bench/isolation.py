@@ -33,10 +33,14 @@ class Halves:
 
     @classmethod
     def of(cls, target: SpdkProgram, file: Path) -> "Halves":
-        bdevs = target.call("bdev_split_create", base_bdev=target.add_file_bdev("file", file), split_count=2)
+        bdevs = target.call(
+            "bdev_split_create", base_bdev=target.add_file_bdev("file", file), split_count=2
+        )
         policies = [{"vm": "db", "priority": "high"}, {"vm": "bulk"}]
         first, second = (
-            target.export(f"on-{bdev}", bdev, **policy) if isinstance(target, Pvfsd) else target.export(f"on-{bdev}", bdev)
+            target.export(f"on-{bdev}", bdev, **policy)
+            if isinstance(target, Pvfsd)
+            else target.export(f"on-{bdev}", bdev)
             for bdev, policy in zip(bdevs, policies, strict=True)
         )
         target.freeze()
@@ -95,11 +99,18 @@ def _figures(samples: dict[str, list[Sample]]) -> Iterator[Figure]:
     stock = [name for name in points if name.startswith("SPDK") and points[name][0] >= KEEP]
     best = min(stock, key=lambda name: points[name][1], default="SPDK")
 
-    yield Figure("Bulk alone, MiB/s", [s["iops"] * BULK_KIB / 1024 for s in samples["bulk alone"]], ",.0f")
+    yield Figure(
+        "Bulk alone, MiB/s", [s["iops"] * BULK_KIB / 1024 for s in samples["bulk alone"]], ",.0f"
+    )
     for name in dict.fromkeys(["reader alone", "pvfs", "SPDK", best]):
         yield Figure(f"{name}: the reader's p99, µs", [s["p99_us"] for s in samples[name]], ",.0f")
         if name in points:
-            yield Figure(f"{name}: bulk keeps", ratios("iops", name, "bulk alone"), ".0%", KEEP if name == "pvfs" else None)
+            yield Figure(
+                f"{name}: bulk keeps",
+                ratios("iops", name, "bulk alone"),
+                ".0%",
+                KEEP if name == "pvfs" else None,
+            )
     yield Figure("Uncapped SPDK's p99 over pvfs's", ratios("p99_us", "SPDK", "pvfs"), ".1f", 50)
 
 

@@ -17,7 +17,9 @@ ROUNDS = 9
 
 def _add_volumes(daemon: Pvfsd) -> list[Path]:
     for number in range(VOLUMES):
-        daemon.call("construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=16)
+        daemon.call(
+            "construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=16
+        )
     daemon.wait_until_allocated(f"v{VOLUMES - 1}")
     return [Path(volume["socket"]) for volume in daemon.call("bdev_pvfs_list")]
 
@@ -55,11 +57,15 @@ def measure(folder: Path) -> Iterator[Figure]:
         for depth in (1, 128):
             busy = Load(paths[0], depth=depth)
             ratios = _ratios([busy, *(Load(path, depth=0) for path in paths[1:])], [busy])
-            yield Figure(f"IOPS at depth {depth} that are kept beside 255 idle volumes", ratios, ".0%", 0.8)
+            yield Figure(
+                f"IOPS at depth {depth} that are kept beside 255 idle volumes", ratios, ".0%", 0.8
+            )
 
         few, many = ([Load(path, depth=8) for path in paths[:count]] for count in (25, 250))
         growth = [10 * ratio for ratio in _ratios(few, many)]
-        yield Figure("Time for a request to each of 250 busy volumes, over 25", growth, ".1f", at_most=10)
+        yield Figure(
+            "Time for a request to each of 250 busy volumes, over 25", growth, ".1f", at_most=10
+        )
 
     (folder / "asleep").mkdir()
     with Pvfsd(folder / "asleep", flags=["--idle-sleep=100ms"]) as daemon:
@@ -72,4 +78,6 @@ def measure(folder: Path) -> Iterator[Figure]:
                 start = daemon.cpu_seconds()
                 time.sleep(1)
                 shares.append(daemon.cpu_seconds() - start)
-        yield Figure("Share of a core, asleep with 256 attached volumes", shares, ".1%", at_most=0.02)
+        yield Figure(
+            "Share of a core, asleep with 256 attached volumes", shares, ".1%", at_most=0.02
+        )

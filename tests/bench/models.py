@@ -15,6 +15,10 @@ def measure(_folder: Path) -> Iterator[Figure]:
         beside, *rest = simulate(READER, *bulk, model=model, warm_up_ms=2000, ms=5000)
         kept = min(a.iops / b.iops for a, b in zip(rest, bulk_alone, strict=True))
         work, held = f"{model}, {name}", model == "nvme"
-        yield Figure(f"{work}: p99 over p99 alone", [beside.p99_us / alone.p99_us], at_most=2 if held else None)
+        yield Figure(
+            f"{work}: p99 over p99 alone",
+            [beside.p99_us / alone.p99_us],
+            at_most=2 if held else None,
+        )
         yield Figure(f"{work}: the same, unscheduled", [unscheduled.p99_us / alone.p99_us], ".1f")
         yield Figure(f"{work}: bulk keeps", [kept], ".0%", 0.8 if held else None)

@@ -52,7 +52,8 @@ static uint64_t now_ns(void)
 static uint64_t random_block(struct load *load)
 {
 	load->random = load->random * 6364136223846793005 + 1442695040888963407;
-	return (uint64_t)((unsigned __int128)load->random * (load->frontend.capacity / load->block) >>
+	return (uint64_t)((unsigned __int128)load->random *
+				  (load->frontend.capacity / load->block) >>
 			  64);
 }
 
@@ -67,12 +68,13 @@ static void enqueue(struct load *load, unsigned int slot)
 	uint16_t head = (uint16_t)(slot * 3);
 	struct vring_desc *desc = &frontend->ring.desc[head];
 
-	control->header =
-		(struct virtio_blk_outhdr){ load->type, 0, random_block(load) * (load->block / 512) };
+	control->header = (struct virtio_blk_outhdr){ load->type, 0,
+						      random_block(load) * (load->block / 512) };
 	control->status = 0xff;
 	desc[0] = (struct vring_desc){ control_addr, sizeof(control->header), VRING_DESC_F_NEXT,
 				       head + 1 };
-	desc[1] = (struct vring_desc){ data_addr, load->block, VRING_DESC_F_NEXT | data_flags, head + 2 };
+	desc[1] = (struct vring_desc){ data_addr, load->block, VRING_DESC_F_NEXT | data_flags,
+				       head + 2 };
 	desc[2] = (struct vring_desc){ control_addr + offsetof(struct control, status), 1,
 				       VRING_DESC_F_WRITE, 0 };
 	frontend->ring.avail->ring[load->next_avail++ % RING_SIZE] = head;
@@ -149,7 +151,8 @@ static struct load *open_load(char *words, bool alone)
 {
 	static uint64_t seed;
 	struct load *load = calloc(1, sizeof(*load));
-	const char *op = strsep(&words, ":"), *kib = strsep(&words, ":"), *depth = strsep(&words, ":");
+	const char *op = strsep(&words, ":"), *kib = strsep(&words, ":"),
+		   *depth = strsep(&words, ":");
 
 	if (!load || !words)
 		errx(2, "a load is read|write:KIB:DEPTH:SOCKET");
@@ -161,8 +164,10 @@ static struct load *open_load(char *words, bool alone)
 	if (load->depth > MAX_DEPTH || !load->block)
 		errx(2, "the depth is at most %d, and the size at least 1", MAX_DEPTH);
 
-	frontend_open(&load->frontend, words, RING_SIZE, load->depth * (load->block + sizeof(struct control)));
-	load->controls = (struct control *)(load->frontend.buffers + (size_t)load->depth * load->block);
+	frontend_open(&load->frontend, words, RING_SIZE,
+		      load->depth * (load->block + sizeof(struct control)));
+	load->controls =
+		(struct control *)(load->frontend.buffers + (size_t)load->depth * load->block);
 	return load;
 }
 
@@ -173,7 +178,8 @@ static void report(struct load *load, double seconds, uint64_t measured)
 	uint32_t median_ns = load->samples[load->sample_count / 2];
 	uint32_t p99_ns = load->samples[load->sample_count * 99 / 100];
 
-	printf("{\"iops\": %.1f, \"median_us\": %.3f, \"p99_us\": %.3f, ", (double)measured / seconds, median_ns / 1e3, p99_ns / 1e3);
+	printf("{\"iops\": %.1f, \"median_us\": %.3f, \"p99_us\": %.3f, ",
+	       (double)measured / seconds, median_ns / 1e3, p99_ns / 1e3);
 	printf("\"requests\": %lu, \"kicks\": %lu}", load->completed, load->kicks);
 }
 

@@ -64,7 +64,15 @@ def simulate(
     warm_up_ms: int = 500,
     ms: int = 2000,
 ) -> list[Result]:
-    words = [BUILD / "tests/simulate", model, "fair" if fair else "fcfs", lanes, seed, warm_up_ms, ms]
+    words = [
+        BUILD / "tests/simulate",
+        model,
+        "fair" if fair else "fcfs",
+        lanes,
+        seed,
+        warm_up_ms,
+        ms,
+    ]
     lines = "".join(" ".join(str(int(value)) for value in astuple(load)) + "\n" for load in loads)
     output = subprocess.check_output(list(map(str, words)), input=lines, text=True, timeout=300)
     return [Result(*map(float, line.split())) for line in output.splitlines()]

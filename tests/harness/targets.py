@@ -97,7 +97,9 @@ class Pvfsd(SpdkProgram):
         self.call("pvfs_pool_create", name=name, base_bdev=base, **params)
 
     def add_volume(self, name: str, mib: int, pool: str = "pool", **params: Any) -> Path:
-        self.call("construct_pvfs_bdev", name=name, pool=pool, size_mib=mib, **{"vm": "vm"} | params)
+        self.call(
+            "construct_pvfs_bdev", name=name, pool=pool, size_mib=mib, **{"vm": "vm"} | params
+        )
         return Path(self.volume(name)["socket"])
 
     def wait_until_online(self, name: str) -> Path:

@@ -64,7 +64,9 @@ def test_a_ring_that_stops_drains_at_once_and_pays_afterwards(daemon, socket_pat
 
 
 def test_which_volumes_are_scheduled_together(daemon, start_daemon, folder):
-    for part in daemon.call("bdev_split_create", base_bdev=daemon.add_memory_bdev("m", 2), split_count=2):
+    for part in daemon.call(
+        "bdev_split_create", base_bdev=daemon.add_memory_bdev("m", 2), split_count=2
+    ):
         daemon.export(f"on-{part}", part)
     daemon.add_pool(daemon.add_file_bdev("p", make_file(folder / "p", 32)), device="ssd")
     daemon.add_volume("pooled", 1)
@@ -95,7 +97,9 @@ def test_a_lower_vm_is_bounded_only_while_a_higher_is_active(daemon, connect):
 def test_a_stuck_request_starves_nobody(daemon, connect):
     stuck = daemon.add_delay_bdev("stuck", daemon.add_memory_bdev("a", 1), 3_000_000)
     first = connect(daemon.export("first", stuck, vm="first", device="d"))
-    second = connect(daemon.export("second", daemon.add_memory_bdev("b", 1), vm="second", device="d"))
+    second = connect(
+        daemon.export("second", daemon.add_memory_bdev("b", 1), vm="second", device="d")
+    )
     high = connect(daemon.export("db", daemon.add_memory_bdev("c", 1), priority="high", device="d"))
     high.ring.read(0, 512)
     request = first.ring.submit(Type.READ, 0, first.memory.writable(128 << 10))
@@ -106,7 +110,9 @@ def test_a_stuck_request_starves_nobody(daemon, connect):
 
 
 def test_requests_that_are_cut_match_a_model(daemon, folder, connect):
-    daemon.call("bdev_error_create", base_name=daemon.add_file_bdev("file", make_file(folder / "f", 96)))
+    daemon.call(
+        "bdev_error_create", base_name=daemon.add_file_bdev("file", make_file(folder / "f", 96))
+    )
     daemon.add_pool("EE_file", cluster_kib=256)
     # A target that cannot be met brings the pieces to their smallest.
     high = connect(daemon.add_volume("db", 1, vm="db", priority="high", latency_target_us=1))
@@ -121,7 +127,10 @@ def test_requests_that_are_cut_match_a_model(daemon, folder, connect):
         offset = rng.randrange(0, len(model) - size, 512)
         if size > MIB:
             model[offset : offset + size] = bytes(size)
-            assert client.ring.clear(rng.choice([Type.DISCARD, Type.WRITE_ZEROES]), offset, size) == Status.OK
+            assert (
+                client.ring.clear(rng.choice([Type.DISCARD, Type.WRITE_ZEROES]), offset, size)
+                == Status.OK
+            )
             continue
         model[offset : offset + size] = data = rng.randbytes(size)
         cuts = sorted({0, size, *(rng.randrange(0, size, rng.choice([1, 512])) for _ in range(9))})

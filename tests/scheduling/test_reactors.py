@@ -15,7 +15,9 @@ from harness.vring import Status, Type
 def test_256_volumes_on_one_reactor(daemon):
     daemon.add_pool(daemon.add_memory_bdev("null", 8192, "null"))
     for number in range(256):
-        daemon.call("construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=4)
+        daemon.call(
+            "construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=4
+        )
     paths = [volume["socket"] for volume in daemon.call("bdev_pvfs_list")]
     results = ringload(1, *(Load(path, depth=2) for path in paths))
     assert all(result["iops"] > 0 for result in results)
@@ -54,16 +56,28 @@ def test_two_reactors_under_the_thread_sanitizer(start_daemon, folder, connect):
             client.memory.top = floor
             for ring in client.rings * 4:
                 size = rng.choice([4096, MIB])
-                kind, buffer = rng.choice([(Type.READ, client.memory.writable(size, 4096)), (Type.WRITE, client.memory.readable(bytes(size), 4096))])
+                kind, buffer = rng.choice(
+                    [
+                        (Type.READ, client.memory.writable(size, 4096)),
+                        (Type.WRITE, client.memory.readable(bytes(size), 4096)),
+                    ]
+                )
                 out += [(ring, ring.submit(kind, rng.randrange(14) * 1024, buffer))]
-        policy = {"priority": rng.choice(["high", "normal", "normal", "low"]), "weight": rng.randint(1, 500)}
+        policy = {
+            "priority": rng.choice(["high", "normal", "normal", "low"]),
+            "weight": rng.randint(1, 500),
+        }
         daemon.call("pvfs_vm_set", vm=rng.choice("abc"), max_iops=rng.choice([0, 2000]), **policy)
         daemon.call("bdev_pvfs_list")
         if number % 10 == 5:
             daemon.call("pvfs_snapshot_create", volume="a", name=f"s{number}")
             clients[1].start_ring(0, clients[1].stop_ring(0))
         assert all(ring.wait(request) == Status.OK for ring, request in out)
-        assert clients[2].ring.clear(Type.DISCARD, 0, MIB) == clients[0].ring.run(Type.FLUSH) == Status.OK
+        assert (
+            clients[2].ring.clear(Type.DISCARD, 0, MIB)
+            == clients[0].ring.run(Type.FLUSH)
+            == Status.OK
+        )
 
 
 def test_sleep_is_off_by_default(socket_path, connect):

@@ -96,7 +96,8 @@ static void start(struct event *event)
 		if (!part)
 			abort();
 		part->command = command;
-		part->length = command->op <= PVFS_OP_WRITE && left > PART_BYTES ? PART_BYTES : left;
+		part->length =
+			command->op <= PVFS_OP_WRITE && left > PART_BYTES ? PART_BYTES : left;
 		left -= part->length;
 		command->parts++;
 
@@ -105,7 +106,9 @@ static void start(struct event *event)
 		else if (command->op == PVFS_OP_WRITE)
 			event_at(&part->event, use_bus(part), was_received);
 		else /* a write's time, and 50 µs for each MiB */
-			event_at(&part->event, use_unit(model->write_ns + (part->length * 50 * US >> 20)), part_done);
+			event_at(&part->event,
+				 use_unit(model->write_ns + (part->length * 50 * US >> 20)),
+				 part_done);
 	} while (left);
 }
 

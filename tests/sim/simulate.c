@@ -67,7 +67,9 @@ static void send_piece(struct slot *slot, uint64_t length, const struct sched_ti
 {
 	struct piece *piece = allocate(NULL, sizeof(*piece));
 
-	*piece = (struct piece){ { .op = slot->load->op, .length = length, .done = piece_done }, *ticket, slot };
+	*piece = (struct piece){ { .op = slot->load->op, .length = length, .done = piece_done },
+				 *ticket,
+				 slot };
 	drive_submit(&piece->command);
 }
 
@@ -78,7 +80,8 @@ static void pump(struct sched_lane *lane)
 	uint64_t length;
 
 	while (lane->held && (request = sched_next(lane, true, now_ns, &length, &ticket)))
-		send_piece((struct slot *)((char *)request - offsetof(struct slot, request)), length, &ticket);
+		send_piece((struct slot *)((char *)request - offsetof(struct slot, request)),
+			   length, &ticket);
 }
 
 static void submit(struct event *event)
@@ -95,7 +98,10 @@ static void submit(struct event *event)
 		send_piece(slot, load->bytes, &ticket);
 		return;
 	}
-	slot->request = (struct sched_request){ .op = load->op, .offset = random_below(1024) * load->bytes, .length = load->bytes, .unit = 4096 };
+	slot->request = (struct sched_request){ .op = load->op,
+						.offset = random_below(1024) * load->bytes,
+						.length = load->bytes,
+						.unit = 4096 };
 	sched_hold(slot->queue, &slot->request, now_ns);
 	pump(slot->queue->lane);
 }
@@ -107,7 +113,8 @@ static void record(struct load *load, uint64_t latency_ns)
 		return;
 	if (load->count == load->capacity) {
 		load->capacity = 2 * load->capacity + 64;
-		load->latencies_us = allocate(load->latencies_us, load->capacity * sizeof(uint32_t));
+		load->latencies_us =
+			allocate(load->latencies_us, load->capacity * sizeof(uint32_t));
 	}
 	load->latencies_us[load->count++] = (uint32_t)(latency_ns / US);
 }
@@ -124,7 +131,8 @@ static void piece_done(struct command *command)
 	free(piece);
 	if (slot->left == 0) {
 		record(slot->load, now_ns - slot->started_ns);
-		event_at(&slot->event, now_ns + random_spread(slot->load->think_ns + 2 * US, 0.5), submit);
+		event_at(&slot->event, now_ns + random_spread(slot->load->think_ns + 2 * US, 0.5),
+			 submit);
 	}
 	pump(slot->queue->lane);
 }
@@ -166,7 +174,21 @@ static void add_queue(struct load *load, unsigned long vm, unsigned long depth)
 
 static void add_load(char *line)
 {
-	enum { VM, PRIORITY, WEIGHT, IOPS, MBPS, LATENCY, OP, BYTES, DEPTH, QUEUES, THINK, STOP, FIELDS };
+	enum {
+		VM,
+		PRIORITY,
+		WEIGHT,
+		IOPS,
+		MBPS,
+		LATENCY,
+		OP,
+		BYTES,
+		DEPTH,
+		QUEUES,
+		THINK,
+		STOP,
+		FIELDS
+	};
 	unsigned long f[FIELDS];
 
 	for (int i = 0; i < FIELDS; i++)
@@ -176,13 +198,16 @@ static void add_load(char *line)
 
 	struct load *load = &loads[load_count++];
 
-	*load = (struct load){ f[OP], f[BYTES], f[THINK] * US, .stop_ns = f[STOP] ? now_ns + f[STOP] * MS : UINT64_MAX };
+	*load = (struct load){ f[OP], f[BYTES], f[THINK] * US,
+			       .stop_ns = f[STOP] ? now_ns + f[STOP] * MS : UINT64_MAX };
 	flows[f[VM]].vm = &vms[f[VM]];
-	sched_vm_set(&vms[f[VM]], &(struct sched_policy){ f[PRIORITY], f[WEIGHT], f[IOPS], f[MBPS], f[LATENCY] });
+	sched_vm_set(&vms[f[VM]], &(struct sched_policy){ f[PRIORITY], f[WEIGHT], f[IOPS], f[MBPS],
+							  f[LATENCY] });
 	for (unsigned long i = 0; i < f[QUEUES]; i++)
 		add_queue(load, f[VM], f[DEPTH]);
 	if (f[STOP])
-		event_at(allocate(NULL, sizeof(struct event)), load->stop_ns, hurry_those_that_stop);
+		event_at(allocate(NULL, sizeof(struct event)), load->stop_ns,
+			 hurry_those_that_stop);
 }
 
 static int compare(const void *left, const void *right)
@@ -202,7 +227,8 @@ static void report(const struct load *load, uint64_t duration_ns)
 		p99 = load->latencies_us[load->count * 99 / 100];
 	}
 	printf("%f %u %u %f\n", (double)load->count * 1e9 / (double)duration_ns, median, p99,
-	       load->drained_ns > load->stop_ns ? (double)(load->drained_ns - load->stop_ns) / 1e6 : 0);
+	       load->drained_ns > load->stop_ns ? (double)(load->drained_ns - load->stop_ns) / 1e6 :
+						  0);
 }
 
 int main(int argc, char **argv)

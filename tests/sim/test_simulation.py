@@ -12,7 +12,9 @@ def protection(bulk, reader=READER, **options):
     options = {"warm_up_ms": 1000} | options
     (alone,), bulk_alone = simulate(reader, **options), simulate(*bulk, **options)
     beside, *kept = simulate(reader, *bulk, **options)
-    return beside.p99_us / alone.p99_us, min(a.iops / b.iops for a, b in zip(kept, bulk_alone, strict=True))
+    return beside.p99_us / alone.p99_us, min(
+        a.iops / b.iops for a, b in zip(kept, bulk_alone, strict=True)
+    )
 
 
 def worst_share(loads, **options):
@@ -27,7 +29,7 @@ def worst_share(loads, **options):
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("bulk", BULK)
 def test_a_high_vm_keeps_its_latency_and_bulk_its_throughput(bulk, seed):
-    slowdown, kept = protection(BULK[bulk], seed=seed, lanes=4**(seed - 1))
+    slowdown, kept = protection(BULK[bulk], seed=seed, lanes=4 ** (seed - 1))
     assert slowdown <= 2
     assert kept >= 0.8
 
@@ -75,7 +77,9 @@ def test_weights_hold_whatever_the_queues(vms, lanes, size):
     loads = []
     for vm in range(vms):
         # Volumes of one VM on one lane are one queue to the scheduler, as in pvfsd.
-        volume = Load(vm, weight=rng.choice([50, 100, 300]), size=size, depth=64 if vms < 10 else 16)
+        volume = Load(
+            vm, weight=rng.choice([50, 100, 300]), size=size, depth=64 if vms < 10 else 16
+        )
         loads += [volume.but(queues=rng.choice([1, 1, 4])) for _ in range(rng.choice([1, 1, 4]))]
     options = {"lanes": lanes, "warm_up_ms": 1500, "ms": 1000 if size == 4 * KIB else 10_000}
     assert worst_share(loads, **options) <= 0.05
@@ -91,11 +95,16 @@ def test_weights_hold_on_each_drive_and_below_a_high_vm(model):
 
 
 def test_the_widest_weights():
-    assert worst_share([Load(0, weight=10_000), Load(1, weight=1)], ms=60_000, warm_up_ms=20_000) <= 0.05
+    assert (
+        worst_share([Load(0, weight=10_000), Load(1, weight=1)], ms=60_000, warm_up_ms=20_000)
+        <= 0.05
+    )
 
 
 def test_shares_are_of_cost_and_not_of_count():
-    small, large, writer = simulate(Load(0, size=16 * KIB), Load(1, size=112 * KIB), Load(2, op=Op.WRITE, size=112 * KIB))
+    small, large, writer = simulate(
+        Load(0, size=16 * KIB), Load(1, size=112 * KIB), Load(2, op=Op.WRITE, size=112 * KIB)
+    )
     assert small.iops / large.iops == pytest.approx(4, rel=0.05)
     assert large.iops / writer.iops == pytest.approx(2, rel=0.05)
 
@@ -121,7 +130,9 @@ def test_a_vm_with_nobody_above_it_gets_the_whole_drive(model, size):
 
 def test_sharing_costs_little_of_the_drive():
     loads = [Load(vm, size=4 * KIB) for vm in range(4)]
-    shared, unscheduled = (sum(r.iops for r in simulate(*loads, fair=fair, ms=1000)) for fair in (True, False))
+    shared, unscheduled = (
+        sum(r.iops for r in simulate(*loads, fair=fair, ms=1000)) for fair in (True, False)
+    )
     assert shared >= 0.95 * unscheduled
 
 

@@ -231,8 +231,9 @@ def test_a_slow_drive_delays_no_other_at_the_start(daemon, start_daemon, folder,
     # Importing it again records its base as it now is.
     daemon.call("pvfs_pool_remove", name="quick")
     daemon.call("pvfs_pool_remove", name="slow")
-    delay = {"latency_type": "avg_read", "latency_us": 500_000}
-    daemon.call("bdev_delay_update_latency", delay_bdev_name="slow-base", **delay)
+    for kind in ("p99_read", "avg_read"):
+        delay = {"latency_type": kind, "latency_us": 500_000}
+        daemon.call("bdev_delay_update_latency", delay_bdev_name="slow-base", **delay)
     for name in ("slow", "quick"):
         daemon.call("pvfs_pool_import", base_bdev=f"{name}-base")
     assert daemon.stop() == 0
@@ -241,3 +242,22 @@ def test_a_slow_drive_delays_no_other_at_the_start(daemon, start_daemon, folder,
     wait_until((daemon.run_dir / "vhost/on-quick.sock").exists, "the quick pool")
     assert not (daemon.run_dir / "vhost/on-slow.sock").exists()
     daemon.wait_until_online("on-slow")
+
+
+def test_partitions_and_layers_return_with_their_drive(daemon, start_daemon, folder, connect):
+    path = make_file(folder / "file", 8)
+    subprocess.run(
+        ["sfdisk", "-q", path],
+        input=b"label: gpt\n,4M,7C5222BD-8F5D-4087-9C00-BF9843C7B58C\n",
+        check=True,
+    )
+    daemon.call("bdev_examine", name=daemon.add_file_bdev("file", path))
+    daemon.call("bdev_wait_for_examine")
+    daemon.call("bdev_passthru_create", base_bdev_name="filep1", name="layer")
+    _, half = daemon.call("bdev_split_create", base_bdev="layer", split_count=2)
+    assert connect(daemon.export("disk", half)).ring.write(0, b"l" * 512) == Status.OK
+
+    daemon.call("bdev_uring_delete", name="file")
+    assert connect(daemon.wait_until_online("disk")).ring.read(0, 512) == b"l" * 512
+    assert daemon.stop() == 0
+    assert connect(start_daemon().wait_until_online("disk")).ring.read(0, 512) == b"l" * 512

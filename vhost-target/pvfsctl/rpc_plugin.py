@@ -39,7 +39,9 @@ def _add_policy(add: Callable[..., None]) -> None:
     add("--weight", type=int, help="the VM's weight: 1 to 10000 (at first 100)")
     add("--max-iops", type=int, help="the VM's cap on requests per second; 0 is none")
     add("--max-mbps", type=int, help="the VM's cap in millions of bytes per second; 0 is none")
-    add("--latency-target-us", type=int, help="the VM's target for 99%% of requests; 0 is automatic")
+    add(
+        "--latency-target-us", type=int, help="the VM's target for 99%% of requests; 0 is automatic"
+    )
 
 
 def _add_device(add: Callable[..., None]) -> None:

@@ -128,7 +128,8 @@ static unsigned int parse_idle_sleep(const char *time)
 	if (strcasecmp(time, "off") == 0)
 		return 0;
 	if (number < 1 || !scale || number > MAX_IDLE_MS / scale)
-		errx(EXIT_USAGE, "--idle-sleep: '%s' is not off, or a time from 1ms to 3600s", time);
+		errx(EXIT_USAGE, "--idle-sleep: '%s' is not off, or a time from 1ms to 3600s",
+		     time);
 	return (unsigned int)(number * scale);
 }
 

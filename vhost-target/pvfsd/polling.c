@@ -67,7 +67,8 @@ static int run_round(void *argument)
 	struct reactor_task *task, *next;
 	bool busy = false;
 
-	if (TAILQ_EMPTY(&reactor->tasks) && reactor->sleep.after_ticks && sleep_if_quiet(reactor, now))
+	if (TAILQ_EMPTY(&reactor->tasks) && reactor->sleep.after_ticks &&
+	    sleep_if_quiet(reactor, now))
 		return SPDK_POLLER_IDLE;
 	if (reactor->resting_count)
 		look_at_some(reactor, now);
@@ -78,7 +79,8 @@ static int run_round(void *argument)
 		busy |= state == TASK_WORKED;
 		if (state == TASK_WORKED || state == TASK_WAITS) {
 			task->active_tick = now;
-		} else if (state == TASK_IDLE && spdk_unlikely(now - task->active_tick > reactor->rest_ticks)) {
+		} else if (state == TASK_IDLE &&
+			   spdk_unlikely(now - task->active_tick > reactor->rest_ticks)) {
 			rest(reactor, task);
 			reactor->sleep.quiet_tick = now;
 		}
@@ -92,7 +94,8 @@ static int run_round(void *argument)
  */
 static bool renew_poller(struct reactor *reactor)
 {
-	struct spdk_poller *newer = spdk_poller_register_named(run_round, reactor, 0, "pvfs_queues");
+	struct spdk_poller *newer =
+		spdk_poller_register_named(run_round, reactor, 0, "pvfs_queues");
 
 	if (!newer)
 		return false;
@@ -113,7 +116,8 @@ void reactor_start_polling(void *argument)
 
 bool reactor_add(struct reactor *reactor, struct reactor_task *task)
 {
-	struct resting_ring *larger = reallocarray(reactor->resting, reactor->task_count + 1, sizeof(*larger));
+	struct resting_ring *larger =
+		reallocarray(reactor->resting, reactor->task_count + 1, sizeof(*larger));
 
 	if (larger)
 		reactor->resting = larger;

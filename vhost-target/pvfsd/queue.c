@@ -296,7 +296,8 @@ static struct reactor *choose_reactor(const struct port *port)
 	for (unsigned int i = best; i-- > 0;) {
 		unsigned int own = port->lanes[i].queues, best_own = port->lanes[best].queues;
 
-		if (own < best_own || (own == best_own && reactor_at(i)->load < reactor_at(best)->load))
+		if (own < best_own ||
+		    (own == best_own && reactor_at(i)->load < reactor_at(best)->load))
 			best = i;
 	}
 	return reactor_at(best);
@@ -315,7 +316,9 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 
 	if (!queue)
 		return -ENOMEM;
-	queue->task = (struct reactor_task){ .poll = poll_queue, .ring = &vhost->ring, .kick_fd = vhost->kick_fd };
+	queue->task = (struct reactor_task){ .poll = poll_queue,
+					     .ring = &vhost->ring,
+					     .kick_fd = vhost->kick_fd };
 	queue->starting = true;
 	queue->port = port;
 	queue->info = port->info;

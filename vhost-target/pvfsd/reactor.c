@@ -36,7 +36,8 @@ int reactors_start(unsigned int sleep_after_ms)
 
 	SPDK_ENV_FOREACH_CORE(core) {
 		struct reactor *reactor = &reactors[count];
-		int rc = sleep_init(&reactor->sleep, sleep_after_ms) ?: vhost_signaller_init(&reactor->signaller);
+		int rc = sleep_init(&reactor->sleep, sleep_after_ms) ?:
+				 vhost_signaller_init(&reactor->signaller);
 
 		if (rc)
 			return rc;

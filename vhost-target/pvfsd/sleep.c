@@ -36,7 +36,9 @@ int sleep_init(struct sleep *sleep, unsigned int after_ms)
 	sleep->after_ticks = ticks(after_ms);
 	sleep->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	sleep->nudge_fd = eventfd(0, EFD_CLOEXEC);
-	return sleep->epoll_fd < 0 || sleep->nudge_fd < 0 || listen_to(sleep, sleep->nudge_fd) ? -errno : 0;
+	return sleep->epoll_fd < 0 || sleep->nudge_fd < 0 || listen_to(sleep, sleep->nudge_fd) ?
+		       -errno :
+		       0;
 }
 
 void sleep_destroy(struct sleep *sleep)

@@ -95,7 +95,8 @@ struct ring_watch {
 static inline struct ring_watch ring_watch(const struct ring *ring)
 {
 	/* A ring with a fault is never served again, so its watch is on what cannot change. */
-	return (struct ring_watch){ ring->fault ? &ring->next_avail : &ring->avail->idx, ring->next_avail };
+	return (struct ring_watch){ ring->fault ? &ring->next_avail : &ring->avail->idx,
+				    ring->next_avail };
 }
 
 static inline bool ring_watch_fired(const struct ring_watch *watch)

@@ -14,7 +14,7 @@ struct vhost_queue {
 	struct ring ring;
 	unsigned int index;
 	uint64_t features; /* as negotiated */
-	int kick_fd; /* the server reads it, to count; or -1 */
+	int kick_fd;	   /* the server reads it, to count; or -1 */
 	int call_fd;	   /* interrupts the guest, or -1 */
 	int error_fd;	   /* tells the front end of a ring's fault, or -1 */
 	void *device_data;

@@ -11,7 +11,10 @@
 static void init_queue(struct session_queue *queue, unsigned int index, int call_fd, int error_fd)
 {
 	*queue = (struct session_queue){
-		.queue = { .index = index, .kick_fd = -1, .call_fd = call_fd, .error_fd = error_fd },
+		.queue = { .index = index,
+			   .kick_fd = -1,
+			   .call_fd = call_fd,
+			   .error_fd = error_fd },
 	};
 }
 

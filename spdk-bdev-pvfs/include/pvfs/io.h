@@ -44,6 +44,7 @@ struct pvfs_io {
 		struct pvfs_device_channel *channel;
 		struct pvfs_io *next;
 		int status;
+		unsigned int retries;
 		struct pvfs_io_turn turn;
 		struct pvfs_io_whole whole;
 		struct spdk_bdev_io_wait_entry wait;

@@ -29,8 +29,8 @@ struct sched_ticket {
 	uint8_t priority;
 	bool sampled;
 	/* The rest is only for a sample. */
-	bool behind;		  /* its VM has had less than its share */
-	bool quiet, quiet_below;  /* its own priority, and the lower ones, had only the floor */
+	bool behind;		 /* its VM has had less than its share */
+	bool quiet, quiet_below; /* its own priority, and the lower ones, had only the floor */
 	uint8_t kind;
 	uint32_t target_us;
 	uint32_t own_load, load_below;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Tells ThreadSanitizer that a message runs after all that its sender did, and no more than that. */
+/* What ThreadSanitizer must know of SPDK: a message runs after all that its sender did.
+ */
 #include <sanitizer/tsan_interface.h>
 
 #include "spdk/thread.h"
@@ -7,6 +8,14 @@
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 int __real_spdk_thread_send_msg(const struct spdk_thread *thread, spdk_msg_fn run, void *argument);
 int __wrap_spdk_thread_send_msg(const struct spdk_thread *thread, spdk_msg_fn run, void *argument);
+
+const char *__tsan_default_suppressions(void);
+
+/* SPDK's log calls localtime() on every core as it starts. */
+const char *__tsan_default_suppressions(void)
+{
+	return "race:get_timestamp_prefix";
+}
 
 struct message {
 	spdk_msg_fn run;
