@@ -1,6 +1,6 @@
 # The targets that people call. Each runs mk/build.mk on Debian 13, by way of mk/platform.
 
-TARGETS := all demo test fuzz lint format bench
+TARGETS := all demo test fuzz lint format bench dashboards
 
 .PHONY: $(TARGETS) goals clean help
 
@@ -16,9 +16,11 @@ clean:
 help:
 	@echo 'make          build pvfsd, pvfsctl, rpc.py and the guest module, in build/'
 	@echo 'make demo     boot a guest on a volume, and compare the two drivers'
+	@echo '              STAY=1 then keeps it under load, for a look at its metrics'
 	@echo 'make test     run the tests; TESTS="tests/vm -k unplug" picks some'
 	@echo '              LONG=1 runs the crash and outage tests at full length'
 	@echo 'make fuzz     run each fuzzer for FUZZ_SECONDS (600)'
 	@echo 'make lint     run the checkers; make format applies the formatters'
-	@echo 'make bench    compare with the peers; BENCH=native, pool, guest or busy runs a part'
+	@echo 'make bench    compare with the peers; BENCH="native pool" runs some parts'
+	@echo 'make dashboards   write grafana/dashboards anew, from grafana/*.py'
 	@echo 'make clean    remove build/, but not the cache (PVFS_CACHE, ~/.cache/pvfs)'

@@ -14,6 +14,12 @@ KERNEL := $(shell mk/kernel)
 ifneq ($(.SHELLSTATUS),0)
 $(error the guest's kernel is missing)
 endif
+UNPACKED := $(shell mk/unpacked)
+ifneq ($(.SHELLSTATUS),0)
+$(error Prometheus's packages are missing)
+endif
+# Only for the targets that use it.
+PYPI = $(or $(shell mk/from-pypi),$(error the packages from PyPI are missing))
 
 ifeq ($(filter -j%,$(MAKEFLAGS)),)
 MAKEFLAGS += -j$(shell nproc)
@@ -28,9 +34,9 @@ show = @printf '  %-6s %s\n' '$1' '$2'
 
 # Everything depends on this file, which changes with the cache entries that are in use.
 INPUTS := build/inputs
-ifneq ($(file <$(INPUTS)),$(SPDK) $(KERNEL) $(PVFS_ROOT) $(CURDIR))
+ifneq ($(file <$(INPUTS)),$(SPDK) $(KERNEL) $(UNPACKED) $(PVFS_ROOT) $(CURDIR))
 $(shell mkdir -p build)
-$(file >$(INPUTS),$(SPDK) $(KERNEL) $(PVFS_ROOT) $(CURDIR))
+$(file >$(INPUTS),$(SPDK) $(KERNEL) $(UNPACKED) $(PVFS_ROOT) $(CURDIR))
 endif
 
 include mk/host.mk mk/guest.mk mk/test.mk mk/lint.mk

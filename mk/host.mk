@@ -1,9 +1,11 @@
 # The host's programs, optimised in build/ and with ASan and UBSan in build/asan/.
 
 CC := gcc
-CFLAGS := -std=gnu11 -g -D_GNU_SOURCE -DPVFS_VERSION='"$(VERSION)"' -march=x86-64-v2 -pthread \
-	-Wall -Wextra -Werror -Wshadow -Wmissing-prototypes -Wformat=2 -Wvla -Wno-unused-parameter \
+CFLAGS := -std=gnu11 -Wmissing-prototypes -g -D_GNU_SOURCE -DPVFS_VERSION='"$(VERSION)"' -march=x86-64-v2 -pthread \
+	-Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wno-unused-parameter \
 	-fno-strict-aliasing -fstack-protector-strong
+CXXFLAGS := -std=gnu++17 $(filter-out -std=% -Wmissing-prototypes -Wshadow,$(CFLAGS))
+flags = $(if $(filter %.cpp,$1),$(CXXFLAGS),$(CFLAGS)) $(call includes,$1)
 RELEASE := -O2 -mprfchw -DNDEBUG -D_FORTIFY_SOURCE=3 -flto=auto -ffat-lto-objects
 SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
@@ -20,7 +22,9 @@ endif
 SPDK_INCLUDES := -isystem $(SPDK)/build/include
 includes.vhost-target/ring :=
 includes.vhost-target/vhost := -Ivhost-target/ring
-includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost \
+includes.vhost-target/metrics := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
+	-isystem $(UNPACKED)/usr/include
+includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
 	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
@@ -30,10 +34,12 @@ includes = $(or $(includes.$(patsubst %/,%,$(dir $1))),$(includes.$(firstword $(
 MODULE_SOURCES := $(wildcard spdk-bdev-pvfs/*/*.c)
 RING_SOURCES := $(wildcard vhost-target/ring/*.c)
 VHOST_SOURCES := $(wildcard vhost-target/vhost/*.c) $(RING_SOURCES)
-PVFSD_SOURCES := $(wildcard vhost-target/pvfsd/*.c) $(VHOST_SOURCES) $(MODULE_SOURCES)
+PVFSD_SOURCES := $(wildcard vhost-target/pvfsd/*.c vhost-target/metrics/*.c*) \
+	$(VHOST_SOURCES) $(MODULE_SOURCES)
 
-objects = $(patsubst %.c,build/obj/%.o,$1)
-asan_objects = $(patsubst %.c,build/asan/obj/%.o,$1)
+objects_in = $(patsubst %,$1/obj/%.o,$2)
+objects = $(call objects_in,build,$1)
+asan_objects = $(call objects_in,build/asan,$1)
 
 # Modules and RPC methods register themselves in constructors, so their archives are linked whole.
 SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posix \
@@ -43,10 +49,13 @@ whole = -Wl,--whole-archive,-Bstatic $1 -Wl,--no-whole-archive,-Bdynamic
 spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
 	-Wl,--as-needed $(call spdk_config,--static spdk_syslibs)
 
+PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
+	-l:libprometheus-cpp-core.so.1.0 -lstdc++
+
 define compile
 $(call show,CC,$@)
 @mkdir -p $(@D)
-$(Q)$(CC) $(CFLAGS) $1 $(call includes,$<) -MMD -MP -c -o $@ $<
+$(Q)$(CC) $(call flags,$<) $1 -MMD -MP -c -o $@ $<
 endef
 
 define link
@@ -55,17 +64,17 @@ $(call show,LINK,$@)
 $(Q)$(CC) $(CFLAGS) $1 $(LDFLAGS) -o $@ $(filter %.o,$^) $2
 endef
 
-build/obj/%.o: %.c $(INPUTS) mk/host.mk
+build/obj/%.o: % $(INPUTS) mk/host.mk
 	$(call compile,$(RELEASE))
 
-build/asan/obj/%.o: %.c $(INPUTS) mk/host.mk
+build/asan/obj/%.o: % $(INPUTS) mk/host.mk
 	$(call compile,$(SANITIZE))
 
 build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
-	$(call link,$(RELEASE),$(call spdk_libs,$(SPDK_MODULES)))
+	$(call link,$(RELEASE),$(PVFSD_LIBS))
 
 build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c)
-	$(call link,$(SANITIZE),$(call spdk_libs,$(SPDK_MODULES)))
+	$(call link,$(SANITIZE),$(PVFSD_LIBS))
 
 build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
 	$(call show,AR,$@)

@@ -1,13 +1,13 @@
 # The checkers. One that is missing fails.
 
-FOLDERS := spdk-bdev-pvfs vhost-target guest tests
-C_FILES := $(shell find $(FOLDERS) -name '*.[ch]')
+FOLDERS := spdk-bdev-pvfs vhost-target guest grafana tests
+C_FILES := $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cpp')
 SCRIPTS := mk/common.sh $(shell grep -rlE -m1 '^#!/bin/(bash|busybox)' .ci mk $(FOLDERS))
 TIDY := $(addprefix tidy/,$(PVFSD_SOURCES) $(TEST_SOURCES))
 
-.PHONY: lint format lint-format lint-guest lint-python lint-shell $(TIDY)
+.PHONY: lint format lint-format lint-guest lint-python lint-shell lint-rules $(TIDY)
 
-lint: lint-format lint-guest lint-python lint-shell $(TIDY)
+lint: lint-format lint-guest lint-python lint-shell lint-rules $(TIDY)
 
 lint-format:
 	$(call show,LINT,clang-format)
@@ -15,7 +15,7 @@ lint-format:
 
 $(TIDY): tidy/%:
 	$(call show,TIDY,$*)
-	$(Q)clang-tidy --quiet $* -- $(CFLAGS) -fno-caret-diagnostics $(call includes,$*)
+	$(Q)clang-tidy --quiet $* -- $(call flags,$*) -fno-caret-diagnostics
 
 lint-guest:
 	$(call show,LINT,sparse)
@@ -23,12 +23,17 @@ lint-guest:
 
 lint-python:
 	$(call show,LINT,ruff and mypy)
-	$(Q)mk/ruff check --quiet && mk/ruff format --quiet --diff && mypy
+	$(Q)$(PYPI)/bin/ruff check --quiet && $(PYPI)/bin/ruff format --quiet --diff
+	$(Q)mypy --python-executable $(PYPI)/bin/python3
 
 lint-shell:
 	$(call show,LINT,shellcheck)
 	$(Q)shellcheck --external-sources $(SCRIPTS)
 
+lint-rules:
+	$(call show,LINT,promtool)
+	$(Q)$(UNPACKED)/usr/bin/promtool check rules --lint-fatal grafana/rules.yml >/dev/null
+
 format:
 	$(Q)clang-format -i $(C_FILES)
-	$(Q)mk/ruff check --quiet --fix-only && mk/ruff format --quiet
+	$(Q)$(PYPI)/bin/ruff check --quiet --fix-only && $(PYPI)/bin/ruff format --quiet

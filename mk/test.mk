@@ -9,8 +9,9 @@ includes.tests/powercut := $(SPDK_INCLUDES)
 includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 
 TEST_SOURCES := $(wildcard tests/*/*.c)
-GUEST := build/bin/pvfsd build/bin/rpc.py build/guest/initramfs
-PYTHON := PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 python3
+GUEST := build/bin/pvfsd build/bin/rpc.py build/bin/pvfsctl build/guest/initramfs
+PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
+	$(PYPI)/bin/python3
 
 build/tests/ringload build/tests/ringcheck: build/tests/%: \
 		$(call objects,tests/client/%.c tests/client/frontend.c)
@@ -24,12 +25,12 @@ build/tests/simulate: $(call objects,$(wildcard tests/sim/*.c spdk-bdev-pvfs/sch
 
 # SPDK is not instrumented, so its messages get a wrapper that shows their order to the sanitizer.
 THREADS := -O1 -fsanitize=thread -Wno-tsan
-build/tsan/obj/%.o: %.c $(INPUTS) mk/host.mk
+build/tsan/obj/%.o: % $(INPUTS) mk/host.mk
 	$(call compile,$(THREADS))
 
 build/tsan/pvfsd: LDFLAGS += -Wl,--wrap=spdk_thread_send_msg
-build/tsan/pvfsd: $(patsubst %.c,build/tsan/obj/%.o,$(PVFSD_SOURCES) tests/scheduling/tsan.c)
-	$(call link,$(THREADS),$(call spdk_libs,$(SPDK_MODULES)))
+build/tsan/pvfsd: $(call objects_in,build/tsan,$(PVFSD_SOURCES) tests/scheduling/tsan.c)
+	$(call link,$(THREADS),$(PVFSD_LIBS))
 
 # An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.
 build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libspdk_bdev_pvfs.a
@@ -59,7 +60,10 @@ build/bin/peer-spdk-vhost: $(INPUTS)
 
 PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
 
-.PHONY: test fuzz bench demo
+.PHONY: test fuzz bench demo dashboards
+
+dashboards:
+	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
@@ -71,4 +75,4 @@ bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload build/tests/simul
 	$(Q)exec env $(PYTHON) -m bench $(BENCH)
 
 demo: $(GUEST)
-	$(Q)exec env $(PYTHON) -m bench.demo
+	$(Q)exec env $(PYTHON) -m bench.demo $(if $(STAY),--stay)

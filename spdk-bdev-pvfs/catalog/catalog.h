@@ -33,7 +33,9 @@ struct pool_record {
 struct volume_record {
 	char name[PVFS_NAME_MAX + 1];
 	struct spdk_uuid uuid;
+	char serial[PVFS_SERIAL_LENGTH + 1];
 	struct vm *vm;
+	struct pvfs_counters *counters;
 	uint64_t size;
 	uint32_t block_size;
 	bool read_only, thin;
@@ -89,6 +91,21 @@ bool keeper_is_stopping(void);
 
 /* state.c. Saving returns when the file is durable. */
 int state_save(struct pvfs_error *error);
+
+/* own_rpc.c: sends {"method": ..., "params": ...} and frees it. Gives the answer to free, or NULL.
+ */
+char *own_rpc(char *call);
+
+/* census.c. Taking is also for outside fibers. */
+void census_take(void);
+void census_stop(void);
+
+/* health.c. A report has the drives that were watched since the last one, and forgets the others.
+ */
+struct pvfs_drive_facts;
+void health_watch(const struct pvfs_device *device);
+unsigned int health_report(struct pvfs_drive_facts *facts);
+void health_stop(void);
 
 /* recipe.c */
 char *recipe_for(struct spdk_bdev *bdev);

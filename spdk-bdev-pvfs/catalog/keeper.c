@@ -154,8 +154,10 @@ static void run(void *unused)
 		let_go();
 		/* A bdev that we have just let go of is still on its way out. */
 		settled = !woken && try_all();
+		census_take();
 		pause_us = woken ? FIRST_RETRY_US : spdk_min(2 * pause_us, LAST_RETRY_US);
 	}
+	census_stop();
 	let_go();
 	forget_all();
 	fiber_unlock(&catalog.lock);
@@ -172,6 +174,7 @@ static void restore(void *unused)
 	fiber_lock(&catalog.lock);
 	if (!try_all())
 		keeper_wake();
+	census_take();
 	fiber_unlock(&catalog.lock);
 	restoring = false;
 }

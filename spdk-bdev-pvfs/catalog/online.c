@@ -114,6 +114,7 @@ int volume_bring_online(struct volume_record *record)
 	struct volume_options options = {
 		.name = record->name,
 		.vm = record->vm,
+		.counters = record->counters,
 		.drive = record->pool ? record->pool->base.device : record->base.device,
 		.uuid = record->uuid,
 		.block_size = record->block_size,

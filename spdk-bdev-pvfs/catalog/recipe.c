@@ -4,8 +4,6 @@
 #include "spdk/string.h"
 #include "support/json_text.h"
 
-#define ANSWER_TIMEOUT_S 60
-
 struct picking {
 	struct medium medium;
 	struct spdk_json_val *calls;
@@ -85,54 +83,24 @@ char *recipe_for(struct spdk_bdev *bdev)
 	return recipe;
 }
 
-struct replay {
-	const struct spdk_json_val *call;
-	struct pvfs_error *error;
-};
-
-/* Sends a call, as {"method": ..., "params": ...}, and gives the line that answers it. */
-static char *exchange(const struct spdk_json_val *call)
+static int look_for(void *path)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct timeval patience = { .tv_sec = ANSWER_TIMEOUT_S };
-	char *text = json_text_of(call), *request = NULL, *answer = NULL;
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
-	size_t size = 0;
-
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s", catalog.rpc_socket);
-	if (text)
-		request = spdk_sprintf_alloc("{\"jsonrpc\":\"2.0\",\"id\":1,%s", text + 1);
-	if (!stream || !request ||
-	    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
-	    connect(fd, (struct sockaddr *)&address, sizeof(address)) ||
-	    send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
-	    getline(&answer, &size, stream) < 0) {
-		free(answer);
-		answer = NULL;
-	}
-	if (stream)
-		fclose(stream);
-	else if (fd >= 0)
-		close(fd);
-	free(request);
-	free(text);
-	return answer;
+	return access(path, F_OK) ? -errno : 0;
 }
 
-/* On a thread, since the application thread must be free to answer. */
-static int replay_call(void *argument)
+static int replay_call(const struct spdk_json_val *call, struct pvfs_error *error)
 {
-	const struct spdk_json_val *call = ((struct replay *)argument)->call;
-	struct pvfs_error *error = ((struct replay *)argument)->error;
 	char path[PATH_MAX], method[64] = "a call", message[256] = "no answer";
 
 	/* Asked every few seconds for a file that is missing, SPDK would log each time. */
-	if (json_copy_string(json_member(call, "filename"), path, sizeof(path)) &&
-	    access(path, F_OK))
-		return pvfs_fail(error, -ENOENT, "%s: %s", path, spdk_strerror(errno));
+	int missing = json_copy_string(json_member(call, "filename"), path, sizeof(path)) ?
+			      fiber_offload(look_for, path) :
+			      0;
 
-	char *text = exchange(call);
+	if (missing)
+		return pvfs_fail(error, -ENOENT, "%s: %s", path, spdk_strerror(-missing));
+
+	char *text = own_rpc(json_text_of(call));
 	struct spdk_json_val *answer = json_text_parse(text);
 	int rc = 0;
 
@@ -190,7 +158,7 @@ int recipe_follow(const char *recipe, struct pvfs_error *error)
 		if (made || (base_of(call) && !bdev_named(base_of(call))))
 			continue;
 
-		int result = fiber_offload(replay_call, &(struct replay){ call, &failure });
+		int result = replay_call(call, &failure);
 
 		if (result)
 			show_base_to_layer(call);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "catalog.h"
+#include "volume/counters.h"
 
 struct catalog catalog = {
 	.pools = TAILQ_HEAD_INITIALIZER(catalog.pools),
@@ -92,7 +93,7 @@ struct pool_record *pool_record_add(struct arguments *from, struct pvfs_error *e
 
 static int check_volume(const struct arguments *from, struct pvfs_error *error)
 {
-	char serial[PVFS_SERIAL_LENGTH + 1], other_serial[sizeof(serial)];
+	char serial[PVFS_SERIAL_LENGTH + 1];
 	const struct volume_record *other;
 
 	if (!from->pool == !from->base_bdev)
@@ -107,11 +108,7 @@ static int check_volume(const struct arguments *from, struct pvfs_error *error)
 		if (strcmp(other->name, from->name) == 0)
 			return pvfs_fail(error, -EEXIST, "a volume named '%s' already exists",
 					 from->name);
-		/* The serial is made of the first 60 bits. */
-		if (memcmp(&other->uuid, &from->uuid, 7) != 0)
-			continue;
-		volume_serial(&other->uuid, other_serial);
-		if (strcmp(serial, other_serial) == 0)
+		if (strcmp(serial, other->serial) == 0)
 			return pvfs_fail(error, -EEXIST, "'uuid' gives the serial of volume '%s'",
 					 other->name);
 	}
@@ -134,6 +131,13 @@ struct volume_record *volume_record_add(struct arguments *from, struct pvfs_erro
 		free(record);
 		return NULL;
 	}
+	if (!(record->counters = counters_create())) {
+		pvfs_fail(error, -ENOMEM, "out of memory");
+		vm_put(record->vm);
+		free(record);
+		return NULL;
+	}
+	volume_serial(&from->uuid, record->serial);
 	snprintf(record->name, sizeof(record->name), "%s", from->name);
 	record->uuid = from->uuid;
 	record->size = from->size_bytes;
@@ -160,6 +164,7 @@ void volume_record_remove(struct volume_record *record)
 	TAILQ_REMOVE(&catalog.volumes, record, link);
 	catalog.volume_count--;
 	vm_put(record->vm);
+	counters_put(record->counters);
 	free_base(&record->base);
 	free(record);
 }

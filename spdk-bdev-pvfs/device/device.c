@@ -11,20 +11,45 @@
 #define NVME_ALIGNMENT 4
 #define MAX_RAGGED_BUFFERS 32
 
-/* The reset that follows a time-out fails every command that the drive had. */
-#define DRIVE_RETRIES 4
+/* The reset that follows a time-out fails every command that the drive had, and any sent meanwhile.
+ */
+#define NVME_RETRIES 4
+#define NVME_RETRY_AFTER_US 200000
 
 static void submit_to_base(void *context);
+
+static int retry_failed(void *context)
+{
+	struct pvfs_device_channel *channel = context;
+
+	spdk_poller_unregister(&channel->retry_timer);
+	for (struct pvfs_io *io = io_stack_take(&channel->failed), *next; io; io = next) {
+		next = io->internal.next;
+		submit_to_base(io);
+	}
+	return SPDK_POLLER_BUSY;
+}
+
+static bool retry_later(struct pvfs_io *io)
+{
+	struct pvfs_device_channel *channel = io->internal.channel;
+
+	if (!channel->device->is_nvme || io->internal.retries++ == NVME_RETRIES)
+		return false;
+	if (!channel->retry_timer)
+		channel->retry_timer =
+			SPDK_POLLER_REGISTER(retry_failed, channel, NVME_RETRY_AFTER_US);
+	if (channel->retry_timer)
+		io_stack_push(&channel->failed, io);
+	return channel->retry_timer;
+}
 
 static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 {
 	struct pvfs_io *io = context;
 
 	spdk_bdev_free_io(base_io);
-	if (spdk_unlikely(!success) && io->internal.channel->device->medium == MEDIUM_DRIVE &&
-	    io->internal.retries++ < DRIVE_RETRIES)
-		submit_to_base(io);
-	else
+	if (spdk_likely(success) || !retry_later(io))
 		io->done(io, success ? 0 : -EIO);
 }
 
@@ -273,6 +298,7 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 	memcpy(device->medium_name, medium.name, sizeof(medium.name));
 	device->stacked = medium.depth > 1;
 	device->needs_dma = medium.needs_dma;
+	device->is_nvme = medium.is_nvme;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */
 	device->can_discard =
 		medium.kind == MEDIUM_FILE ?

@@ -19,9 +19,9 @@ struct pvfs_device {
 	struct file_worker *file; /* for a MEDIUM_FILE */
 	enum medium_kind medium;
 	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
-	bool needs_dma;
+	bool needs_dma, is_nvme;
 	bool can_discard;
-	char medium_name[MEDIUM_NAME_MAX + 1];
+	char medium_name[PVFS_DEVICE_NAME_MAX + 1];
 };
 
 /* A thread's way to a device. */
@@ -30,6 +30,8 @@ struct pvfs_device_channel {
 	struct spdk_io_channel *base;
 	struct bounce bounce;
 	struct mailbox from_file;
+	io_stack failed; /* to be tried again */
+	struct spdk_poller *retry_timer;
 	struct pvfs_io flush;	       /* to a drive, one at a time */
 	struct pvfs_io *flushing;      /* the requests that it serves */
 	struct pvfs_io *next_flushing; /* those that came too late for it */

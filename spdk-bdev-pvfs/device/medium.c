@@ -61,6 +61,7 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 	if (last_n)
 		*last_n = '\0';
 	medium->kind = MEDIUM_DRIVE;
+	medium->is_nvme = true;
 	medium->needs_dma = json_member(description, "pci_address") != NULL;
 	return 0;
 }
@@ -68,7 +69,10 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 static int classify(struct spdk_bdev *bdev, const struct spdk_json_val *description,
 		    struct medium *medium, struct pvfs_error *error)
 {
-	snprintf(medium->name, sizeof(medium->name), "%s", spdk_bdev_get_name(bdev));
+	if (snprintf(medium->name, sizeof(medium->name), "%s", spdk_bdev_get_name(bdev)) >
+	    PVFS_DEVICE_NAME_MAX)
+		return pvfs_fail(error, -ENAMETOOLONG, "a base's name has at most %d bytes",
+				 PVFS_DEVICE_NAME_MAX);
 	if (module_is(bdev, "malloc") || module_is(bdev, "null")) {
 		medium->kind = MEDIUM_MEMORY;
 		return 0;

@@ -9,11 +9,10 @@
 
 #include <limits.h>
 
-#include "pvfs/error.h"
+#include "pvfs/volume.h"
 #include "spdk/bdev.h"
 
 #define MEDIUM_MAX_DEPTH 16
-#define MEDIUM_NAME_MAX 255
 
 enum medium_kind {
 	MEDIUM_MEMORY, /* nothing outlives the process, so a flush has nothing to do */
@@ -26,9 +25,9 @@ struct medium {
 	struct spdk_bdev *layers[MEDIUM_MAX_DEPTH]; /* from the top */
 	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
-	bool needs_dma;
-	char name[MEDIUM_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
-	char path[PATH_MAX];		/* of a MEDIUM_FILE */
+	bool needs_dma, is_nvme;
+	char name[PVFS_DEVICE_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
+	char path[PATH_MAX];		     /* of a MEDIUM_FILE */
 };
 
 /* Fails for a stack where we cannot be sure that flushes arrive. */

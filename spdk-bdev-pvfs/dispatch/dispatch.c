@@ -5,6 +5,7 @@
 #include "spdk/likely.h"
 #include "spdk/util.h"
 #include "support/clock.h"
+#include "volume/counters.h"
 #include "volume/volume.h"
 
 static _Thread_local unsigned int held_requests;
@@ -29,8 +30,41 @@ static inline void send_down(struct volume_channel *channel, struct pvfs_io *io)
 
 static bool pump(struct drive_channel *drive);
 
-static inline void finish(struct pvfs_io *io, int status)
+static void count_held(struct pvfs_thread_counters *counters, const struct pvfs_io *io,
+		       uint64_t now_ns)
 {
+	const struct pvfs_io_turn *turn = &io->internal.turn;
+	enum pvfs_throttle reason =
+		turn->request.was_capped ? PVFS_THROTTLE_CAP : PVFS_THROTTLE_NEIGHBOUR;
+
+	histogram_add(&counters->held[io->op], now_ns - turn->arrived_ns);
+	histogram_add(&counters->held_waiting, turn->sent_ns - turn->arrived_ns);
+	histogram_add(&counters->held_in_device, now_ns - turn->sent_ns);
+	pvfs_count(&counters->throttled[reason], 1);
+	pvfs_count(&counters->throttled_ns[reason], turn->sent_ns - turn->arrived_ns);
+}
+
+static inline void count_ended(const struct pvfs_io *io, int status, uint64_t now_ns)
+{
+	const struct pvfs_io_turn *turn = &io->internal.turn;
+	struct pvfs_thread_counters *counters = turn->channel->counters;
+	uint64_t time_ns = now_ns - turn->arrived_ns;
+	uint64_t target_ns = turn->channel->queue->policy.latency_us * UINT64_C(1000);
+
+	if (spdk_likely(turn->sent_ns == turn->arrived_ns))
+		histogram_add(&counters->ops[io->op].direct, time_ns);
+	else
+		count_held(counters, io, now_ns);
+	if (spdk_likely(status == 0))
+		pvfs_count(&counters->ops[io->op].bytes, io->length);
+	if (spdk_unlikely(target_ns) && time_ns > target_ns && io->op <= PVFS_OP_WRITE)
+		pvfs_count(&counters->late, 1);
+}
+
+static inline void finish(struct pvfs_io *io, int status, uint64_t now_ns)
+{
+	if (counters_timing && !io->implied)
+		count_ended(io, status, now_ns);
 	io->done = io->internal.turn.done;
 	io->done(io, status);
 }
@@ -38,9 +72,10 @@ static inline void finish(struct pvfs_io *io, int status)
 static void whole_done(struct pvfs_io *io, int status)
 {
 	struct volume_channel *channel = io->internal.turn.channel;
+	uint64_t now_ns = clock_now_ns();
 
-	sched_done(channel->queue, &io->internal.turn.ticket, clock_now_ns());
-	finish(io, status);
+	sched_done(channel->queue, &io->internal.turn.ticket, now_ns);
+	finish(io, status, now_ns);
 	if (spdk_unlikely(channel->queue->lane->held))
 		pump(drive_of(channel));
 }
@@ -57,7 +92,7 @@ static void piece_done(struct pvfs_io *io, int status)
 
 	turn->status = turn->status ?: status;
 	if (--turn->pieces == 0 && turn->request.length == 0)
-		finish(piece->whole, turn->status);
+		finish(piece->whole, turn->status, clock_now_ns());
 	pump(drive);
 }
 
@@ -112,6 +147,7 @@ static bool send_next(struct drive_channel *drive)
 	struct pvfs_io *io = request->is_cut ? cut_piece(drive, whole, length) : whole;
 
 	held_requests -= request->length == 0;
+	whole->internal.turn.sent_ns = clock_now_ns();
 	io->internal.turn.ticket = ticket;
 	send_down(whole->internal.turn.channel, io);
 	return true;
@@ -174,14 +210,29 @@ static void hold(struct volume_channel *channel, struct pvfs_io *io, uint64_t no
 	pump(drive_of(channel));
 }
 
+static inline void begin(struct volume_channel *channel, struct pvfs_io *io, uint64_t now_ns)
+{
+	struct pvfs_io_turn *turn = &io->internal.turn;
+
+	pvfs_count(&channel->counters->ops[io->op].started, !io->implied);
+	turn->done = io->done;
+	turn->channel = channel;
+	turn->arrived_ns = turn->sent_ns = now_ns;
+	io->done = whole_done;
+}
+
+void dispatch_answer(struct volume_channel *channel, struct pvfs_io *io, int status)
+{
+	begin(channel, io, 0);
+	finish(io, status, 0);
+}
+
 void dispatch_submit(struct volume_channel *channel, struct pvfs_io *io)
 {
 	struct pvfs_io_turn *turn = &io->internal.turn;
 	uint64_t now_ns = clock_now_ns();
 
-	turn->done = io->done;
-	turn->channel = channel;
-	io->done = whole_done;
+	begin(channel, io, now_ns);
 	if (spdk_likely(sched_pass(channel->queue, io->op, io->length, now_ns, &turn->ticket)))
 		send_down(channel, io);
 	else

@@ -7,5 +7,8 @@
 /* The request has been checked. */
 void dispatch_submit(struct volume_channel *channel, struct pvfs_io *io);
 
+/* Counts and ends one that need not or must not go on. */
+void dispatch_answer(struct volume_channel *channel, struct pvfs_io *io, int status);
+
 /* The poller of a `struct drive_channel`. */
 int dispatch_poll(void *channel);

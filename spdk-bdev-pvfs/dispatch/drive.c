@@ -10,7 +10,7 @@
 
 struct drive {
 	struct sched_device device;
-	char name[DRIVE_NAME_MAX + 1];
+	char name[PVFS_DEVICE_NAME_MAX + 1];
 	LIST_HEAD(, flow) flows;
 	LIST_ENTRY(drive) link;
 	struct waiter unregistered;
@@ -26,6 +26,11 @@ struct flow {
 };
 
 static LIST_HEAD(, drive) drives = LIST_HEAD_INITIALIZER(drives);
+
+unsigned int drive_seats(void)
+{
+	return spdk_env_get_core_count() + SPARE_SEATS;
+}
 
 static void close_drive_channel(void *drive, void *context)
 {
@@ -70,7 +75,7 @@ static void close_flow_channel(void *flow, void *context)
 
 static struct drive *find_or_add_drive(const char *name)
 {
-	unsigned int seats = spdk_env_get_core_count() + SPARE_SEATS;
+	unsigned int seats = drive_seats();
 	size_t size = sizeof(struct drive) + seats * sizeof(struct sched_seat);
 	struct drive *drive;
 

@@ -5,12 +5,9 @@
  */
 #pragma once
 
-#include "pvfs/error.h"
-#include "pvfs/io.h"
+#include "pvfs/volume.h"
 #include "sched/scheduler.h"
 #include "spdk/thread.h"
-
-#define DRIVE_NAME_MAX 255
 
 /* Of one drive on one thread. A request with more buffers is never cut. */
 #define DRIVE_PIECES 64
@@ -39,6 +36,9 @@ struct flow_channel {
 };
 
 struct flow;
+
+/* How many threads may use a drive at once. */
+unsigned int drive_seats(void);
 
 /* For fibers. The flow is the io_device; all its channels must have been put before the last put.
  */

@@ -27,6 +27,11 @@ uint64_t disk_clusters(const struct pool_disk *disk)
 	return clusters_for(disk->pool, disk->entry->size);
 }
 
+uint64_t disk_allocated_bytes(const struct pool_disk *disk)
+{
+	return store_owned_clusters(disk->lvol) << disk->pool->cluster_shift;
+}
+
 /* Enters in the map the clusters that `lvol` owns. A snapshot's go only where there is none yet. */
 static int map_clusters_of(struct pool_disk *disk, const struct spdk_lvol *lvol)
 {

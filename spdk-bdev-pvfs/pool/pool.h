@@ -115,6 +115,7 @@ int pool_commit(struct pool *pool);
 /* disk.c. `entry` gives all of the new disk but its kind, its age and what it takes from `from`. */
 int disks_load(struct pool *pool);
 void disks_free(struct pool *pool);
+uint64_t disk_allocated_bytes(const struct pool_disk *disk);
 uint64_t disk_clusters(const struct pool_disk *disk);
 struct pool_disk *disk_create(struct pool *pool, const struct disk_entry *entry,
 			      struct pvfs_error *error);

@@ -12,27 +12,20 @@ static void write_condition(bool online, const struct pvfs_error *why,
 		spdk_json_write_named_string(w, "reason", why->text);
 }
 
-static void write_allocation(const struct pool_disk *disk, struct spdk_json_write_ctx *w)
-{
-	spdk_json_write_named_uint64(w, "allocated_bytes",
-				     store_owned_clusters(disk->lvol) << disk->pool->cluster_shift);
-}
-
 void list_volumes(struct spdk_json_write_ctx *w)
 {
 	const struct volume_record *record;
 
 	TAILQ_FOREACH(record, &catalog.volumes, link) {
 		const struct pool_disk *disk = record->volume ? record->volume->disk : NULL;
-		char serial[PVFS_SERIAL_LENGTH + 1];
 
-		volume_serial(&record->uuid, serial);
 		spdk_json_write_object_begin(w);
 		volume_record_write(record, w);
-		spdk_json_write_named_string(w, "serial", serial);
+		spdk_json_write_named_string(w, "serial", record->serial);
 		write_condition(record->volume, &record->why, w);
 		if (disk)
-			write_allocation(disk, w);
+			spdk_json_write_named_uint64(w, "allocated_bytes",
+						     disk_allocated_bytes(disk));
 		if (record->volume)
 			volume_describe(record->volume, w);
 		spdk_json_write_object_end(w);
@@ -77,7 +70,7 @@ static void describe_snapshot(const struct pool_record *pool, const struct pool_
 	spdk_json_write_named_string(w, "volume", disk->entry->origin);
 	spdk_json_write_named_string(w, "vm", disk->entry->vm);
 	spdk_json_write_named_uint64(w, "size_bytes", disk->entry->size);
-	write_allocation(disk, w);
+	spdk_json_write_named_uint64(w, "allocated_bytes", disk_allocated_bytes(disk));
 	spdk_json_write_named_uint64(w, "created", disk->entry->created);
 	spdk_json_write_object_end(w);
 }

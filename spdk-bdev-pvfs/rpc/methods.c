@@ -59,6 +59,7 @@ static void run(void *argument)
 		rc = keeper_is_stopping() ?
 			     pvfs_fail(&error, -ESHUTDOWN, "the daemon is stopping") :
 			     call->method->change(&call->arguments, &error);
+		census_take();
 		fiber_unlock(&catalog.lock);
 	}
 	if (rc)

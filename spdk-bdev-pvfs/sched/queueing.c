@@ -163,7 +163,7 @@ static void line_up(struct sched_queue *queue, uint64_t now_ns)
 	uint64_t start_ns = caps_charge(queue->flow->vm, queue->first, now_ns);
 
 	if (start_ns > now_ns && !queue->hurried) {
-		queue->is_capped = true;
+		queue->is_capped = queue->first->was_capped = true;
 		queue->node.key = start_ns;
 		heap_push(&queue->lane->capped, &queue->node);
 		return;
@@ -177,7 +177,7 @@ static void line_up(struct sched_queue *queue, uint64_t now_ns)
 void sched_hold(struct sched_queue *queue, struct sched_request *request, uint64_t now_ns)
 {
 	request->next = NULL;
-	request->is_cut = false;
+	request->is_cut = request->was_capped = false;
 	*queue->end = request;
 	queue->end = &request->next;
 	if (queue->count++ == 0) {

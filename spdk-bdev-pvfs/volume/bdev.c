@@ -39,6 +39,7 @@ static void submit_with_buffer(struct spdk_io_channel *channel, struct spdk_bdev
 	}
 	io->done = io_done;
 	io->op = op;
+	io->implied = false;
 	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
 	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
 	io->iov = bdev_io->u.bdev.iovs;

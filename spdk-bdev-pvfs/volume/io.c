@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The one way into a volume, for guests and for the bdev API alike. */
+#include "counters.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/drive.h"
 #include "spdk/likely.h"
@@ -40,9 +41,14 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 	int rc = io->op == PVFS_OP_FLUSH ? 0 : check(info, io);
 
 	if (spdk_unlikely(rc || (io->op == PVFS_OP_FLUSH && info->read_only)))
-		io->done(io, rc);
+		dispatch_answer(ours, io, rc);
 	else
 		dispatch_submit(ours, io);
+}
+
+struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channel)
+{
+	return ((struct volume_channel *)spdk_io_channel_get_ctx(channel))->counters;
 }
 
 static int open_storage(struct volume_channel *ours)
@@ -63,7 +69,12 @@ int volume_channel_create(void *volume, void *channel)
 		return -ENOMEM;
 	ours->queue = &((struct flow_channel *)spdk_io_channel_get_ctx(ours->flow))->queue;
 
-	int rc = open_storage(ours);
+	const struct sched_lane *lane = ours->queue->lane;
+
+	ours->counters = counters_of_seat(ours->volume->info.counters,
+					  (unsigned int)(lane->seat - lane->device->seats));
+
+	int rc = ours->counters ? open_storage(ours) : -ENOMEM;
 
 	if (rc)
 		spdk_put_io_channel(ours->flow);

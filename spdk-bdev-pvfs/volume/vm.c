@@ -70,6 +70,11 @@ void vm_write(const struct vm *vm, struct spdk_json_write_ctx *w)
 	spdk_json_write_named_uint32(w, "latency_target_us", vm->sched.latency_us);
 }
 
+const char *vm_priority_name(uint32_t priority)
+{
+	return priority_names[priority];
+}
+
 uint32_t vm_priority_from_name(const char *name)
 {
 	uint32_t priority = 0;

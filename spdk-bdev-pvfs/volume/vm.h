@@ -11,7 +11,7 @@
 struct vm {
 	char name[PVFS_VM_NAME_MAX + 1];
 	struct sched_vm sched;
-	unsigned int references;
+	unsigned int references, census_index;
 	TAILQ_ENTRY(vm) link;
 };
 
@@ -24,6 +24,8 @@ struct vm *vm_next(const struct vm *previous);
 
 /* Adds the member vm, and the policy's. */
 void vm_write(const struct vm *vm, struct spdk_json_write_ctx *w);
+
+const char *vm_priority_name(uint32_t priority);
 
 /* In any letter case. SCHED_PRIORITIES if there is none of that name. */
 uint32_t vm_priority_from_name(const char *name);

@@ -67,6 +67,7 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 	snprintf(info->name, sizeof(info->name), "%s", options->name);
 	volume_serial(&options->uuid, info->serial);
 	info->vm = options->vm->name;
+	info->counters = options->counters;
 	info->block_size = block_size;
 	info->physical_block_size =
 		spdk_u32_is_pow2(physical) ? spdk_max(block_size, physical) : block_size;

@@ -20,6 +20,7 @@ struct pvfs_volume {
 struct volume_channel {
 	const struct pvfs_volume *volume;
 	struct sched_queue *queue; /* in `flow` */
+	struct pvfs_thread_counters *counters;
 	struct spdk_io_channel *flow, *pool;
 	struct pvfs_device_channel device;
 };
@@ -28,6 +29,7 @@ struct volume_channel {
 struct volume_options {
 	const char *name;
 	struct vm *vm;
+	struct pvfs_counters *counters;
 	const char *drive; /* the physical device's name, or NULL for its medium's */
 	struct spdk_uuid uuid;
 	uint32_t block_size; /* 0 follows the device */

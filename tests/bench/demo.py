@@ -1,6 +1,7 @@
 """make demo: one volume and one guest, under the stock driver and then under ours."""
 
 import shlex
+import sys
 import time
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from tabulate import tabulate
 
 from harness.fio import fio
 from harness.guest import Driver, Guest
-from harness.process import Word, scratch_folder
+from harness.process import BUILD, Word, scratch_folder
 from harness.qemu import acceleration, vhost_disk
 from harness.targets import Pvfsd, make_file
 
@@ -40,10 +41,31 @@ def measure(daemon: Pvfsd, guest: Guest, engine: str) -> dict[str, str]:
     }
 
 
-def compare(folder: Path) -> dict[tuple[str, str], dict[str, str]]:
+def show(results: dict[tuple[str, str], dict[str, str]]) -> None:
+    for engine in ENGINES:
+        columns = [results[engine, title] for title in DRIVERS]
+        rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+        print()
+        print(tabulate(rows, [engine, *DRIVERS], colalign=("left", "right", "right")))
+    print(f"\nThe guest was {acceleration()}, and its volume a file on this machine's disk.")
+    print("pvfsd polls for both drivers, so neither kicks.\n")
+
+
+def stay(daemon: Pvfsd, guest: Guest, disk: str) -> None:
+    say(
+        f"look with: {shlex.join(map(str, [BUILD / 'bin/pvfsctl', '--run-dir', daemon.run_dir, 'top']))}"
+    )
+    say("the guest keeps reading and writing, until Ctrl-C")
+    guest.sh(f"mount -t ext4 /dev/{disk} /mnt")
+    while True:
+        fio(guest, f"{FILE} --rw=randrw --time_based --runtime=60")
+
+
+def demonstrate(folder: Path, staying: bool) -> None:
     results = {}
     say("starting pvfsd")
     with Pvfsd(folder) as daemon:
+        say(f"its metrics are at http://{daemon.metrics_address}/metrics")
         rpc(daemon, "bdev_aio_create", make_file(folder / "disk.img", 256), "file0", 512)
         rpc(daemon, "construct_pvfs_bdev", "--name", "demo", "--vm", "vm1", "--base-bdev", "file0")
 
@@ -58,20 +80,15 @@ def compare(folder: Path) -> dict[tuple[str, str], dict[str, str]]:
                 for engine, options in ENGINES.items():
                     results[engine, title] = measure(daemon, guest, options)
                 guest.sh("umount /mnt")
-    return results
+            show(results)
+            if staying:
+                stay(daemon, guest, disk)
 
 
 def main() -> None:
     with scratch_folder() as folder:
-        results = compare(folder)
-
-    for engine in ENGINES:
-        columns = [results[engine, title] for title in DRIVERS]
-        rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-        print()
-        print(tabulate(rows, [engine, *DRIVERS], colalign=("left", "right", "right")))
-    print(f"\nThe guest was {acceleration()}, and its volume a file on this machine's disk.")
-    print("pvfsd polls for both drivers, so neither kicks. All is cleaned up.")
+        demonstrate(folder, "--stay" in sys.argv)
+    print("All is cleaned up. `make demo STAY=1` stays up, for a look at the metrics.")
 
 
 if __name__ == "__main__":

@@ -3,19 +3,22 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bench.compare import Figure, Sample, interleave
 from harness.process import CLIENT_CPUS, Process
 from harness.ringload import Load, command, ringload
-from harness.targets import MIB, Pvfsd, make_file
+from harness.targets import MIB, Pvfsd, SpdkVhost, make_file
 
 VOLUMES = 256
 ROUNDS = 9
+CAPPED_IOPS = 2000
+GROWTH = "Cost of 250 busy volumes over 25"
 
 
-def _add_volumes(daemon: Pvfsd) -> list[Path]:
+def add_volumes(daemon: Pvfsd) -> list[Path]:
     for number in range(VOLUMES):
         daemon.call(
             "construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=16
@@ -45,11 +48,24 @@ def _ratios(first: Sequence[Load], second: Sequence[Load]) -> list[float]:
     return [a["iops"] / b["iops"] for a, b in zip(*samples.values(), strict=True)]
 
 
+def _growth(setting: str, paths: Sequence[Path]) -> Figure:
+    few, many = ([Load(path, depth=8) for path in paths[:count]] for count in (25, 250))
+    return Figure(f"{GROWTH}, {setting}", [10 * r for r in _ratios(few, many)], ".1f", at_most=10)
+
+
+def _busy_time(daemon: Pvfsd, paths: Sequence[Path]) -> Sample:
+    """For one request to each volume."""
+    before = daemon.call("framework_get_reactors")["reactors"][0]["busy"]
+    results = ringload(2, *(Load(path, depth=8) for path in paths))
+    ticks = daemon.call("framework_get_reactors")["reactors"][0]["busy"] - before
+    return {"busy": ticks * len(paths) / sum(result["requests"] for result in results)}
+
+
 def measure(folder: Path) -> Iterator[Figure]:
     with Pvfsd(folder) as daemon:
         daemon.add_pool(daemon.add_memory_bdev("null", 16384, "null"))
         before = _own_memory(daemon)
-        paths = _add_volumes(daemon)
+        paths = add_volumes(daemon)
         with _attach_all(daemon, [Load(path, depth=128) for path in paths], folder):
             each = (_own_memory(daemon) - before) / VOLUMES / MIB
         yield Figure("Memory for a volume at depth 128, MiB", [each], at_most=1)
@@ -61,16 +77,23 @@ def measure(folder: Path) -> Iterator[Figure]:
                 f"IOPS at depth {depth} that are kept beside 255 idle volumes", ratios, ".0%", 0.8
             )
 
-        few, many = ([Load(path, depth=8) for path in paths[:count]] for count in (25, 250))
-        growth = [10 * ratio for ratio in _ratios(few, many)]
-        yield Figure(
-            "Time for a request to each of 250 busy volumes, over 25", growth, ".1f", at_most=10
-        )
+        yield _growth("at full speed", paths)
+        for number in range(VOLUMES):
+            daemon.call("pvfs_vm_set", vm=f"vm{number}", max_iops=CAPPED_IOPS)
+        samples = interleave({str(n): partial(_busy_time, daemon, paths[:n]) for n in (250, 25)}, 5)
+        growth = [a["busy"] / b["busy"] for a, b in zip(*samples.values(), strict=True)]
+        yield Figure(f"{GROWTH}, each held to {CAPPED_IOPS:,} IOPS", growth, ".1f", at_most=10)
+
+    with SpdkVhost(folder) as peer:
+        paths = [
+            peer.export(f"v{n}", peer.add_memory_bdev(f"n{n}", 16, "null")) for n in range(250)
+        ]
+        yield replace(_growth("at full speed, on SPDK vhost", paths), at_most=None)
 
     (folder / "asleep").mkdir()
     with Pvfsd(folder / "asleep", flags=["--idle-sleep=100ms"]) as daemon:
         daemon.add_pool(daemon.add_file_bdev("file", make_file(folder / "file", 8192)))
-        paths = _add_volumes(daemon)
+        paths = add_volumes(daemon)
         ringload(0.5, Load(paths[0], depth=32))
         with _attach_all(daemon, [Load(path, depth=0) for path in paths], folder):
             shares = []

@@ -112,17 +112,17 @@ static int open_descriptors(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct vhost_device_ops ops = { read_config, add_memory, remove_memory,
-						     start_queue, stop_queue, ignore_line };
-	static const struct vhost_device device = { .ops = &ops };
+						     start_queue, stop_queue, .log = ignore_line };
+	static _Atomic uint64_t kicks;
+	static const struct vhost_device device = { .ops = &ops, .kicks = &kicks };
 	int before = open_descriptors(), pair[2];
-	_Atomic uint64_t kicks = 0;
 	char reply[512];
 
 	require(socketpair(AF_UNIX, SOCK_STREAM, 0, pair) == 0);
 
 	int kinds[KINDS] = { sized_memfd(0, 1 << 20), eventfd(1, 0),
 			     sized_memfd(MFD_ALLOW_SEALING, 1 << 16), pair[0] };
-	struct vhost_session *session = session_create(&device, &kicks);
+	struct vhost_session *session = session_create(&device);
 
 	require(session);
 	for (bool open = true; open && size >= 4;) {

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.process import BUILD, CPUS, REACTOR_CPU, Process, Word, run
+from harness.prometheus import Page
 
 MIB = 1 << 20
 
@@ -79,9 +80,16 @@ class Pvfsd(SpdkProgram):
         self.state_dir = folder / "state"
         self.rpc_socket = self.run_dir / "rpc.sock"
         command: list[Word] = [program, "--run-dir", self.run_dir, "--state-dir", self.state_dir]
-        command += ["--cores", ",".join(map(str, cores)), *flags]
+        command += ["--cores", ",".join(map(str, cores)), "--metrics", "127.0.0.1:0", *flags]
         super().__init__(command, folder / "pvfsd.log", CPUS)
         self.wait_for_rpc()
+
+    @property
+    def metrics_address(self) -> str:
+        return str(self.call("pvfs_metrics_get_address"))
+
+    def page(self) -> Page:
+        return Page(self.metrics_address)
 
     def rpc_py(self, *arguments: Word) -> str:
         return run(BUILD / "bin/rpc.py", "-s", self.rpc_socket, *arguments)

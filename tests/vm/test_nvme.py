@@ -4,37 +4,13 @@ import contextlib
 
 import pytest
 
-from harness.guest import initramfs_with
-from harness.inner import LOADER, InnerPvfsd
-from harness.process import BUILD, wait_until
+from harness.inner import LOADER, NVME_ADDRESS, InnerPvfsd, boot_lab
+from harness.process import wait_until
 from harness.strace import Strace
-from harness.targets import MIB, RpcError, make_file, qemu_text
+from harness.targets import MIB, RpcError, make_file
 
-ADDRESS = "0000:00:10.0"
 CHECK = f"{LOADER} /ringcheck /run/pvfs/vhost/disk.sock"
 WRITTEN = b"".join(bytes([n]) * MIB for n in range(1, 6))
-
-
-def boot_host(folder, boot, drive):
-    devices = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
-    devices += ["-drive", f"if=none,id=drive,format=raw,file={qemu_text(drive)}"]
-    devices += ["-device", "nvme,drive=drive,serial=drive,addr=10,mdts=5"]
-    host = boot(
-        devices,
-        driver=None,
-        machine="q35,kernel-irqchip=split",
-        memory_mib=2048,
-        kernel_arguments="intel_iommu=on hugepages=400",
-        initramfs=initramfs_with(folder, BUILD / "bin/pvfsd", BUILD / "tests/ringcheck"),
-        emulate=True,
-    )
-    host.sh(f"""
-        mkdir /dev/hugepages; mount -t hugetlbfs none /dev/hugepages
-        modprobe -a vfio_iommu_type1 vfio_pci
-        echo vfio-pci >/sys/bus/pci/devices/{ADDRESS}/driver_override
-        echo {ADDRESS} >/sys/bus/pci/drivers_probe
-    """)
-    return host
 
 
 def attach(daemon, **options):
@@ -45,7 +21,7 @@ def attach(daemon, **options):
             return daemon.call("bdev_nvme_set_options", **options)
 
     wait_until(options_taken, "the options")
-    daemon.call("bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=ADDRESS)
+    daemon.call("bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=NVME_ADDRESS)
 
 
 def throttle(host, bytes_per_second):
@@ -55,7 +31,7 @@ def throttle(host, bytes_per_second):
 
 def test_a_pool_on_a_drive_that_caches_and_hangs(folder, boot):
     drive = make_file(folder / "drive", 64)
-    host = boot_host(folder, boot, drive)
+    host, _ = boot_lab(boot, folder, drive)
     daemon = InnerPvfsd(host)
     assert "plain memory" not in daemon.log
     calls = daemon.call("framework_get_config", name="bdev")

@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from pvfsctl import DEFAULT_RUN_DIR, doctor, pools, snapshots, vms, volumes
+from pvfsctl import DEFAULT_RUN_DIR, doctor, pools, snapshots, top, vms, volumes
 from pvfsctl.client import Daemon
 
 
 @click.group(
-    commands=[pools.pool, volumes.volume, snapshots.snapshot, vms.vm, doctor.doctor],
+    commands=[pools.pool, volumes.volume, snapshots.snapshot, vms.vm, top.top, doctor.doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(

@@ -112,5 +112,6 @@ def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
     _add_policy(add)
 
     _add_method(subparsers, "bdev_pvfs_list", "List pvfs volumes, with their counters", _as_json)
+    _add_method(subparsers, "pvfs_metrics_get_address", "Show where pvfsd serves /metrics", str)
     for kind in ("pool", "snapshot", "vm"):
         _add_method(subparsers, f"pvfs_{kind}_list", f"List pvfs {kind}s", _as_json)

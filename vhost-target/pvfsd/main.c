@@ -3,6 +3,7 @@
 #include <openssl/ssl.h>
 
 #include "host.h"
+#include "metrics.h"
 #include "options.h"
 #include "port.h"
 #include "reactor.h"
@@ -28,6 +29,7 @@ static void stop_spdk(void *unused)
 
 static void stop_reactors(void *unused)
 {
+	metrics_stop();
 	reactors_stop(stop_spdk);
 }
 
@@ -49,7 +51,8 @@ static void started(void *argument)
 	if (rc)
 		pvfs_fail(&error, rc, "cannot start the reactors: %s", spdk_strerror(-rc));
 	ports_start(vhost_dir);
-	if (rc || pvfs_keep_state(state_dir, rpc_socket, &error)) {
+	if (rc || metrics_start(options, &error) ||
+	    pvfs_keep_state(state_dir, rpc_socket, &error)) {
 		warnx("%s", error.text);
 		exit_status = EXIT_FAILURE;
 		shut_down();
@@ -127,8 +130,6 @@ int main(int argc, char **argv)
 	prepare_directories(&options);
 	host_raise_descriptor_limit();
 	set_spdk_defaults();
-	if (options.metrics)
-		warnx("--metrics: no endpoint is served; bdev_pvfs_list has the counters");
 
 	spdk_app_opts_init(&app, sizeof(app));
 	app.name = "pvfsd";

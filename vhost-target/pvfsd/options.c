@@ -29,7 +29,8 @@ static const char usage[] =
 	"                       hugepages; as in 1536M or 4 GiB (default 2G)\n"
 	"  --idle-sleep TIME    let a CPU sleep after so long without requests, as in 100ms\n"
 	"                       or 5s; guests then kick to wake it (default off)\n"
-	"  --metrics ADDR:PORT  reserved for the metrics endpoint, which is not served\n"
+	"  --metrics ADDR:PORT  where to serve /metrics, or off (default 127.0.0.1:9440)\n"
+	"  --exit-reasons       also count VM exits by reason, with the kvm_exit tracepoint\n"
 	"  --help, --version\n";
 
 /* Reads digits and the spaces around them. Returns -1 if there are none. */
@@ -139,7 +140,8 @@ static const char *check_address(const char *address)
 	const char *rest = colon ? colon + 1 : "";
 	long port = read_number(&rest);
 
-	if (colon == address || port < 0 || port > UINT16_MAX || *rest)
+	if (colon == address || port < 0 || port > UINT16_MAX || *rest || strpbrk(address, ", +") ||
+	    strlen(address) > 255)
 		errx(EXIT_USAGE, "--metrics: '%s' is not ADDR:PORT, like 127.0.0.1:9440", address);
 	return address;
 }
@@ -160,6 +162,7 @@ void options_parse(int argc, char **argv, struct options *options)
 		{ "memory", required_argument, NULL, 'm' },
 		{ "idle-sleep", required_argument, NULL, 'i' },
 		{ "metrics", required_argument, NULL, 'M' },
+		{ "exit-reasons", no_argument, NULL, 'e' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ 0 },
@@ -190,7 +193,11 @@ void options_parse(int argc, char **argv, struct options *options)
 			options->idle_sleep_ms = parse_idle_sleep(optarg);
 			break;
 		case 'M':
-			options->metrics = check_address(optarg);
+			options->no_metrics = strcasecmp(optarg, "off") == 0;
+			options->metrics = options->no_metrics ? NULL : check_address(optarg);
+			break;
+		case 'e':
+			options->exit_reasons = true;
 			break;
 		case 'h':
 			fputs(usage, stdout);

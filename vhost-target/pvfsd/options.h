@@ -3,11 +3,13 @@
 #pragma once
 
 #include <sched.h>
+#include <stdbool.h>
 
 struct options {
 	const char *state_dir;
 	const char *run_dir;
 	const char *metrics; /* NULL unless given */
+	bool no_metrics, exit_reasons;
 	cpu_set_t cores;
 	int memory_mib;
 	unsigned int idle_sleep_ms; /* 0 is never */

@@ -5,10 +5,15 @@
  * array, and each round looks at a few of those.
  */
 #include "reactor.h"
+#include "reactor_time.h"
 #include "spdk/env.h"
 #include "spdk/likely.h"
 
+/* Then the bases have their turn, and the memory of what ends is used again while it is cached. */
+#define ROUND_REQUESTS 64
+
 #define REST_AFTER_US 1000
+#define BOOK_TIME_EVERY_US 50000
 
 /* While others are served, one resting ring is looked at for each so much time. */
 #define LOOK_EVERY_NS 128
@@ -60,20 +65,33 @@ static inline void look_at_some(struct reactor *reactor, uint64_t now)
 	}
 }
 
+static void begin_next_round_at(struct reactor *reactor, const struct reactor_task *first)
+{
+	for (struct reactor_task *task; (task = TAILQ_FIRST(&reactor->tasks)) != first;) {
+		TAILQ_REMOVE(&reactor->tasks, task, link);
+		TAILQ_INSERT_TAIL(&reactor->tasks, task, link);
+	}
+}
+
 static int run_round(void *argument)
 {
 	struct reactor *reactor = argument;
 	uint64_t now = spdk_thread_get_last_tsc(reactor->thread);
 	struct reactor_task *task, *next;
+	int room = reactor->room;
 	bool busy = false;
 
-	if (TAILQ_EMPTY(&reactor->tasks) && reactor->sleep.after_ticks &&
-	    sleep_if_quiet(reactor, now))
+	if (spdk_unlikely(reactor->sleep.after_ticks) && sleep_if_quiet(reactor, now))
 		return SPDK_POLLER_IDLE;
 	if (reactor->resting_count)
 		look_at_some(reactor, now);
 
 	TAILQ_FOREACH_SAFE(task, &reactor->tasks, link, next) {
+		if (next) {
+			__builtin_prefetch(next->ring->avail);
+			__builtin_prefetch(TAILQ_NEXT(next, link));
+		}
+
 		enum task_state state = task->poll(task);
 
 		busy |= state == TASK_WORKED;
@@ -83,6 +101,10 @@ static int run_round(void *argument)
 			   spdk_unlikely(now - task->active_tick > reactor->rest_ticks)) {
 			rest(reactor, task);
 			reactor->sleep.quiet_tick = now;
+		}
+		if (spdk_unlikely(room - reactor->room >= ROUND_REQUESTS) && next) {
+			begin_next_round_at(reactor, next);
+			break;
 		}
 	}
 	return busy ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
@@ -104,6 +126,12 @@ static bool renew_poller(struct reactor *reactor)
 	return true;
 }
 
+static int book_time(void *reactor)
+{
+	reactor_time_book(((struct reactor *)reactor)->sleep.asleep);
+	return SPDK_POLLER_IDLE;
+}
+
 void reactor_start_polling(void *argument)
 {
 	struct reactor *reactor = argument;
@@ -111,6 +139,7 @@ void reactor_start_polling(void *argument)
 
 	reactor->rest_ticks = REST_AFTER_US * ticks_per_us;
 	reactor->look_shift = spdk_u64log2(LOOK_EVERY_NS * ticks_per_us / 1000 + 1);
+	reactor->timer = SPDK_POLLER_REGISTER(book_time, reactor, BOOK_TIME_EVERY_US);
 	renew_poller(reactor);
 }
 

@@ -90,12 +90,21 @@ static void stop_queue(void *context, struct vhost_queue *queue)
 	queue_stop(queue);
 }
 
+static void set_client(void *context, bool connected, pid_t process)
+{
+	struct pvfs_counters *counters = ((struct port *)context)->info->counters;
+
+	counters->client = process;
+	counters->connected = connected;
+}
+
 static const struct vhost_device_ops device_ops = {
 	.read_config = read_config,
 	.add_memory = add_memory,
 	.remove_memory = remove_memory,
 	.start_queue = start_queue,
 	.stop_queue = stop_queue,
+	.set_client = set_client,
 	.log = port_log,
 };
 
@@ -186,7 +195,8 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 	memset(port, 0, size);
 	port->volume = volume;
 	port->info = pvfs_volume_info(volume);
-	port->device = (struct vhost_device){ &device_ops, port, blk_features(port->info) };
+	port->device = (struct vhost_device){ &device_ops, port, blk_features(port->info),
+					      &port->info->counters->kicks };
 
 	if (open_port(port, error)) {
 		free_port(port);
@@ -204,18 +214,9 @@ static bool in_use(void *context)
 static void describe(void *context, struct spdk_json_write_ctx *w)
 {
 	const struct port *port = context;
-	uint64_t requests[PVFS_OP_COUNT] = { 0 }, errors = 0, interrupts = 0, queue_faults = 0;
+	struct pvfs_totals totals;
 
-	for (unsigned int i = 0; i < reactor_count(); i++) {
-		const struct port_lane *lane = &port->lanes[i];
-
-		for (enum pvfs_op op = 0; op < PVFS_OP_COUNT; op++)
-			requests[op] += lane->requests[op];
-		errors += lane->errors;
-		interrupts += lane->interrupts;
-		queue_faults += lane->queue_faults;
-	}
-
+	pvfs_counters_total(port->info->counters, &totals);
 	spdk_json_write_named_string(w, "socket", port->path);
 	spdk_json_write_named_bool(w, "connected", in_use(context));
 	spdk_json_write_named_array_begin(w, "queues_per_reactor");
@@ -224,12 +225,12 @@ static void describe(void *context, struct spdk_json_write_ctx *w)
 	spdk_json_write_array_end(w);
 	spdk_json_write_named_object_begin(w, "requests");
 	for (enum pvfs_op op = 0; op < PVFS_OP_COUNT; op++)
-		spdk_json_write_named_uint64(w, pvfs_op_name(op), requests[op]);
+		spdk_json_write_named_uint64(w, pvfs_op_name(op), totals.started[op]);
 	spdk_json_write_object_end(w);
-	spdk_json_write_named_uint64(w, "errors", errors);
-	spdk_json_write_named_uint64(w, "queue_faults", queue_faults);
-	spdk_json_write_named_uint64(w, "kicks", vhost_server_kicks(port->server));
-	spdk_json_write_named_uint64(w, "interrupts", interrupts);
+	spdk_json_write_named_uint64(w, "errors", totals.errors);
+	spdk_json_write_named_uint64(w, "queue_faults", totals.queue_faults);
+	spdk_json_write_named_uint64(w, "kicks", port->info->counters->kicks);
+	spdk_json_write_named_uint64(w, "interrupts", totals.interrupts);
 }
 
 void ports_start(const char *directory)

@@ -14,10 +14,7 @@ struct port_lane {
 	struct spdk_io_channel *channel;
 	unsigned int in_flight;
 	atomic_uint queues;
-	_Atomic uint64_t requests[PVFS_OP_COUNT];
-	_Atomic uint64_t errors;
-	_Atomic uint64_t interrupts;
-	_Atomic uint64_t queue_faults;
+	struct pvfs_thread_counters *counters;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
 /* Made and freed on the application thread. In between, `thread` runs `server`. */

@@ -56,18 +56,11 @@ struct queue {
 	struct request requests[];
 };
 
-/* Only this reactor writes its lane's counters, so no locked instruction is needed. */
-static inline void count(_Atomic uint64_t *counter)
-{
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + 1,
-			      memory_order_relaxed);
-}
-
 static void publish(struct queue *queue)
 {
 	if (ring_publish(queue->ring) && queue->vhost->call_fd >= 0 &&
 	    vhost_signal(&queue->reactor->signaller, queue->vhost->call_fd))
-		count(&queue->lane->interrupts);
+		pvfs_count(&queue->lane->counters->interrupts, 1);
 }
 
 static inline void finish(struct request *request, uint8_t status)
@@ -76,7 +69,7 @@ static inline void finish(struct request *request, uint8_t status)
 
 	if (spdk_unlikely(status != VIRTIO_BLK_S_OK)) {
 		request->written = 0;
-		count(&queue->lane->errors);
+		pvfs_count(&queue->lane->counters->errors, 1);
 	}
 	*request->status = status;
 	ring_complete(queue->ring, request->head, request->written + 1);
@@ -110,6 +103,7 @@ static void flush_then_finish(struct pvfs_io *io, int error)
 		return;
 	}
 	io->op = PVFS_OP_FLUSH;
+	io->implied = true;
 	io->done = io_done;
 	pvfs_submit(queue->lane->channel, io);
 	if (queue->stopping)
@@ -173,7 +167,7 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	uint64_t length = io->length;
 	bool writes = io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES;
 
-	count(&queue->lane->requests[io->op]);
+	io->implied = false;
 	io->done = queue->write_through && writes ? flush_then_finish : io_done;
 	pvfs_submit(queue->lane->channel, io);
 	return length;
@@ -182,7 +176,7 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 static void report_fault(struct queue *queue)
 {
 	queue->fault_reported = true;
-	count(&queue->lane->queue_faults);
+	pvfs_count(&queue->lane->counters->queue_faults, 1);
 	port_log(queue->port, "queue %u is stopped until the guest resets it: %s",
 		 queue->vhost->index, queue->ring->fault);
 	if (queue->vhost->error_fd >= 0)
@@ -249,6 +243,7 @@ static void attach(void *argument)
 	queue->attached = queue->lane->channel && reactor_add(queue->reactor, &queue->task);
 	if (!queue->attached)
 		return;
+	queue->lane->counters = pvfs_thread_counters(queue->lane->channel);
 
 	/* The last interrupt may have gone to a descriptor that the front end has since replaced.
 	 */

@@ -63,6 +63,7 @@ static void stop_polling(void *argument)
 	struct reactor *reactor = argument;
 
 	spdk_poller_unregister(&reactor->poller);
+	spdk_poller_unregister(&reactor->timer);
 	free(reactor->resting);
 	sleep_destroy(&reactor->sleep);
 	vhost_signaller_destroy(&reactor->signaller);

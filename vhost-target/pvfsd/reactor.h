@@ -46,7 +46,7 @@ struct reactor {
 	struct sleep sleep;
 
 	struct vhost_signaller signaller;
-	struct spdk_poller *poller;
+	struct spdk_poller *poller, *timer;
 	unsigned int index, task_count;
 	atomic_uint load;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));

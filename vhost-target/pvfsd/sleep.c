@@ -6,6 +6,7 @@
 
 #include "pvfs/volume.h"
 #include "reactor.h"
+#include "reactor_time.h"
 #include "spdk/env.h"
 
 #define NAP_MS 10
@@ -74,6 +75,7 @@ static void want_kicks(struct reactor *reactor, bool wanted)
 {
 	for (unsigned int i = 0; i < reactor->resting_count; i++)
 		ring_want_kicks(reactor->resting[i].task->ring, wanted);
+	reactor_time_book(reactor->sleep.asleep);
 	reactor->sleep.asleep = wanted;
 }
 
@@ -92,8 +94,6 @@ static void look_at_all(struct reactor *reactor)
 {
 	reactor->next_look = 0;
 	reactor_look(reactor, reactor->resting_count);
-	if (!TAILQ_EMPTY(&reactor->tasks))
-		sleep_end(reactor);
 }
 
 static void nap(struct reactor *reactor, uint64_t now)
@@ -116,9 +116,13 @@ bool sleep_if_quiet(struct reactor *reactor, uint64_t now)
 {
 	struct sleep *sleep = &reactor->sleep;
 
+	/* A round's clock is from before its nap, so what woke us is served in the next. */
+	if (!TAILQ_EMPTY(&reactor->tasks)) {
+		sleep_end(reactor);
+		return false;
+	}
 	if (sleep->asleep) {
 		nap(reactor, now);
-		/* The round's clock is from before the nap, so serving waits for the next round. */
 		return true;
 	}
 	if (sleep->unheard || now < sleep->quiet_tick + sleep->after_ticks)
@@ -131,5 +135,5 @@ bool sleep_if_quiet(struct reactor *reactor, uint64_t now)
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
 	look_at_all(reactor);
-	return sleep->asleep;
+	return true;
 }

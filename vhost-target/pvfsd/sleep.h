@@ -8,7 +8,6 @@
  */
 #pragma once
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -22,7 +21,7 @@ struct sleep {
 	unsigned int management;
 	unsigned int unheard; /* rings whose kicks we would not notice */
 	int epoll_fd, nudge_fd;
-	atomic_bool asleep;
+	bool asleep;
 };
 
 int sleep_init(struct sleep *sleep, unsigned int after_ms);
@@ -34,6 +33,6 @@ void sleep_nudge(const struct sleep *sleep);
 void sleep_add(struct reactor *reactor, struct reactor_task *task);
 void sleep_remove(struct reactor *reactor, const struct reactor_task *task);
 
-/* For when all rings rest. Returns whether the reactor is asleep. */
+/* Begins each round. Returns whether that is all of the round. */
 bool sleep_if_quiet(struct reactor *reactor, uint64_t now);
 void sleep_end(struct reactor *reactor);

@@ -33,6 +33,9 @@ struct vhost_device_ops {
 	/* Returns when every request taken from the ring is complete and published. */
 	void (*stop_queue)(void *context, struct vhost_queue *queue);
 
+	/* A client has come or gone. Its process is 0 if it is outside our PID namespace. */
+	void (*set_client)(void *context, bool connected, pid_t process);
+
 	/* A client can cause any number of these. */
 	void (*log)(void *context, const char *format, ...) __attribute__((format(printf, 2, 3)));
 };
@@ -40,5 +43,6 @@ struct vhost_device_ops {
 struct vhost_device {
 	const struct vhost_device_ops *ops;
 	void *context;
-	uint64_t features; /* the device's own; the server adds those of the transport */
+	uint64_t features;	 /* the device's own; the server adds those of the transport */
+	_Atomic uint64_t *kicks; /* where the server counts them, up to 10 ms late */
 };

@@ -25,7 +25,6 @@ struct vhost_server {
 	struct sockaddr_un address;
 	int listener;
 	int config_changed; /* an eventfd */
-	_Atomic uint64_t kicks;
 	atomic_bool stopping;
 
 	pthread_mutex_t lock; /* keeps `client` open while another thread looks at it */
@@ -101,6 +100,11 @@ static int accept_client(struct vhost_server *server)
 
 static void set_client(struct vhost_server *server, int client)
 {
+	struct ucred peer = { 0 };
+
+	if (client >= 0)
+		getsockopt(client, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
+	server->device->ops->set_client(server->device->context, client >= 0, peer.pid);
 	pthread_mutex_lock(&server->lock);
 	server->client = client;
 	pthread_mutex_unlock(&server->lock);
@@ -175,7 +179,7 @@ void vhost_server_run(struct vhost_server *server)
 		if (client < 0)
 			continue;
 
-		struct vhost_session *session = session_create(server->device, &server->kicks);
+		struct vhost_session *session = session_create(server->device);
 
 		if (session) {
 			set_client(server, client);
@@ -213,9 +217,4 @@ bool vhost_server_connected(struct vhost_server *server)
 
 	pthread_mutex_unlock(&server->lock);
 	return connected;
-}
-
-uint64_t vhost_server_kicks(const struct vhost_server *server)
-{
-	return server->kicks;
 }

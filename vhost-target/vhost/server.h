@@ -29,6 +29,3 @@ void vhost_server_destroy(struct vhost_server *server);
 void vhost_server_stop(struct vhost_server *server);
 void vhost_server_config_changed(struct vhost_server *server);
 bool vhost_server_connected(struct vhost_server *server);
-
-/* Kicks from all clients so far, up to 10 ms late. */
-uint64_t vhost_server_kicks(const struct vhost_server *server);

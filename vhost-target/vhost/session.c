@@ -18,14 +18,13 @@ static void init_queue(struct session_queue *queue, unsigned int index, int call
 	};
 }
 
-struct vhost_session *session_create(const struct vhost_device *device, _Atomic uint64_t *kicks)
+struct vhost_session *session_create(const struct vhost_device *device)
 {
 	struct vhost_session *session = calloc(1, sizeof(*session));
 
 	if (!session)
 		return NULL;
 	session->device = device;
-	session->kicks = kicks;
 	session->backend_fd = -1;
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
 		init_queue(&session->queues[i], i, -1, -1);
@@ -108,7 +107,7 @@ void session_resume_all(struct vhost_session *session)
 void session_count_kicks(struct vhost_session *session, const struct session_queue *queue)
 {
 	if (queue->queue.kick_fd >= 0)
-		atomic_fetch_add(session->kicks, vhost_event_drain(queue->queue.kick_fd));
+		atomic_fetch_add(session->device->kicks, vhost_event_drain(queue->queue.kick_fd));
 }
 
 void session_announce_config(const struct vhost_session *session)

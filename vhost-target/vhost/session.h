@@ -23,7 +23,6 @@ struct session_queue {
 
 struct vhost_session {
 	const struct vhost_device *device;
-	_Atomic uint64_t *kicks;
 	uint64_t features, protocol_features;
 	/*
 	 * QEMU changes a region by removing it and adding it again, while the guest runs. So after
@@ -39,7 +38,7 @@ struct vhost_session {
 };
 
 /* session.c */
-struct vhost_session *session_create(const struct vhost_device *device, _Atomic uint64_t *kicks);
+struct vhost_session *session_create(const struct vhost_device *device);
 void session_destroy(struct vhost_session *session);
 
 void session_pause(struct vhost_session *session, struct session_queue *queue);

@@ -11,6 +11,7 @@ struct pvfs_io;
 struct pvfs_io_turn {
 	void (*done)(struct pvfs_io *io, int status);
 	struct volume_channel *channel;
+	uint64_t arrived_ns, sent_ns; /* the second is of its last piece */
 	struct sched_ticket ticket;
 	/* Only if it was held. */
 	struct sched_request request;
@@ -38,6 +39,7 @@ struct pvfs_io {
 	struct iovec *iov;	 /* `length` bytes in all, cut anywhere */
 	int iov_count;
 	enum pvfs_op op;
+	bool implied; /* by another request, and so not counted */
 
 	/* The module's, from submission until done(). */
 	struct {

@@ -20,7 +20,7 @@ struct sched_request {
 	uint64_t offset, length;
 	uint32_t unit; /* it may be cut at multiples of this power of two; 0 is nowhere */
 	enum pvfs_op op;
-	bool is_cut;
+	bool is_cut, was_capped;
 };
 
 /* A request, or a piece of one, while it is in the device. */

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "pvfs/counters.h"
 #include "pvfs/error.h"
 #include "pvfs/io.h"
 #include "spdk/json.h"
@@ -16,6 +17,7 @@
 #define PVFS_MAX_VOLUMES 1024
 #define PVFS_NAME_MAX 63
 #define PVFS_VM_NAME_MAX 255
+#define PVFS_DEVICE_NAME_MAX 255
 #define PVFS_SERIAL_LENGTH 20
 
 struct pvfs_volume;
@@ -25,6 +27,7 @@ struct pvfs_volume_info {
 	char name[PVFS_NAME_MAX + 1];
 	char serial[PVFS_SERIAL_LENGTH + 1];
 	const char *vm;
+	struct pvfs_counters *counters;
 	_Atomic uint64_t size; /* in bytes, like the next two */
 	uint32_t block_size;
 	uint32_t physical_block_size;
@@ -47,6 +50,9 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io);
  */
 void pvfs_hurry(struct spdk_io_channel *channel);
 bool pvfs_owes(struct spdk_io_channel *channel);
+
+/* This thread's part of the volume's counters. */
+struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channel);
 
 /* How many of this thread's requests the scheduler holds. They use nothing of SPDK's. */
 unsigned int pvfs_held_requests(void);

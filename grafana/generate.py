@@ -1,0 +1,255 @@
+"""generate.py FOLDER: writes the dashboards for the fleet, a host and a VM."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from grafana_foundation_sdk.builders.dashboard import (
+    Dashboard,
+    DashboardLink,
+    DatasourceVariable,
+    QueryVariable,
+    Row,
+)
+from grafana_foundation_sdk.cog.encoder import JSONEncoder
+from grafana_foundation_sdk.models import dashboard as choices
+from grafana_foundation_sdk.models import units
+
+from panels import SOURCE, Panel, graph, number, word
+from scope import Scope
+
+type Rows = Mapping[str, Sequence[Panel]]
+
+
+def variable(name: str, label: str, query: str) -> QueryVariable:
+    built = QueryVariable(name).label(label).datasource(SOURCE).query(query)
+    built.refresh(choices.VariableRefresh.ON_TIME_RANGE_CHANGED)
+    return built.sort(choices.VariableSort.ALPHABETICAL_ASC)
+
+
+def dashboard(
+    name: str, description: str, variables: Sequence[QueryVariable], rows: Rows
+) -> Dashboard:
+    link = DashboardLink("pvfs").type(choices.DashboardLinkType.DASHBOARDS).tags(["pvfs"])
+    built = Dashboard(f"pvfs: {name}").uid(f"pvfs-{name.lower()}").description(description)
+    built.tags(["pvfs"]).refresh("30s").time("now-1h", "now")
+    built.tooltip(choices.DashboardCursorSync.CROSSHAIR).link(
+        link.keep_time(True).include_vars(True)
+    )
+    built.with_variable(DatasourceVariable("datasource").label("Data source").type("prometheus"))
+    for each in variables:
+        built.with_variable(each)
+    count = 0
+    for title, panels in rows.items():
+        built.with_row(Row(title).id(count := count + 1))
+        for panel in panels:
+            built.with_panel(panel.id(count := count + 1))
+    return built
+
+
+def summary(scope: Scope) -> list[Panel]:
+    return [
+        number(
+            "Volumes offline",
+            "Their drive is missing or locked.",
+            units.Short,
+            f"sum(1 - {scope.series('volume_online')})",
+            1,
+        ),
+        number(
+            "Volumes attached",
+            "Those that have a client.",
+            units.Short,
+            f"sum({scope.series('volume_connected')})",
+        ),
+        number(
+            "Requests under way",
+            "In the scheduler or in a drive.",
+            units.Short,
+            f"sum({scope.series('requests_in_flight')})",
+        ),
+    ]
+
+
+def fleet() -> Dashboard:
+    hosts, vms = Scope('instance!=""', "instance"), Scope('instance!=""', "instance, vm", 10)
+    rows: Rows = {
+        "Now": [
+            number(
+                "Hosts down",
+                "Targets of the job pvfs that do not answer.",
+                units.Short,
+                'sum(1 - up{job="pvfs"})',
+                1,
+            ),
+            *summary(hosts),
+        ],
+        "Which VMs are slow, and why": vms.latency(),
+        "Which VMs are not free of exits": vms.notifications(),
+        "Hosts": [
+            *hosts.traffic(),
+            graph(
+                "Busiest reactor",
+                "The share of its time that went to requests.",
+                units.PercentUnit,
+                hosts.lines(f"max by (instance) ({hosts.reactor_load('instance, core')})"),
+            ),
+            graph(
+                "Pools' available space",
+                "What is left for thin volumes and new ones.",
+                units.PercentUnit,
+                {
+                    "{{instance}} {{pool}}": "bottomk(10, pvfs_pool_available_bytes / pvfs_pool_size_bytes)"
+                },
+            ),
+            hosts.spread(),
+        ],
+    }
+    return dashboard("Fleet", "Every host, and the ten VMs that stand out in each panel.", [], rows)
+
+
+def host() -> Dashboard:
+    vms = Scope('instance="$host"', "vm", 20)
+    in_device = f"rate({vms.series('device_duration_seconds_sum')}[$__rate_interval])"
+    takers = f"sum by (device, vm) ({in_device} * on (instance, volume) group_left (device) {vms.series('volume_info')})"
+    space = {
+        f"{{{{pool}}}} {part}": vms.series(f"pool_{part}_bytes")
+        for part in ("used", "reserved", "available")
+    }
+    rows: Rows = {
+        "Now": [word("Version", "Of pvfsd.", "version", vms.series("build_info")), *summary(vms)],
+        "Which VM is slow, and why": [
+            *vms.latency(),
+            vms.percentiles(),
+            vms.spread(),
+            graph(
+                "Who takes the device",
+                "Each VM's mean number of requests in each physical device.",
+                units.Short,
+                {"{{device}}: {{vm}}": takers},
+                stacked=True,
+            ),
+        ],
+        "Traffic": vms.traffic(),
+        "Exits": vms.notifications(),
+        "Reactors and pools": [
+            graph(
+                "Reactor load",
+                "The share of a core's time that went to requests. The rest is polling in vain, or sleep.",
+                units.PercentUnit,
+                {"core {{core}}": vms.reactor_load("core")},
+            ),
+            graph(
+                "Pool space",
+                "Reserved space is free, but promised to thick volumes.",
+                units.BytesIEC,
+                space,
+                stacked=True,
+            ),
+            graph(
+                "Largest volumes",
+                "Space in a pool that the volume alone has.",
+                units.BytesIEC,
+                {"{{volume}}": f"topk(10, {vms.series('volume_allocated_bytes')})"},
+            ),
+        ],
+        "NVMe drives": [
+            graph(
+                "Wear",
+                "The part of its rated life that a drive has used.",
+                units.PercentUnit,
+                {"{{device}}": vms.series("drive_wear_ratio")},
+            ),
+            graph(
+                "Temperature",
+                "The drive's composite reading.",
+                units.Celsius,
+                {"{{device}}": vms.series("drive_temperature_celsius")},
+            ),
+            graph(
+                "Media errors",
+                "Over the drive's life.",
+                units.Short,
+                {"{{device}}": vms.series("drive_media_errors_total")},
+            ),
+        ],
+    }
+    return dashboard("Host", "One pvfsd: its VMs, reactors, pools and drives.", [HOST], rows)
+
+
+def vm() -> Dashboard:
+    volumes = Scope('instance="$host", vm="$vm"', "volume")
+    requests = f"({volumes.rate('requests_total', by='vm')} > 0)"
+    waits = {
+        "drive": f"{volumes.rate('device_duration_seconds_sum', by='vm')} / {requests}",
+        "{{reason}}": f"{volumes.rate('throttled_seconds_total', by='vm, reason')} / on (vm) group_left () {requests}",
+    }
+    rows: Rows = {
+        "Now": [
+            word(
+                "Priority", "Change it with pvfsctl vm set.", "priority", volumes.series("vm_info")
+            ),
+            *summary(volumes),
+        ],
+        "Is it slow, and why": [
+            graph(
+                "Where a request's time goes",
+                "Means: in the drive, held for a neighbour, or held by the VM's own cap.",
+                units.Seconds,
+                waits,
+                stacked=True,
+            ),
+            volumes.percentiles(),
+            volumes.spread(),
+            *volumes.latency(),
+        ],
+        "Traffic": [
+            *volumes.traffic(),
+            graph(
+                "Latency by operation, 99th percentile",
+                "A database's commit waits for a flush.",
+                units.Seconds,
+                {"{{op}}": volumes.quantile(0.99, "request_duration", by="op")},
+            ),
+            graph(
+                "Depth",
+                "Requests in the scheduler or in the drive.",
+                units.Short,
+                volumes.lines(volumes.series("requests_in_flight")),
+            ),
+            graph(
+                "Past the latency target",
+                "The share of requests. It is 0 for a VM without a target.",
+                units.PercentUnit,
+                volumes.lines(volumes.per_request("late_requests_total")),
+            ),
+        ],
+        "Is it free of exits": [
+            *volumes.notifications(),
+            graph(
+                "Exits by KVM's kinds",
+                "KVM has no kind for a kick, nor for several others.",
+                units.OpsPerSecond,
+                {"{{kind}}": volumes.rate("vm_exit_kinds_total", by="kind")},
+            ).span(12),
+            graph(
+                "Exits by reason",
+                "The CPU's own. It needs pvfsd --exit-reasons.",
+                units.OpsPerSecond,
+                {"{{reason}}": volumes.rate("vm_exit_reasons_total", by="reason")},
+                stacked=True,
+            ).span(12),
+        ],
+    }
+    choice = variable("vm", "VM", 'label_values(pvfs_vm_info{instance="$host"}, vm)')
+    return dashboard(
+        "VM", "One VM: its latency, what it waits for, and its exits.", [HOST, choice], rows
+    )
+
+
+HOST = variable("host", "Host", "label_values(pvfs_build_info, instance)")
+
+if __name__ == "__main__":
+    for make in (fleet, host, vm):
+        text = JSONEncoder(sort_keys=True, indent=1).encode(make().build())
+        Path(sys.argv[1], f"{make.__name__}.json").write_text(text + "\n")

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "pvfs/census.h"
+
+#include "catalog.h"
+#include "dispatch/drive.h"
+#include "volume/counters.h"
+
+#define TAKE_EVERY_US 1000000
+
+static struct spdk_poller *timer;
+
+/* Held only to swap the pointer or to count a reference. The reactor never waits for it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct pvfs_census *latest;
+
+struct pvfs_census *pvfs_census_get(void)
+{
+	pthread_mutex_lock(&lock);
+	struct pvfs_census *census = latest;
+
+	if (census)
+		census->references++;
+	pthread_mutex_unlock(&lock);
+	return census;
+}
+
+void pvfs_census_put(struct pvfs_census *census)
+{
+	if (!census || --census->references)
+		return;
+	for (unsigned int i = 0; i < census->volume_count; i++)
+		counters_put(census->volumes[i].counters);
+	free(census->vms);
+	free(census->volumes);
+	free(census->pools);
+	free(census->drives);
+	free(census);
+}
+
+static void add_vm(struct pvfs_census *census, struct vm *vm)
+{
+	struct pvfs_vm_facts *facts = &census->vms[census->vm_count];
+	struct sched_policy policy = sched_vm_policy(&vm->sched);
+
+	vm->census_index = census->vm_count++;
+	memcpy(facts->name, vm->name, sizeof(facts->name));
+	facts->priority = vm_priority_name(policy.priority);
+	facts->weight = policy.weight;
+	facts->max_iops = policy.max_iops;
+	facts->max_mbps = policy.max_mbps;
+	facts->latency_target_us = policy.latency_us;
+}
+
+static void add_volume(struct pvfs_census *census, const struct volume_record *record)
+{
+	struct pvfs_volume_facts *facts = &census->volumes[census->volume_count++];
+	const struct pvfs_volume *volume = record->volume;
+
+	*facts = (struct pvfs_volume_facts){
+		.vm = &census->vms[record->vm->census_index],
+		.counters = record->counters,
+		.size = record->size,
+		.online = volume != NULL,
+		.thin = record->thin,
+	};
+	record->counters->references++;
+	memcpy(facts->name, record->name, sizeof(facts->name));
+	memcpy(facts->serial, record->serial, sizeof(facts->serial));
+	if (record->pool)
+		memcpy(facts->pool, record->pool->name, sizeof(facts->pool));
+	if (!volume)
+		return;
+	memcpy(facts->device, flow_drive_name(volume->flow), sizeof(facts->device));
+	if (volume->disk)
+		facts->allocated = disk_allocated_bytes(volume->disk);
+	else
+		health_watch(&volume->device);
+}
+
+static void add_pool(struct pvfs_census *census, const struct pool_record *record)
+{
+	struct pvfs_pool_facts *facts = &census->pools[census->pool_count++];
+	struct pool_space space =
+		record->pool ? pool_space(record->pool) : (struct pool_space){ 0 };
+
+	*facts = (struct pvfs_pool_facts){
+		.size = space.size,
+		.used = space.used,
+		.reserved = space.reserved,
+		.available = pool_space_available(space),
+		.online = record->pool != NULL,
+		.failed = record->pool && record->pool->failure,
+	};
+	memcpy(facts->name, record->name, sizeof(facts->name));
+	if (record->pool)
+		health_watch(&record->pool->device);
+}
+
+static bool fill(struct pvfs_census *census)
+{
+	const struct volume_record *volume;
+	const struct pool_record *pool;
+	size_t volumes = catalog.volume_count + 1, pools = 1;
+
+	TAILQ_FOREACH(pool, &catalog.pools, link)
+		pools++;
+	census->vms = malloc(volumes * sizeof(*census->vms));
+	census->volumes = malloc(volumes * sizeof(*census->volumes));
+	census->pools = malloc(pools * sizeof(*census->pools));
+	census->drives = malloc((volumes + pools) * sizeof(*census->drives));
+	if (!census->vms || !census->volumes || !census->pools || !census->drives)
+		return false;
+
+	for (struct vm *vm = NULL; (vm = vm_next(vm));)
+		add_vm(census, vm);
+	TAILQ_FOREACH(volume, &catalog.volumes, link)
+		add_volume(census, volume);
+	TAILQ_FOREACH(pool, &catalog.pools, link)
+		add_pool(census, pool);
+	census->drive_count = health_report(census->drives);
+	return true;
+}
+
+void census_take(void)
+{
+	struct pvfs_census *census = timer ? calloc(1, sizeof(*census)) : NULL;
+
+	if (!census)
+		return;
+	census->references = 1;
+	if (fill(census) && pthread_mutex_trylock(&lock) == 0) {
+		struct pvfs_census *old = latest;
+
+		latest = census;
+		pthread_mutex_unlock(&lock);
+		census = old;
+	}
+	pvfs_census_put(census);
+}
+
+/* Not in the middle of a change, when a volume that is being made would look like a lost one. */
+static int on_timer(void *unused)
+{
+	static unsigned int skipped;
+
+	if (!catalog.lock.held || ++skipped > 2) {
+		skipped = 0;
+		census_take();
+	}
+	return SPDK_POLLER_IDLE;
+}
+
+void pvfs_start_measuring(void)
+{
+	counters_timing = true;
+	timer = SPDK_POLLER_REGISTER(on_timer, NULL, TAKE_EVERY_US);
+}
+
+void census_stop(void)
+{
+	spdk_poller_unregister(&timer);
+	health_stop();
+}

@@ -1,0 +1,94 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "counters.h"
+
+#include "dispatch/drive.h"
+
+bool counters_timing;
+
+struct pvfs_counters *counters_create(void)
+{
+	unsigned int seats = drive_seats();
+	struct pvfs_counters *counters =
+		calloc(1, sizeof(*counters) + seats * sizeof(*counters->threads));
+
+	if (counters) {
+		counters->references = 1;
+		counters->thread_count = seats;
+	}
+	return counters;
+}
+
+struct pvfs_thread_counters *counters_of_seat(struct pvfs_counters *counters, unsigned int seat)
+{
+	struct pvfs_thread_counters *ours = counters->threads[seat];
+
+	if (!ours && (ours = aligned_alloc(_Alignof(struct pvfs_thread_counters), sizeof(*ours)))) {
+		memset(ours, 0, sizeof(*ours));
+		counters->threads[seat] = ours;
+	}
+	return ours;
+}
+
+void counters_put(struct pvfs_counters *counters)
+{
+	if (--counters->references)
+		return;
+	for (unsigned int i = 0; i < counters->thread_count; i++)
+		free(counters->threads[i]);
+	free(counters);
+}
+
+static struct pvfs_distribution read_histogram(const struct pvfs_histogram *histogram)
+{
+	struct pvfs_distribution read = { .sum_ns = histogram->sum_ns };
+
+	for (int i = 0; i < PVFS_BUCKETS; i++)
+		read.count += read.buckets[i] = histogram->buckets[i];
+	return read;
+}
+
+static void add(struct pvfs_distribution *sum, struct pvfs_distribution part)
+{
+	sum->count += part.count;
+	sum->sum_ns += part.sum_ns;
+	for (int i = 0; i < PVFS_BUCKETS; i++)
+		sum->buckets[i] += part.buckets[i];
+}
+
+static void add_thread(const struct pvfs_thread_counters *thread, struct pvfs_totals *totals)
+{
+	for (enum pvfs_op op = 0; op < PVFS_OP_COUNT; op++) {
+		struct pvfs_distribution direct = read_histogram(&thread->ops[op].direct);
+		struct pvfs_distribution held = read_histogram(&thread->held[op]);
+		/* After those, so that no more have ended than started. */
+		uint64_t started = thread->ops[op].started;
+
+		totals->started[op] += started;
+		totals->in_flight += started - direct.count - held.count;
+		totals->bytes[op] += thread->ops[op].bytes;
+		add(&totals->whole[op], direct);
+		add(&totals->whole[op], held);
+		add(&totals->in_device, direct);
+		add(&totals->waiting, (struct pvfs_distribution){ .count = direct.count,
+								  .buckets[0] = direct.count });
+	}
+	add(&totals->waiting, read_histogram(&thread->held_waiting));
+	add(&totals->in_device, read_histogram(&thread->held_in_device));
+	for (int reason = 0; reason < PVFS_THROTTLE_COUNT; reason++) {
+		totals->throttled[reason] += thread->throttled[reason];
+		totals->throttled_ns[reason] += thread->throttled_ns[reason];
+	}
+	totals->late += thread->late;
+	totals->errors += thread->errors;
+	totals->interrupts += thread->interrupts;
+	totals->queue_faults += thread->queue_faults;
+}
+
+void pvfs_counters_total(const struct pvfs_counters *counters, struct pvfs_totals *totals)
+{
+	*totals = (struct pvfs_totals){ 0 };
+	for (unsigned int i = 0; i < counters->thread_count; i++) {
+		if (counters->threads[i])
+			add_thread(counters->threads[i], totals);
+	}
+}

@@ -1,0 +1,66 @@
+"""A real Prometheus on a loaded pvfsd. tests/vm/test_exits.py has the panels that need hardware."""
+
+from harness.process import wait_until
+from harness.prometheus import Prometheus
+from harness.ringload import Load, ringload
+
+VM = 'd"b\\'
+NEED_HARDWARE = {
+    "Exits per I/O",
+    "Exits by KVM's kinds",
+    "Exits by reason",
+    "Wear",
+    "Temperature",
+    "Media errors",
+}
+
+
+def test_counts_delays_and_every_panel(daemon, folder):
+    daemon.add_pool(daemon.add_memory_bdev("memory", 64))
+    pooled = daemon.add_volume("pooled", 16, vm="other")
+    # SPDK delays one request in a hundred by the second figure.
+    delays = {
+        "avg_read_latency": 0,
+        "p99_read_latency": 5000,
+        "avg_write_latency": 0,
+        "p99_write_latency": 0,
+    }
+    daemon.call(
+        "bdev_delay_create", name="slow", base_bdev_name=daemon.add_memory_bdev("m", 16), **delays
+    )
+    delayed = daemon.export("delayed", "slow", vm=VM)
+
+    with Prometheus(folder, daemon.metrics_address) as prometheus:
+        reader, writer = ringload(3, Load(delayed, depth=4), Load(pooled, "write", 2))
+
+        def value(expression):
+            ((_, number),) = prometheus.query(expression)
+            return number
+
+        wait_until(
+            lambda: value("sum(pvfs_requests_total)") >= reader["requests"] + writer["requests"],
+            "a scrape",
+        )
+        assert value('pvfs_requests_total{volume="delayed", op="read"}') == reader["requests"]
+        assert value('pvfs_requests_total{volume="pooled", op="write"}') == writer["requests"]
+        assert (
+            value('pvfs_request_bytes_total{volume="pooled", op="write"}')
+            == 4096 * writer["requests"]
+        )
+
+        def share_over_4_ms(histogram, volume):
+            buckets = prometheus.query(
+                f'sum by (le) (pvfs_{histogram}_seconds_bucket{{volume="{volume}"}})'
+            )
+            counts = {float(labels["le"]): count for labels, count in buckets}
+            return 1 - counts[0.004096] / counts[float("inf")]
+
+        assert 0.007 < share_over_4_ms("request_duration", "delayed") < 0.02
+        assert share_over_4_ms("device_duration", "delayed") == share_over_4_ms(
+            "request_duration", "delayed"
+        )
+        assert share_over_4_ms("scheduler_wait", "delayed") == 0
+        assert share_over_4_ms("request_duration", "pooled") < 0.002
+
+        assert value('pvfs_reactor_seconds_total{mode="busy"}') > 0
+        assert prometheus.empty_panels(VM) == NEED_HARDWARE

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * VM exits, from KVM's statistics in debugfs, which are read without entering or stopping a vCPU.
+ * A VM is the process at the other end of its volumes' sockets.
+ */
+#pragma once
+
+#include "page.h"
+#include "pvfs/census.h"
+
+void exit_metrics(struct page *page, const struct pvfs_census *census, bool with_reasons);

@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#pragma once
+
+#include "page.h"
+#include "pvfs/census.h"
+
+/* The metrics of volumes, VMs, pools and drives. */
+void storage_metrics(struct page *page, const struct pvfs_census *census);

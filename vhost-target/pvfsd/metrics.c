@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "metrics.h"
+
+#include "exits.h"
+#include "pvfs/thread.h"
+#include "reactor_time.h"
+#include "reasons.h"
+#include "spdk/log.h"
+#include "spdk/rpc.h"
+#include "storage.h"
+
+#define DEFAULT_ADDRESS "127.0.0.1:9440"
+
+static const struct metric build_info = { METRIC_GAUGE, "pvfs_build_info",
+					  "pvfsd's version. Always 1." };
+static const struct metric reactor_seconds = {
+	METRIC_COUNTER, "pvfs_reactor_seconds_total",
+	"A reactor's time: busy with requests, polling in vain, or asleep."
+};
+
+static char listening[300];
+static atomic_bool with_reasons;
+
+static void add_reactors(struct page *page)
+{
+	static const char *const modes[] = {
+		[REACTOR_BUSY] = "busy", [REACTOR_IDLE] = "idle", [REACTOR_ASLEEP] = "asleep"
+	};
+	double seconds[REACTOR_MODES];
+	char name[16];
+
+	for (unsigned int core = 0; core < CPU_SETSIZE; core++) {
+		if (!reactor_time_read(core, seconds))
+			continue;
+		snprintf(name, sizeof(name), "%u", core);
+		for (int mode = 0; mode < REACTOR_MODES; mode++)
+			page_add(page, &reactor_seconds, LABELS("core", name, "mode", modes[mode]),
+				 seconds[mode]);
+	}
+}
+
+static void fill(struct page *page)
+{
+	struct pvfs_census *census = pvfs_census_get();
+
+	page_add(page, &build_info, LABELS("version", PVFS_VERSION), 1);
+	add_reactors(page);
+	if (census) {
+		storage_metrics(page, census);
+		exit_metrics(page, census, with_reasons);
+	}
+	pvfs_census_put(census);
+}
+
+/* On a thread that keeps off the reactors' cores, as the server's then do. */
+static void *listen_at(void *argument)
+{
+	const char *address = argument;
+	int port = page_serve(address, fill);
+
+	if (port >= 0)
+		snprintf(listening, sizeof(listening), "%.*s:%d",
+			 (int)(strrchr(address, ':') - address), address, port);
+	return NULL;
+}
+
+int metrics_start(const struct options *options, struct pvfs_error *error)
+{
+	const char *address = options->metrics ?: DEFAULT_ADDRESS;
+	pthread_t thread;
+
+	if (options->no_metrics)
+		return 0;
+	with_reasons = options->exit_reasons;
+	pvfs_start_measuring();
+	if (pvfs_thread_start(&thread, "pvfs-metrics", listen_at, (void *)address) == 0)
+		pthread_join(thread, NULL);
+	if (*listening) {
+		SPDK_NOTICELOG("metrics are at http://%s/metrics\n", listening);
+		return 0;
+	}
+
+	pvfs_fail(error, -EADDRNOTAVAIL,
+		  "--metrics: cannot listen at %s: it is in use, or no address of this host",
+		  address);
+	if (options->metrics)
+		return error->code;
+	/* Guests should not go without their disks for a port that nobody asked for. */
+	SPDK_WARNLOG("%s\n", error->text);
+	return 0;
+}
+
+void metrics_stop(void)
+{
+	if (atomic_exchange(&with_reasons, false))
+		reasons_stop();
+}
+
+static void rpc_get_address(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	if (!*listening) {
+		spdk_jsonrpc_send_error_response(request, -ENOENT,
+						 "pvfsd serves no metrics: see its --metrics");
+		return;
+	}
+
+	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+
+	spdk_json_write_string(w, listening);
+	spdk_jsonrpc_end_result(request, w);
+}
+SPDK_RPC_REGISTER("pvfs_metrics_get_address", rpc_get_address, SPDK_RPC_RUNTIME)
