@@ -29,7 +29,7 @@ HEADERS = [
     "ERR",
 ]
 KEY = "DRIVE, NEIGHB, CAP: a request's mean wait for each.  EXIT, KICK, INTR: per I/O."
-NAME_WIDTH = 24
+LEAST_NAME_WIDTH = 8
 
 
 def _time(seconds: float) -> str:
@@ -58,7 +58,7 @@ def _vm_row(now: Reading, rates: Reading, vm: str) -> list[str]:
 
     ratios = (each(f"{name}_total") for name in ("vm_exits", "kicks", "interrupts"))
     return [
-        vm if len(vm) <= NAME_WIDTH else vm[: NAME_WIDTH - 1] + "…",
+        vm,
         next(now.each("vm_info", vm))[0]["priority"],
         _count(requests),
         _count(sum(rates.sum("request_bytes_total", vm, op=op) for op in ("read", "write")) / 1e6),
@@ -111,17 +111,27 @@ def _host_lines(now: Reading, rates: Reading) -> list[str]:
     return lines
 
 
-def frame(earlier: Reading, now: Reading) -> list[str]:
-    rates = now.rates_since(earlier)
-    vms = sorted(now.vms, key=lambda vm: (-rates.sum("requests_total", vm), vm))
-    cells = [HEADERS, *(_vm_row(now, rates, vm) for vm in vms)]
-    table = tabulate(
-        cells,
+def _table(rows: list[list[str]], name_width: int) -> list[str]:
+    cut = [
+        [name if len(name) <= name_width else name[: name_width - 1] + "…", *rest]
+        for name, *rest in rows
+    ]
+    return tabulate(
+        cut,
         tablefmt=simple_separated_format(" "),
         disable_numparse=True,
         colalign=["left"] * 2 + ["right"] * 11,
-    )
-    return [*_host_lines(now, rates), KEY, "", *table.splitlines()]
+    ).splitlines()
+
+
+def frame(earlier: Reading, now: Reading, width: int = sys.maxsize) -> list[str]:
+    """VMs' names are cut to fit the width."""
+    rates = now.rates_since(earlier)
+    vms = sorted(now.vms, key=lambda vm: (-rates.sum("requests_total", vm), vm))
+    rows = [HEADERS, *(_vm_row(now, rates, vm) for vm in vms)]
+    figures_width = len(_table(rows, 1)[0]) - 1
+    table = _table(rows, max(width - figures_width, LEAST_NAME_WIDTH))
+    return [*_host_lines(now, rates), KEY, "", *table]
 
 
 def _live(screen: "curses.window", address: str, interval: float) -> None:
@@ -130,20 +140,20 @@ def _live(screen: "curses.window", address: str, interval: float) -> None:
         curses.curs_set(0)
     earlier, lines, due = None, ["Reading… q quits."], time.monotonic()
     while True:
+        height, width = screen.getmaxyx()
         if time.monotonic() >= due:
             try:
                 now = Reading.take(address)
-                lines, earlier = frame(earlier, now) if earlier else lines, now
+                lines, earlier = frame(earlier, now, width) if earlier else lines, now
             except click.ClickException as error:
                 lines, earlier = [error.message], None
             due = time.monotonic() + interval
         screen.erase()
-        height, width = screen.getmaxyx()
         for row, line in enumerate(lines[:height]):
             is_header = row > 0 and not lines[row - 1]
-            # The terminal may have shrunk since it was measured.
+            # Writing the last cell fails, and the terminal may have shrunk since it was measured.
             with contextlib.suppress(curses.error):
-                screen.insstr(row, 0, line.ljust(width), curses.A_REVERSE if is_header else 0)
+                screen.addnstr(row, 0, line.ljust(width), width, curses.A_REVERSE if is_header else 0)
         screen.timeout(max(int(1000 * (due - time.monotonic())), 1))
         if screen.getch() in (ord("q"), ord("Q")):
             return
