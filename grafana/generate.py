@@ -99,7 +99,8 @@ def fleet() -> Dashboard:
                 "What is left for thin volumes and new ones.",
                 units.PercentUnit,
                 {
-                    "{{instance}} {{pool}}": "bottomk(10, pvfs_pool_available_bytes / pvfs_pool_size_bytes)"
+                    "{{instance}} {{pool}}": "bottomk(10, pvfs_pool_available_bytes "
+                    "/ pvfs_pool_size_bytes)"
                 },
             ),
             hosts.spread(),
@@ -111,7 +112,8 @@ def fleet() -> Dashboard:
 def host() -> Dashboard:
     vms = Scope('instance="$host"', "vm", 20)
     in_device = f"rate({vms.series('device_duration_seconds_sum')}[$__rate_interval])"
-    takers = f"sum by (device, vm) ({in_device} * on (instance, volume) group_left (device) {vms.series('volume_info')})"
+    with_device = f"on (instance, volume) group_left (device) {vms.series('volume_info')}"
+    takers = f"sum by (device, vm) ({in_device} * {with_device})"
     space = {
         f"{{{{pool}}}} {part}": vms.series(f"pool_{part}_bytes")
         for part in ("used", "reserved", "available")
@@ -135,7 +137,8 @@ def host() -> Dashboard:
         "Reactors and pools": [
             graph(
                 "Reactor load",
-                "The share of a core's time that went to requests. The rest is polling in vain, or sleep.",
+                "The share of a core's time that went to requests. "
+                "The rest is polling in vain, or sleep.",
                 units.PercentUnit,
                 {"core {{core}}": vms.reactor_load("core")},
             ),
@@ -182,7 +185,8 @@ def vm() -> Dashboard:
     requests = f"({volumes.rate('requests_total', by='vm')} > 0)"
     waits = {
         "drive": f"{volumes.rate('device_duration_seconds_sum', by='vm')} / {requests}",
-        "{{reason}}": f"{volumes.rate('throttled_seconds_total', by='vm, reason')} / on (vm) group_left () {requests}",
+        "{{reason}}": f"{volumes.rate('throttled_seconds_total', by='vm, reason')} "
+        f"/ on (vm) group_left () {requests}",
     }
     rows: Rows = {
         "Now": [

@@ -29,7 +29,8 @@ class Scope:
 
     def quantile(self, quantile: float, metric: str, *more: str, by: str | None = None) -> str:
         labels = ", ".join(filter(None, ["le", self.by if by is None else by]))
-        return f"histogram_quantile({quantile}, {self.rate(f'{metric}_seconds_bucket', *more, by=labels)})"
+        buckets = self.rate(f"{metric}_seconds_bucket", *more, by=labels)
+        return f"histogram_quantile({quantile}, {buckets})"
 
     def per_request(self, metric: str, by: str = "") -> str:
         return f"{self.rate(metric, by=by)} / ({self.rate('requests_total', by=by)} > 0)"
@@ -48,7 +49,8 @@ class Scope:
             ),
             graph(
                 "Waiting for the drive, 99th percentile",
-                "The time after the scheduler. If this is what rose, the drive is slow or full of work.",
+                "The time after the scheduler. "
+                "If this is what rose, the drive is slow or full of work.",
                 units.Seconds,
                 self.lines(self.quantile(0.99, "device_duration")),
             ),
@@ -91,7 +93,8 @@ class Scope:
         return [
             graph(
                 "Exits per I/O",
-                "All of a VM's exits, the timer's too, so it means most under load. Empty where pvfs_vm_exits_unavailable says why.",
+                "All of a VM's exits, the timer's too, so it means most under load. "
+                "Empty where pvfs_vm_exits_unavailable says why.",
                 units.Short,
                 {"{{vm}}": next(iter(exits))},
             ),

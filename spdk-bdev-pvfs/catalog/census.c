@@ -136,7 +136,7 @@ void census_take(void)
 		census = old;
 	}
 	pvfs_census_put(census);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): it cannot follow an atomic count */
 
 /* Not in the middle of a change, when a volume that is being made would look like a lost one. */
 static int on_timer(void *unused)

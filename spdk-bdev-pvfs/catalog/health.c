@@ -66,12 +66,13 @@ void health_watch(const struct pvfs_device *device)
 		if (strcmp(health->facts.name, device->medium_name) == 0)
 			break;
 	}
-	if (!health && (health = calloc(1, sizeof(*health)))) {
+	if (!health) {
+		health = calloc(1, sizeof(*health));
+		if (!health)
+			return;
 		memcpy(health->facts.name, device->medium_name, sizeof(health->facts.name));
 		LIST_INSERT_HEAD(&drives, health, link);
 	}
-	if (!health)
-		return;
 	health->in_use = true;
 	if (!health->reading && clock_now_ns() >= health->due_ns) {
 		health->due_ns = clock_now_ns() + READ_EVERY_NS;
@@ -85,7 +86,7 @@ unsigned int health_report(struct pvfs_drive_facts *facts)
 
 	for (struct health *health = LIST_FIRST(&drives), *next; health; health = next) {
 		next = LIST_NEXT(health, link);
-		if (health->in_use && health->known)
+		if (facts && health->in_use && health->known)
 			facts[count++] = health->facts;
 		if (health->in_use || health->reading) {
 			health->in_use = false;

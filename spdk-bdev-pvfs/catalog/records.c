@@ -117,21 +117,27 @@ static int check_volume(const struct arguments *from, struct pvfs_error *error)
 
 struct volume_record *volume_record_add(struct arguments *from, struct pvfs_error *error)
 {
-	struct pool_record *pool = NULL;
-
 	if (spdk_uuid_is_null(&from->uuid))
 		spdk_uuid_generate(&from->uuid);
-	if (check_volume(from, error) ||
-	    (from->pool && !(pool = pool_record_find(from->pool, error))))
+	if (check_volume(from, error))
+		return NULL;
+
+	struct pool_record *pool = from->pool ? pool_record_find(from->pool, error) : NULL;
+
+	if (from->pool && !pool)
 		return NULL;
 
 	struct volume_record *record = allocate(sizeof(*record), error);
 
-	if (!record || !(record->vm = vm_get(from->vm, error))) {
+	if (!record)
+		return NULL;
+	record->vm = vm_get(from->vm, error);
+	if (!record->vm) {
 		free(record);
 		return NULL;
 	}
-	if (!(record->counters = counters_create())) {
+	record->counters = counters_create();
+	if (!record->counters) {
 		pvfs_fail(error, -ENOMEM, "out of memory");
 		vm_put(record->vm);
 		free(record);

@@ -25,8 +25,10 @@ static int make_disk(struct volume_record *record, struct pool_disk *snapshot,
 {
 	struct pool *pool = pool_if_online(record->pool, error);
 
-	if (!pool ||
-	    !(record->block_size = volume_block_size(&pool->device, record->block_size, error)))
+	if (!pool)
+		return error->code;
+	record->block_size = volume_block_size(&pool->device, record->block_size, error);
+	if (!record->block_size)
 		return error->code;
 
 	struct disk_entry entry = entry_for(record);
@@ -47,8 +49,10 @@ static int create(struct arguments *arguments, struct pool_disk *snapshot, struc
 	struct sched_policy before = sched_vm_policy(&record->vm->sched);
 	int rc = record->pool ? make_disk(record, snapshot, error) : 0;
 
-	if (!rc && (rc = volume_bring_online(record)))
+	if (!rc && volume_bring_online(record)) {
 		*error = record->why;
+		rc = error->code;
+	}
 	if (!rc) {
 		arguments_set_policy(arguments, record->vm);
 		rc = state_save(error);

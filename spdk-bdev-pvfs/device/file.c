@@ -43,9 +43,9 @@ static int find_descriptor(const char *path, struct pvfs_error *error)
 				 spdk_strerror(errno));
 
 	for (const struct dirent *entry; (entry = readdir(descriptors));) {
-		int fd = (int)spdk_strtol(entry->d_name, 10);
+		int fd = (int)spdk_strtol(entry->d_name, 10), folder = dirfd(descriptors);
 
-		if (fd >= 0 && fstatat(dirfd(descriptors), entry->d_name, &found, 0) == 0 &&
+		if (fd >= 0 && folder >= 0 && fstatat(folder, entry->d_name, &found, 0) == 0 &&
 		    same_file(&found, &wanted) && fcntl(fd, F_GETFD) == 0) {
 			theirs = fd;
 			count++;

@@ -111,10 +111,11 @@ int medium_find(struct spdk_bdev *bdev, struct medium *medium, struct pvfs_error
 		char *text = json_text_write(describe, layer, 0);
 		struct spdk_json_val *description = json_text_parse(text);
 
+		bdev = description ? layer_below(layer, description) : NULL;
 		if (!description)
 			rc = pvfs_fail(error, -EINVAL, "bdev '%s' does not describe itself",
 				       spdk_bdev_get_name(layer));
-		else if (!(bdev = layer_below(layer, description)))
+		else if (!bdev)
 			rc = classify(layer, description, medium, error);
 		free(description);
 		free(text);

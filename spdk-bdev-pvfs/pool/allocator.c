@@ -186,7 +186,8 @@ static void warn_of_space(struct pool *pool, uint64_t available)
 	if (warning > pool->warned && warning == POOL_FULL)
 		SPDK_ERRLOG("pool %s is full: thin volumes' writes to new space fail\n",
 			    pool->image.header.name);
-	pool->warned = spdk_max(pool->warned, warning);
+	if (warning > pool->warned)
+		pool->warned = warning;
 }
 
 /* A commit either frees or gives, so a cluster is never reused before its freeing is durable. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "governor.h"
 
-#define MS 1000000
+#define MS UINT64_C(1000000)
 
 #define BOUND_MOST MIB(1024)
 

@@ -40,6 +40,7 @@ struct sched_seat {
 	atomic_bool taken;
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): writers have lines of their own */
 struct sched_device {
 	struct sched_class classes[SCHED_PRIORITIES];
 	struct sched_seat *seats;

@@ -22,7 +22,10 @@ struct pvfs_thread_counters *counters_of_seat(struct pvfs_counters *counters, un
 {
 	struct pvfs_thread_counters *ours = counters->threads[seat];
 
-	if (!ours && (ours = aligned_alloc(_Alignof(struct pvfs_thread_counters), sizeof(*ours)))) {
+	if (ours)
+		return ours;
+	ours = aligned_alloc(_Alignof(struct pvfs_thread_counters), sizeof(*ours));
+	if (ours) {
 		memset(ours, 0, sizeof(*ours));
 		counters->threads[seat] = ours;
 	}

@@ -114,15 +114,19 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 
 	int rc = volume->flow ? fill_info(volume, options, error) : error->code;
 
-	if (!rc && (rc = volume_register_bdev(volume)))
-		pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name,
-			  spdk_strerror(-rc));
+	if (!rc) {
+		rc = volume_register_bdev(volume);
+		if (rc)
+			pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name,
+				  spdk_strerror(-rc));
+	}
 	if (rc) {
 		dismantle(volume);
 		return NULL;
 	}
 
-	if (frontend && !(volume->port = frontend->attach(volume, error))) {
+	volume->port = frontend ? frontend->attach(volume, error) : NULL;
+	if (frontend && !volume->port) {
 		volume_close(volume);
 		return NULL;
 	}

@@ -52,9 +52,8 @@ def show(results: dict[tuple[str, str], dict[str, str]]) -> None:
 
 
 def stay(daemon: Pvfsd, guest: Guest, disk: str) -> None:
-    say(
-        f"look with: {shlex.join(map(str, [BUILD / 'bin/pvfsctl', '--run-dir', daemon.run_dir, 'top']))}"
-    )
+    top = [str(BUILD / "bin/pvfsctl"), "--run-dir", str(daemon.run_dir), "top"]
+    say(f"look with: {shlex.join(top)}")
     say("the guest keeps reading and writing, until Ctrl-C")
     guest.sh(f"mount -t ext4 /dev/{disk} /mnt")
     while True:

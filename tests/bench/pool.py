@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.compare import Comparison, Figure, interleave
 from bench.native import DISK_MIB, ROUNDS, load
 from harness.frontend import Frontend
-from harness.targets import Pvfsd, SpdkVhost, make_file
+from harness.targets import Pvfsd, SpdkProgram, SpdkVhost, make_file
 from harness.vring import Status, Type
 
 BASE_MIB = DISK_MIB + 32
@@ -20,7 +20,7 @@ RESTARTS = 20
 
 def _speed(folder: Path) -> Iterator[Comparison]:
     with Pvfsd(folder) as ours, SpdkVhost(folder) as theirs:
-        sockets = {}
+        sockets: dict[tuple[SpdkProgram, str], Path] = {}
         for base in ("null", "malloc"):
             ours.add_pool(ours.add_memory_bdev(base, BASE_MIB, base), base)
             sockets[ours, base] = ours.add_volume(f"on-{base}", DISK_MIB, base)

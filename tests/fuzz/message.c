@@ -80,12 +80,12 @@ static void send_message(int socket, const uint8_t *lead, const uint8_t *payload
 	if (count) {
 		message.msg_control = control;
 		message.msg_controllen = CMSG_SPACE(count * sizeof(int));
-		*CMSG_FIRSTHDR(&message) =
+		*(struct cmsghdr *)control =
 			(struct cmsghdr){ .cmsg_len = CMSG_LEN(count * sizeof(int)),
 					  .cmsg_level = SOL_SOCKET,
 					  .cmsg_type = SCM_RIGHTS };
 		for (size_t i = 0; i < count; i++)
-			memcpy(CMSG_DATA(CMSG_FIRSTHDR(&message)) + i * sizeof(int),
+			memcpy(CMSG_DATA((struct cmsghdr *)control) + i * sizeof(int),
 			       &kinds[(lead[3] >> 4) % KINDS], sizeof(int));
 	}
 	require(sendmsg(socket, &message, MSG_NOSIGNAL) > 0);
@@ -126,7 +126,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	require(session);
 	for (bool open = true; open && size >= 4;) {
-		size_t length = data[2] * 2U < size - 4 ? data[2] * 2U : size - 4;
+		size_t length = data[2] * 2UL < size - 4 ? data[2] * 2UL : size - 4;
 
 		send_message(pair[0], data, data + 4, length, kinds);
 		open = session_serve_message(session, pair[1]);

@@ -26,7 +26,7 @@ def get(address: str, path: str, **headers: str) -> bytes:
 class Page:
     def __init__(self, address: str) -> None:
         self.text = get(address, "/metrics").decode()
-        families = text_string_to_metric_families(self.text)  # type: ignore[no-untyped-call]
+        families = text_string_to_metric_families(self.text)
         self.samples = [sample for family in families for sample in family.samples]
 
     def find(self, name: str, **labels: str) -> list[Any]:

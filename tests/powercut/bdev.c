@@ -108,8 +108,10 @@ static int complete_one(void *unused)
 {
 	if (!drive.pending_count)
 		return SPDK_POLLER_IDLE;
-	if (drive.powered && drive.fuse && --drive.fuse == 0)
-		cut_power();
+	if (drive.powered && drive.fuse) {
+		if (--drive.fuse == 0)
+			cut_power();
+	}
 
 	size_t chosen = below(drive.pending_count);
 	struct spdk_bdev_io *io = drive.pending[chosen];

@@ -21,7 +21,7 @@ def sector_bytes(stamp):
 
 
 class Volume:
-    """`now` is each sector's newest completed stamp. `after_cut` is all that it may come back as."""
+    """`now` is each sector's newest completed stamp. `after_cut` is all that it may become."""
 
     def __init__(self, after_cut):
         self.after_cut = after_cut
@@ -186,7 +186,7 @@ class Trial:
                 self.settle()
 
     def settle(self):
-        """Compares the names. All that was acknowledged holds, and the doubtful may go either way."""
+        """Compares the names. What was acknowledged holds; the doubtful may go either way."""
         for table, method in (
             (self.volumes, "bdev_pvfs_list"),
             (self.snapshots, "pvfs_snapshot_list"),

@@ -4,6 +4,7 @@ import json
 import random
 import signal
 import time
+from itertools import pairwise
 
 import pytest
 
@@ -134,7 +135,7 @@ def test_requests_that_are_cut_match_a_model(daemon, folder, connect):
             continue
         model[offset : offset + size] = data = rng.randbytes(size)
         cuts = sorted({0, size, *(rng.randrange(0, size, rng.choice([1, 512])) for _ in range(9))})
-        buffers = [memory.readable(data[a:b], 512) for a, b in zip(cuts, cuts[1:], strict=False)]
+        buffers = [memory.readable(data[a:b], 512) for a, b in pairwise(cuts)]
         assert client.ring.run(Type.WRITE, offset // 512, *buffers) == Status.OK
     high.ring.read(0, 512)
     assert client.ring.read(0, len(model)) == model

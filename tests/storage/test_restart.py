@@ -129,7 +129,7 @@ def test_a_change_that_cannot_be_saved_is_undone(daemon, pool_file, socket_path)
 
 
 def test_restarts_under_verified_writes(start_daemon, folder, connect, scale):
-    """KILL and TERM in turn, at depth 128. One write in a hundred is slow, so they end out of order."""
+    """KILL and TERM in turn, at depth 128. 1% of writes are slow, so they end out of order."""
     program = BUILD / "bin/pvfsd"
     daemon = start_daemon(program=program)
     daemon.add_file_bdev("file", make_file(folder / "file", 64))

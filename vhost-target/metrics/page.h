@@ -9,6 +9,7 @@
 extern "C" {
 #endif
 
+/* NOLINTNEXTLINE(performance-enum-size): C11 cannot give it one */
 enum metric_type { METRIC_COUNTER, METRIC_GAUGE, METRIC_HISTOGRAM };
 
 /* Known by its address. */

@@ -15,6 +15,7 @@
 #define INSTANCE "/sys/kernel/tracing/instances/pvfs"
 #define EVENT INSTANCE "/events/kvm/kvm_exit/"
 #define TRIGGER "hist:keys=common_pid,isa,exit_reason:size=32768"
+#define TABLE_ROWS 32768
 
 /* The tracepoint's own numbers. */
 #define ISA_VMX 1
@@ -92,6 +93,8 @@ static int parse_rows(struct reasons *reasons, char *text)
 
 	size_t room = field(text, "Entries:") + 1;
 
+	if (room == 0 || room > TABLE_ROWS + 1)
+		return -EBADMSG;
 	reasons->rows = calloc(room, sizeof(*reasons->rows));
 	if (!reasons->rows)
 		return -ENOMEM;

@@ -62,7 +62,7 @@ def _convert(label: str, *arguments: str) -> None:
             text=True,
             start_new_session=True,
         ) as child,
-        click.progressbar(length=100, label=label, file=sys.stderr) as bar,
+        click.progressbar(range(100), label=label, file=sys.stderr) as bar,
     ):
         try:
             for line in child.stdout or ():

@@ -36,7 +36,7 @@ class Reading:
 
         now, series = time.monotonic(), defaultdict[tuple[str, str], dict[Labels, float]](dict)
         text = "\n".join(line for line in lines if not line.startswith(_UNUSED))
-        for family in text_string_to_metric_families(text):  # type: ignore[no-untyped-call]
+        for family in text_string_to_metric_families(text):
             for sample in family.samples:
                 key = sample.name.removeprefix("pvfs_"), sample.labels.get("vm", "")
                 series[key][frozenset(sample.labels.items())] = sample.value

@@ -28,7 +28,7 @@ class Size(click.ParamType):
         )
         if not found or not Fraction(found[1]):
             self.fail(f"'{value}' is not a size with a unit, like 512M, 10G or 1.5 TiB", param, ctx)
-        return math.ceil(Fraction(found[1]) * 1024 ** (_UNITS.index(found[2]) + 1))
+        return math.ceil(Fraction(found[1]) * (1024 << 10 * _UNITS.index(found[2])))
 
 
 def whole_mib(size: int) -> int:

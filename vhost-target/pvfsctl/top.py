@@ -150,10 +150,10 @@ def _live(screen: "curses.window", address: str, interval: float) -> None:
             due = time.monotonic() + interval
         screen.erase()
         for row, line in enumerate(lines[:height]):
-            is_header = row > 0 and not lines[row - 1]
+            style = curses.A_REVERSE if row > 0 and not lines[row - 1] else curses.A_NORMAL
             # Writing the last cell fails, and the terminal may have shrunk since it was measured.
             with contextlib.suppress(curses.error):
-                screen.addnstr(row, 0, line.ljust(width), width, curses.A_REVERSE if is_header else 0)
+                screen.addnstr(row, 0, line.ljust(width), width, style)
         screen.timeout(max(int(1000 * (due - time.monotonic())), 1))
         if screen.getch() in (ord("q"), ord("Q")):
             return

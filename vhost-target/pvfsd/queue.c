@@ -217,8 +217,11 @@ static enum task_state poll_queue(struct reactor_task *task)
 		publish(queue);
 	if (spdk_unlikely(queue->stopping))
 		return drain(queue);
-	if (spdk_unlikely(queue->starting) && (queue->starting = pvfs_owes(queue->lane->channel)))
-		return TASK_WAITS;
+	if (spdk_unlikely(queue->starting)) {
+		if (pvfs_owes(queue->lane->channel))
+			return TASK_WAITS;
+		queue->starting = false;
+	}
 
 	unsigned int size = turn_size(queue), waiting = ring_peek(ring, heads, size);
 	uint64_t bytes = 0;
