@@ -91,14 +91,10 @@ static int parse_rows(struct reasons *reasons, char *text)
 	if (field(text, "Dropped:"))
 		return append(EVENT "trigger", TRIGGER ":clear");
 
-	size_t room = field(text, "Entries:") + 1;
-
-	if (room == 0 || room > TABLE_ROWS + 1)
-		return -EBADMSG;
-	reasons->rows = calloc(room, sizeof(*reasons->rows));
+	reasons->rows = calloc(TABLE_ROWS, sizeof(*reasons->rows));
 	if (!reasons->rows)
 		return -ENOMEM;
-	for (const char *line; reasons->count < room && (line = strsep(&text, "\n"));) {
+	for (const char *line; reasons->count < TABLE_ROWS && (line = strsep(&text, "\n"));) {
 		if (*line == '{')
 			reasons->rows[reasons->count++] =
 				(struct row){ field(line, "common_pid:"), field(line, "isa:"),
