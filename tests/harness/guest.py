@@ -16,7 +16,7 @@ from harness.targets import qemu_text
 type Driver = Literal["stock", "pvfs", "strict"]
 
 _TROUBLE = re.compile(
-    r"WARNING:|BUG:|Oops|Call Trace|lockup|stall|blocked for more|nobody cared|I/O error"
+    r"WARNING:|BUG:|Oops|Call Trace|lockup|\bstall|blocked for more|nobody cared|I/O error"
     r"|EXT4-fs (error|warning)|XFS .*(orrupt|rror)|probe with driver .* failed"
 )
 

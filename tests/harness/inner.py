@@ -56,7 +56,7 @@ class InnerPvfsd:
     def __init__(self, host: Guest, flags: str = "") -> None:
         self.host = host
         self.pid = host.sh(f"""
-            {LOADER} /pvfsd {flags} >log 2>&1 & pid=$!
+            : >log; {LOADER} /pvfsd {flags} >>log 2>&1 & pid=$!
             until grep -q 'is ready' log; do kill -0 $pid || {{ cat log; exit 1; }}; sleep 0.2; done
             echo $pid
         """)

@@ -38,24 +38,15 @@ def test_in_a_terminal(daemon, socket_path, folder):
     def shows(text):
         wait_until(lambda: text in tmux("capture-pane", "-p"), repr(text))
 
+    # pytest sets these two, and curses would believe them.
+    script = 'unset LINES COLUMNS; "$@"; echo ended with $?; read _'
     top = [BUILD / "bin/pvfsctl", "--run-dir", daemon.run_dir, "top", "--interval=0.2"]
-    tmux(
-        "new-session",
-        "-d",
-        "-x",
-        80,
-        "-y",
-        24,
-        "sh",
-        "-c",
-        '"$@"; echo ended with $?; read _',
-        "sh",
-        *top,
-    )
+    tmux("new-session", "-d", "-x", 80, "-y", 24, "sh", "-c", script, "sh", *top)
     try:
         shows("INTR ERR")
         daemon.export("late", daemon.add_memory_bdev("m", 1), vm="%s é" * 30)
         shows("%s é%s")
+        shows("INTR ERR")
         tmux("resize-window", "-x", 20, "-y", 3)
         shows("Reactors")
         tmux("resize-window", "-x", 100, "-y", 24)

@@ -54,6 +54,7 @@ def test_a_pool_on_a_drive_that_caches_and_hangs(folder, boot):
 
     daemon.kill()
     daemon = InnerPvfsd(host)
+    assert "plain memory" not in daemon.log
     wait_until(lambda: daemon.call("bdev_pvfs_list")[0]["online"], "the volume", 60)
 
     throttle(host, 100)
