@@ -102,12 +102,12 @@ static void pay_for_lateness(struct governor *governor, uint64_t load, uint64_t 
 
 static uint64_t with_slack(uint64_t latency_ns, uint64_t own_load)
 {
-	return latency_ns + latency_ns * 3 * DEEP_LOAD / (4 * (DEEP_LOAD + own_load));
+	return latency_ns + latency_ns * DEEP_LOAD / (DEEP_LOAD + own_load);
 }
 
 /*
- * Under 1% of requests may be late: past the target, or past 1.75 times about the 99th percentile
- * at the floor. Without a target, under a third may be slow, past 1.75 times the mean: more show a
+ * Under 1% of requests may be late: past the target, or past twice about the 99th percentile
+ * at the floor. Without a target, under a third may be slow, past twice the mean: more show a
  * standing queue, from which the bounded work gains nothing.
  */
 void governor_guard(struct governor *governor, const struct sched_ticket *ticket,

@@ -20,8 +20,10 @@ BULK_KIB = 128
 KEEP = 0.7
 
 # SPDK's caps as shares of what bulk gets alone, and our targets as multiples of the reader's p99.
-CAPS = (0.3, 0.5, 0.7, 0.8, 0.9)
-TARGETS = (2, 8, 32)
+CAPS = (0.5, 0.7, 0.8, 0.9)
+TARGETS = (3, 8)
+# A neighbour that holds itself to these depths shows the best that any scheduler could do.
+DEPTHS = (1, 2, 4)
 
 
 @dataclass
@@ -52,10 +54,10 @@ class Halves:
             ringload(0.4, load)
             return ringload(SECONDS, load)[0]
 
-    def together(self, method: str, **params: str | int) -> Sample:
+    def together(self, method: str, depth: int = 64, **params: str | int) -> Sample:
         with self.target.thawed():
             self.target.call(method, **params)
-            reader, bulk = ringload(SECONDS, self.reader, self.bulk)
+            reader, bulk = ringload(SECONDS, self.reader, self.bulk._replace(depth=depth))
         return {"p99_us": reader["p99_us"], "iops": bulk["iops"]}
 
 
@@ -83,6 +85,8 @@ def _contestants(ours: Halves, theirs: Halves) -> dict[str, Callable[[], Sample]
         runs[f"pvfs, target {target} µs"] = partial(aim, latency_target_us=target)
     for limit in (round(share * mib_per_second) for share in CAPS):
         runs[f"SPDK, cap {limit} MiB/s"] = partial(cap, rw_mbytes_per_sec=limit)
+    for depth in DEPTHS:
+        runs[f"Ideal, depth {depth}"] = partial(cap, depth, rw_mbytes_per_sec=0)
     return runs
 
 
@@ -102,7 +106,8 @@ def _figures(samples: dict[str, list[Sample]]) -> Iterator[Figure]:
     yield Figure(
         "Bulk alone, MiB/s", [s["iops"] * BULK_KIB / 1024 for s in samples["bulk alone"]], ",.0f"
     )
-    for name in dict.fromkeys(["reader alone", "pvfs", "SPDK", best]):
+    ours, ideal = ([name for name in points if name.startswith(kind)] for kind in ("pvfs", "Ideal"))
+    for name in dict.fromkeys(["reader alone", *ours, "SPDK", best, *ideal]):
         yield Figure(f"{name}: the reader's p99, µs", [s["p99_us"] for s in samples[name]], ",.0f")
         if name in points:
             yield Figure(

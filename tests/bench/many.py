@@ -3,14 +3,13 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bench.compare import Figure, Sample, interleave
 from harness.process import CLIENT_CPUS, Process
 from harness.ringload import Load, command, ringload
-from harness.targets import MIB, Pvfsd, SpdkVhost, make_file
+from harness.targets import MIB, Pvfsd, make_file
 
 VOLUMES = 256
 ROUNDS = 9
@@ -83,12 +82,6 @@ def measure(folder: Path) -> Iterator[Figure]:
         samples = interleave({str(n): partial(_busy_time, daemon, paths[:n]) for n in (250, 25)}, 5)
         growth = [a["busy"] / b["busy"] for a, b in zip(*samples.values(), strict=True)]
         yield Figure(f"{GROWTH}, each held to {CAPPED_IOPS:,} IOPS", growth, ".1f", at_most=10)
-
-    with SpdkVhost(folder) as peer:
-        paths = [
-            peer.export(f"v{n}", peer.add_memory_bdev(f"n{n}", 16, "null")) for n in range(250)
-        ]
-        yield replace(_growth("at full speed, on SPDK vhost", paths), at_most=None)
 
     (folder / "asleep").mkdir()
     with Pvfsd(folder / "asleep", flags=["--idle-sleep=100ms"]) as daemon:

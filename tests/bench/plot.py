@@ -12,7 +12,7 @@ def plot(points: Mapping[str, tuple[float, float]], alone_us: float, path: Path)
     """A point's name is its program, and after a comma its setting, if it is not the default."""
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes = figure.subplots()
-    for program, colour in (("pvfs", "tab:blue"), ("SPDK", "tab:red")):
+    for program, colour in (("pvfs", "tab:blue"), ("SPDK", "tab:red"), ("Ideal", "grey")):
         own = {name: point for name, point in points.items() if name.startswith(program)}
         axes.plot(*zip(*own.values(), strict=True), "o", color=colour, label=program)
         for name, point in own.items():

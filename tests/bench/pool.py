@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.compare import Comparison, Figure, interleave
 from bench.native import DISK_MIB, ROUNDS, load
 from harness.frontend import Frontend
-from harness.targets import Pvfsd, SpdkProgram, SpdkVhost, make_file
+from harness.targets import Pvfsd, SpdkVhost, make_file
 from harness.vring import Status, Type
 
 BASE_MIB = DISK_MIB + 32
@@ -19,28 +19,24 @@ RESTARTS = 20
 
 
 def _speed(folder: Path) -> Iterator[Comparison]:
+    """On malloc bdevs. SPDK's lvol store reads its metadata back, so it cannot use a null one."""
     with Pvfsd(folder) as ours, SpdkVhost(folder) as theirs:
-        sockets: dict[tuple[SpdkProgram, str], Path] = {}
-        for base in ("null", "malloc"):
-            ours.add_pool(ours.add_memory_bdev(base, BASE_MIB, base), base)
-            sockets[ours, base] = ours.add_volume(f"on-{base}", DISK_MIB, base)
-            ours.wait_until_allocated(f"on-{base}")
-            theirs.add_memory_bdev(base, BASE_MIB, base)
-            theirs.call("bdev_lvol_create_lvstore", bdev_name=base, lvs_name=base)
-            lvol = theirs.call(
-                "bdev_lvol_create", lvs_name=base, lvol_name="v", size_in_mib=DISK_MIB
-            )
-            sockets[theirs, base] = theirs.export(f"on-{base}", lvol)
-        for target in (ours, theirs):
-            load(target, sockets[target, "malloc"], "write", 128, 3)
+        ours.add_pool(ours.add_memory_bdev("base", BASE_MIB))
+        volume = ours.add_volume("disk", DISK_MIB)
+        ours.wait_until_allocated("disk")
+        base = theirs.add_memory_bdev("base", BASE_MIB)
+        theirs.call("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="store")
+        lvol = theirs.call(
+            "bdev_lvol_create", lvs_name="store", lvol_name="v", size_in_mib=DISK_MIB
+        )
+        disks = {"ours": (ours, volume), "theirs": (theirs, theirs.export("disk", lvol))}
+        for disk in disks.values():
+            load(*disk, "write", 128, 3)
 
-        for base, depth, op in product(("null", "malloc"), (1, 128), ("read", "write")):
-            runs = {
-                name: partial(load, target, sockets[target, base], op, depth)
-                for name, target in (("ours", ours), ("theirs", theirs))
-            }
+        for depth, op in product((1, 128), ("read", "write")):
+            runs = {name: partial(load, *disk, op, depth) for name, disk in disks.items()}
             samples = interleave(runs, ROUNDS)
-            work = f"{base}, {op}, depth {depth}"
+            work = f"{op}, depth {depth}"
             yield Comparison(work, "SPDK vhost, lvol", 0.95, samples["ours"], samples["theirs"])
 
 
