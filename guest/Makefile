@@ -11,5 +11,5 @@ modules clean:
 
 install: modules
 	install -D -m 644 pvfs.ko $(DESTDIR)/lib/modules/$(RELEASE)/updates/pvfs.ko
-	install -D -m 644 modprobe.conf $(DESTDIR)/etc/modprobe.d/pvfs.conf
+	install -D -m 644 system/modprobe.conf $(DESTDIR)/etc/modprobe.d/pvfs.conf
 	$(if $(DESTDIR),,depmod $(RELEASE))

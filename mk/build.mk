@@ -4,7 +4,7 @@ ifndef PVFS_PLATFORM
 $(error call make in the top folder)
 endif
 
-VERSION := 0.1.0
+VERSION := $(shell dpkg-parsechangelog --show-field=Version)
 
 SPDK := $(shell SPDK_SRC='$(SPDK_SRC)' mk/spdk)
 ifneq ($(.SHELLSTATUS),0)
@@ -39,7 +39,7 @@ $(shell mkdir -p build)
 $(file >$(INPUTS),$(SPDK) $(KERNEL) $(UNPACKED) $(PVFS_ROOT) $(CURDIR))
 endif
 
-include mk/host.mk mk/guest.mk mk/test.mk mk/lint.mk
+include mk/host.mk mk/guest.mk mk/install.mk mk/test.mk mk/lint.mk
 
 .PHONY: all
 all: build/bin/pvfsd build/bin/rpc.py build/bin/pvfsctl \

@@ -14,7 +14,7 @@ build/guest/pvfs.ko: $(GUEST_SOURCES) $(INPUTS)
 	$(call kbuild,build/guest)
 	@touch $@
 
-build/guest/initramfs: build/guest/pvfs.ko guest/modprobe.conf $(wildcard tests/harness/guest-*)
+build/guest/initramfs: build/guest/pvfs.ko guest/system/modprobe.conf $(wildcard tests/harness/guest-*)
 	$(call show,GEN,$@)
 	$(Q)ln -sf $(KERNEL)/vmlinuz build/guest/vmlinuz
 	$(Q)tests/harness/guest-image $(KERNEL) $< $@

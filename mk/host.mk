@@ -50,7 +50,7 @@ spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
 	-Wl,--as-needed $(call spdk_config,--static spdk_syslibs)
 
 PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
-	-l:libprometheus-cpp-core.so.1.0 -lstdc++
+	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl
 
 define compile
 $(call show,CC,$@)
@@ -64,10 +64,10 @@ $(call show,LINK,$@)
 $(Q)$(CC) $(CFLAGS) $1 $(LDFLAGS) -o $@ $(filter %.o,$^) $2
 endef
 
-build/obj/%.o: % $(INPUTS) mk/host.mk
+build/obj/%.o: % $(INPUTS) mk/host.mk debian/changelog
 	$(call compile,$(RELEASE))
 
-build/asan/obj/%.o: % $(INPUTS) mk/host.mk
+build/asan/obj/%.o: % $(INPUTS) mk/host.mk debian/changelog
 	$(call compile,$(SANITIZE))
 
 build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
@@ -86,6 +86,6 @@ build/bin/pvfsctl: MODULE := pvfsctl.main
 build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher $(INPUTS)
 	$(call show,GEN,$@)
 	@mkdir -p $(@D)
-	$(Q)mk/python-launcher $(MODULE) $(SPDK) $@
+	$(Q)mk/python-launcher $(MODULE) $@ "$$PVFS_TOP/vhost-target" $(SPDK)/python $(SPDK)/scripts
 
 -include $(shell find build -name '*.d' -path '*/obj/*' 2>/dev/null)

@@ -74,6 +74,22 @@ static int decode_recipe(const struct spdk_json_val *value, void *out)
 	return !*text;
 }
 
+static int decode_client_uid(const struct spdk_json_val *value, void *out)
+{
+	struct pvfs_grant *grant = out;
+
+	grant->given = true;
+	return spdk_json_decode_uint32(value, &grant->uid) || grant->uid == UINT32_MAX;
+}
+
+static int decode_profile(const struct spdk_json_val *value, void *out)
+{
+	char *profile = out;
+
+	return !json_copy_string(value, profile, PVFS_PROFILE_MAX + 1) || !*profile ||
+	       profile[strspn(profile, ALPHANUMERIC "._-/")];
+}
+
 #define A_NAME "1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit"
 #define A_LIMIT "a whole number up to 100000000, or 0 for none"
 #define AT(member) offsetof(struct arguments, member)
@@ -108,6 +124,9 @@ static const struct parameter {
 	{ ARG_READ_ONLY, "read_only", AT(read_only), spdk_json_decode_bool, "true or false" },
 	{ ARG_FORCE, "force", AT(force), spdk_json_decode_bool, "true or false" },
 	{ ARG_UUID, "uuid", AT(uuid), spdk_json_decode_uuid, "a UUID" },
+	{ ARG_CLIENT_UID, "client_uid", AT(grant), decode_client_uid, "a user's number" },
+	{ ARG_CLIENT_PROFILE, "client_profile", AT(grant.profile), decode_profile,
+	  "1 to 127 letters, digits, '.', '_', '-' or '/'" },
 	{ ARG_RECIPE, "recipe", AT(recipe), decode_recipe, "a list of calls" },
 };
 

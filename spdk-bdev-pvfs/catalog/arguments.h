@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "pvfs/volume.h"
 #include "volume/vm.h"
 
 enum argument {
@@ -29,8 +30,11 @@ enum argument {
 	ARG_MAX_MBPS = 1 << 18,
 	ARG_LATENCY_TARGET = 1 << 19,
 	ARG_DEVICE = 1 << 20,
+	ARG_CLIENT_UID = 1 << 21,
+	ARG_CLIENT_PROFILE = 1 << 22,
 
 	ARGS_POLICY = ARG_PRIORITY | ARG_WEIGHT | ARG_MAX_IOPS | ARG_MAX_MBPS | ARG_LATENCY_TARGET,
+	ARGS_GRANT = ARG_CLIENT_UID | ARG_CLIENT_PROFILE,
 };
 
 /* What was not given is zero. */
@@ -39,6 +43,7 @@ struct arguments {
 	char *name, *vm, *base_bdev, *pool, *volume, *snapshot, *device;
 	char *recipe; /* as JSON text */
 	struct sched_policy policy;
+	struct pvfs_grant grant;
 	uint32_t block_size, cluster_kib;
 	uint64_t size_mib, size_bytes;
 	bool thin, read_only, force;

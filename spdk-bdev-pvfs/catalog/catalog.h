@@ -39,6 +39,7 @@ struct volume_record {
 	uint64_t size;
 	uint32_t block_size;
 	bool read_only, thin;
+	struct pvfs_grant grant;
 	struct pool_record *pool; /* or NULL, for `base` */
 	struct base base;
 	bool leaving;		    /* to be left out of the state file */
@@ -116,6 +117,7 @@ int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
 int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error);
+int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error);
 int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error);
 
 int catalog_create_pool(struct arguments *arguments, struct pvfs_error *error);

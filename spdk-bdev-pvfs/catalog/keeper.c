@@ -187,6 +187,11 @@ int keeper_restore(void)
 	return rc;
 }
 
+bool pvfs_is_restoring(void)
+{
+	return restoring;
+}
+
 void keeper_wait_until_ready(void)
 {
 	for (uint64_t waited = 0; restoring && waited < READY_PATIENCE_US; waited += READY_POLL_US)

@@ -141,6 +141,14 @@ int volume_bring_online(struct volume_record *record)
 	record->volume = volume_open(&options, &record->why);
 	if (!record->volume)
 		return record->why.code;
+
+	struct pvfs_error error;
+
+	if (volume_allow(record->volume, &record->grant, &error)) {
+		volume_take_offline(record);
+		record->why = error;
+		return error.code;
+	}
 	record->size = record->volume->info.size;
 	record->block_size = record->volume->info.block_size;
 	if (!record->pool)

@@ -150,6 +150,7 @@ struct volume_record *volume_record_add(struct arguments *from, struct pvfs_erro
 	record->block_size = from->block_size;
 	record->read_only = from->read_only;
 	record->thin = from->thin;
+	record->grant = from->grant;
 	record->pool = pool;
 	record->base = take_base(from);
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
@@ -216,4 +217,8 @@ void volume_record_write(const struct volume_record *record, struct spdk_json_wr
 	spdk_json_write_named_uint32(w, "block_size", record->block_size);
 	spdk_json_write_named_bool(w, "read_only", record->read_only);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
+	if (record->grant.given)
+		spdk_json_write_named_uint32(w, "client_uid", record->grant.uid);
+	if (*record->grant.profile)
+		spdk_json_write_named_string(w, "client_profile", record->grant.profile);
 }

@@ -120,7 +120,8 @@ static int add_volume(const struct spdk_json_val *object, struct pvfs_error *err
 	struct arguments volume;
 
 	if (!arguments_decode(object, always,
-			      ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_DEVICE | ARG_RECIPE,
+			      ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_DEVICE | ARG_RECIPE |
+				      ARGS_GRANT,
 			      &volume, error))
 		record = volume_record_add(&volume, error);
 	if (record)

@@ -165,6 +165,30 @@ int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error)
 	return 0;
 }
 
+int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_find(arguments->name, error);
+	struct pvfs_error ignored;
+
+	if (!record)
+		return error->code;
+	if (*arguments->grant.profile && !arguments->grant.given)
+		return pvfs_fail(
+			error, -EINVAL,
+			"'client_profile' needs 'client_uid': any user may enter a profile");
+	if (volume_allow(record->volume, &arguments->grant, error))
+		return error->code;
+
+	struct pvfs_grant before = record->grant;
+
+	record->grant = arguments->grant;
+	if (state_save(error) == 0)
+		return 0;
+	record->grant = before;
+	volume_allow(record->volume, &before, &ignored);
+	return error->code;
+}
+
 int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error)
 {
 	struct vm *vm = NULL;

@@ -108,6 +108,7 @@ METHOD(bdev_pvfs_clone, .change = catalog_clone_volume, .makes = true,
        .required = ARG_NAME | ARG_VM | ARG_SNAPSHOT, .optional = NEW_VOLUME)
 METHOD(bdev_pvfs_resize, .change = catalog_resize_volume, .required = ARG_NAME | ARG_SIZE_MIB)
 METHOD(bdev_pvfs_delete, .change = catalog_delete_volume, .required = ARG_NAME)
+METHOD(bdev_pvfs_allow, .change = catalog_allow_client, .required = ARG_NAME, .optional = ARGS_GRANT)
 METHOD(bdev_pvfs_list, .list = list_volumes)
 
 METHOD(pvfs_pool_create, .change = catalog_create_pool, .makes = true,

@@ -151,6 +151,12 @@ bool volume_in_use(const struct pvfs_volume *volume)
 	return volume && volume->port && frontend->in_use(volume->port);
 }
 
+int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *grant,
+		 struct pvfs_error *error)
+{
+	return volume && volume->port ? frontend->allow(volume->port, grant, error) : 0;
+}
+
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "flush", device_flush_method(volume_device(volume)));

@@ -45,6 +45,8 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 void volume_close(struct pvfs_volume *volume);
 void volume_grown(struct pvfs_volume *volume, uint64_t size);
 bool volume_in_use(const struct pvfs_volume *volume);
+int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *grant,
+		 struct pvfs_error *error);
 const struct pvfs_device *volume_device(const struct pvfs_volume *volume);
 /* Adds the members of a listing that only an online volume has. */
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w);

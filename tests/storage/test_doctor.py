@@ -49,10 +49,13 @@ def test_each_fix_of_the_host_clears_its_finding(tmp_path):
     assert checks.cores(tmp_path, [0, 1, 2, 3]).level == "problem"
 
 
-def test_a_qemu_that_may_not_open_its_socket(tmp_path, socket_path):
+def test_a_qemu_that_may_not_open_its_socket(tmp_path, daemon, socket_path):
     user = os.getuid() + 1
     put(tmp_path, "proc/7/status", f"Uid:\t{user} {user} {user} {user}\nGid:\t9 9 9 9\nGroups:\t")
-    assert f"chown {user} {socket_path}" in checks.socket_access(tmp_path, 7, socket_path).fix
+    fix = f"volume allow disk --user {user}"
+    assert fix in checks.socket_access(tmp_path, 7, daemon.volume("disk")).fix
+    daemon.ctl(*fix.split())
+    assert fix not in checks.socket_access(tmp_path, 7, daemon.volume("disk")).fix
 
 
 def test_open_sockets_and_a_full_pool(daemon, pool_file, connect):

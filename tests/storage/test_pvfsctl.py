@@ -12,7 +12,8 @@ import pytest
 from harness.process import BUILD, run
 from harness.targets import MIB
 from harness.vring import Status
-from pvfsctl.terms import Size, show_size
+from pvfsctl.terms import Size
+from pvfsctl.units import show_size
 
 
 def listing(daemon, kind):

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pvfsctl import domain
 from pvfsctl.client import Item
-from pvfsctl.terms import MIB, show_size
+from pvfsctl.nvme import read
+from pvfsctl.units import MIB, parse_cpus, show_size
 
 SHARE_RAM = (
     "give QEMU -object memory-backend-memfd,id=ram,size=...,share=on -machine memory-backend=ram; "
-    "in libvirt, <memoryBacking><source type='memfd'/><access mode='shared'/></memoryBacking>"
+    f"in libvirt, {domain.SHARE_RAM}"
 )
 
 
@@ -25,24 +27,17 @@ class Finding:
     fix: str = ""
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
 def hugepages(root: Path) -> Finding:
     sizes = (root / "sys/kernel/mm/hugepages").glob("hugepages-*kB")
     total = sum(
-        int(size.name[10:-2]) * 1024 * int(_read(size / "nr_hugepages") or 0) for size in sizes
+        int(size.name[10:-2]) * 1024 * int(read(size / "nr_hugepages") or 0) for size in sizes
     )
     if total < 512 * MIB:
         text = f"{show_size(total)} are reserved; NVMe drives need 512 MiB, files do not"
         return Finding(
             "hugepages", "warning", text, "sysctl vm.nr_hugepages=1024, then restart pvfsd"
         )
-    if " hugetlbfs " not in _read(root / "proc/mounts"):
+    if " hugetlbfs " not in read(root / "proc/mounts"):
         fix = "mount -t hugetlbfs none /dev/hugepages, then restart pvfsd"
         return Finding("hugepages", "warning", "hugetlbfs is not mounted", fix)
     return Finding("hugepages", "ok", f"{show_size(total)} are reserved")
@@ -55,16 +50,11 @@ def iommu(root: Path) -> Finding:
     return Finding("IOMMU", "warning", "it is off; NVMe drives need it, files do not", fix)
 
 
-def _cpu_list(text: str) -> set[int]:
-    spans = (re.findall(r"\d+", span) for span in text.split(","))
-    return {cpu for span in spans if span for cpu in range(int(span[0]), int(span[-1]) + 1)}
-
-
 def cores(root: Path, reactors: Sequence[int]) -> Finding:
     cpus, listed = root / "sys/devices/system/cpu", ",".join(map(str, reactors))
-    if not _cpu_list(_read(cpus / "online")) - set(reactors):
+    if not parse_cpus(read(cpus / "online")) - set(reactors):
         return Finding("cores", "problem", "pvfsd polls on every core", "give --cores fewer")
-    if not set(reactors) <= _cpu_list(_read(cpus / "isolated")):
+    if not set(reactors) <= parse_cpus(read(cpus / "isolated")):
         fix = f"boot with isolcpus={listed} nohz_full={listed}"
         return Finding("cores", "warning", f"other tasks may run on pvfsd's cores ({listed})", fix)
     return Finding("cores", "ok", f"pvfsd has {listed} to itself")
@@ -95,7 +85,7 @@ def write_cache(root: Path, owner: str, flush: str, filename: str | None) -> Fin
         device = f"{os.major(number)}:{os.minor(number)}"
         if re.search(
             rf"^\d+ \d+ {device} .* - (tmpfs|ramfs) ",
-            _read(root / "proc/self/mountinfo"),
+            read(root / "proc/self/mountinfo"),
             re.MULTILINE,
         ):
             return Finding(
@@ -106,7 +96,7 @@ def write_cache(root: Path, owner: str, flush: str, filename: str | None) -> Fin
             )
         for queue in ("queue", "../queue"):
             if (
-                _read(setting := root / "sys/dev/block" / device / queue / "write_cache")
+                read(setting := root / "sys/dev/block" / device / queue / "write_cache")
                 == "write through"
             ):
                 text = f"the kernel sends no flushes to the drive of {owner}"
@@ -157,14 +147,14 @@ def space(pool: Item, volumes: Sequence[Item]) -> Iterator[Finding]:
 def qemus_using(root: Path, sockets: Sequence[Path]) -> Iterator[int]:
     wanted = [str(path).replace(",", ",,") for path in sockets]
     for process in (root / "proc").glob("[0-9]*"):
-        words = _read(process / "cmdline")
+        words = read(process / "cmdline")
         if "vhost-user-blk" in words and any(path in words for path in wanted):
             yield int(process.name)
 
 
 def guest_ram(root: Path, pid: int) -> Finding:
     """Guest RAM is the QEMU's large mappings that can be written and are not code."""
-    spans = re.findall(r"^(\w+)-(\w+) rw-([sp]) ", _read(root / f"proc/{pid}/maps"), re.MULTILINE)
+    spans = re.findall(r"^(\w+)-(\w+) rw-([sp]) ", read(root / f"proc/{pid}/maps"), re.MULTILINE)
     if not spans:
         return Finding(
             "guest RAM",
@@ -186,9 +176,10 @@ def _allows(path: Path, bit: int, user: int, groups: set[int]) -> bool:
     return user == 0 or bool(found.st_mode >> shift & bit)
 
 
-def socket_access(root: Path, pid: int, socket: Path) -> Finding:
+def socket_access(root: Path, pid: int, volume: Item) -> Finding:
+    socket = Path(volume["socket"])
     status = dict(
-        re.findall(r"^(\w+):[ \t]*(.*)$", _read(root / f"proc/{pid}/status"), re.MULTILINE)
+        re.findall(r"^(\w+):[ \t]*(.*)$", read(root / f"proc/{pid}/status"), re.MULTILINE)
     )
     user = int(status.get("Uid", "0").split()[-1])
     groups = {
@@ -199,8 +190,14 @@ def socket_access(root: Path, pid: int, socket: Path) -> Finding:
         for folder in socket.parents
         if not _allows(folder, os.X_OK, user, groups)
     ]
-    if not _allows(socket, os.W_OK, user, groups):
-        fixes.append(f"chown {user} {socket}")
+    profile = read(root / f"proc/{pid}/attr/apparmor/current").removesuffix(" (enforce)")
+    if "client_uid" in volume and user not in (0, socket.stat().st_uid):
+        allowed = (user, profile) == (volume["client_uid"], volume.get("client_profile", profile))
+    else:
+        allowed = _allows(socket, os.W_OK, user, groups)
+    if not allowed:
+        name = volume["name"]
+        fixes.append(f"pvfsctl attach DOMAIN {name}, or pvfsctl volume allow {name} --user {user}")
     if fixes:
         return Finding(
             "socket rights", "problem", f"QEMU {pid} cannot open {socket}", "; ".join(fixes)

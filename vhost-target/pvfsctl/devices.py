@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 
 from pvfsctl.client import Daemon
+from pvfsctl.nvme import pci_address
 
-_PCI_ADDRESS = re.compile(r"([0-9a-f]{4}:)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]", re.IGNORECASE)
 _PREFIX = "pvfs-base"
 
 
@@ -55,7 +55,15 @@ def _add_path(daemon: Daemon, path: Path) -> str:
     if stat.S_ISREG(mode) and (not path.stat().st_size or path.stat().st_size % sector):
         raise click.ClickException(f"the size of {path} is 0, or not a multiple of {sector}")
     # Not resolved: a link under /dev/disk/by-id outlasts the name that it points to.
-    daemon.call("bdev_uring_create", name=name, filename=str(path.absolute()), block_size=sector)
+    try:
+        daemon.call(
+            "bdev_uring_create", name=name, filename=str(path.absolute()), block_size=sector
+        )
+    except click.ClickException as error:
+        hint = (
+            "its user must be able to read and write it; the service has its own /tmp, and no /home"
+        )
+        raise click.ClickException(f"pvfsd cannot open {path} ({error.message}): {hint}") from error
     return name
 
 
@@ -64,11 +72,27 @@ def _add_nvme(daemon: Daemon, address: str) -> str:
     try:
         made = daemon.call("bdev_nvme_attach_controller", name=name, trtype="pcie", traddr=address)
     except click.ClickException as error:
-        hint = "it must be bound to vfio-pci, and pvfsd must have hugepages"
+        hint = "take it with pvfsctl drive take, and give pvfsd hugepages"
         raise click.ClickException(f"cannot attach {address} ({error.message}): {hint}") from error
     if made != [f"{name}n1"]:
         raise click.ClickException(f"{address} has the namespaces {made}: name one as bdev:NAME")
     return str(made[0])
+
+
+def sources(daemon: Daemon) -> dict[str, str]:
+    """The path or PCI address under each bdev that has one."""
+    details = {bdev["name"]: bdev["driver_specific"] for bdev in daemon.call("bdev_get_bdevs")}
+
+    def source(name: str) -> str | None:
+        for detail in details.get(name, {}).values():
+            # NVMe has a list of its paths.
+            first = detail[0] if isinstance(detail, list) and detail else detail
+            if isinstance(first, dict):
+                below = first.get("base_bdev_name") or first.get("base_bdev")
+                return source(below) if below else first.get("filename") or first.get("pci_address")
+        return None
+
+    return {name: found for name in details if (found := source(name))}
 
 
 def release(daemon: Daemon, bdev: str) -> None:
@@ -84,11 +108,8 @@ def bdev_for(daemon: Daemon, device: str) -> Iterator[str]:
     if device.startswith("bdev:"):
         yield device.removeprefix("bdev:")
         return
-    bdev = (
-        _add_nvme(daemon, device)
-        if _PCI_ADDRESS.fullmatch(device)
-        else _add_path(daemon, Path(device))
-    )
+    address = pci_address(device)
+    bdev = _add_nvme(daemon, address) if address else _add_path(daemon, Path(device))
     try:
         yield bdev
     except BaseException:
@@ -97,10 +118,12 @@ def bdev_for(daemon: Daemon, device: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def new_file(path: Path, size: int) -> Iterator[None]:
+def new_file(daemon: Daemon, path: Path, size: int) -> Iterator[None]:
     """A file with all its space, so that a full file system cannot fail a thick volume."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
+        if os.geteuid() == 0 and daemon.rpc_socket.exists():
+            os.fchown(fd, daemon.rpc_socket.stat().st_uid, -1)
         os.posix_fallocate(fd, 0, size)
         sync_with_folder(path)
         yield

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from pvfsctl import checks
+from pvfsctl import checks, devices
 from pvfsctl.checks import Finding
 from pvfsctl.client import Daemon, Item, pass_daemon
 from pvfsctl.terms import json_option, names_from
@@ -15,22 +15,14 @@ from pvfsctl.terms import json_option, names_from
 ROOT = Path("/")
 
 
-def _file_under(bdevs: dict[str, Item], name: str) -> str | None:
-    for details in bdevs.get(name, {}).get("driver_specific", {}).values():
-        if isinstance(details, dict):
-            below = details.get("base_bdev_name") or details.get("base_bdev")
-            return _file_under(bdevs, below) if below else details.get("filename")
-    return None
-
-
 def _storage(daemon: Daemon, volumes: list[Item]) -> Iterator[Finding]:
-    bdevs = {bdev["name"]: bdev for bdev in daemon.call("bdev_get_bdevs")}
+    sources = devices.sources(daemon)
     pools = daemon.call("pvfs_pool_list")
     for kind, items in (("pool", pools), ("volume", volumes)):
         for item in items:
             yield from checks.condition(kind, item)
             if item["online"] and "base_bdev" in item:
-                file = _file_under(bdevs, item["base_bdev"])
+                file = sources.get(item["base_bdev"])
                 yield checks.write_cache(ROOT, f"{kind} {item['name']}", item["flush"], file)
     for pool in pools:
         yield from checks.space(pool, volumes)
@@ -51,17 +43,17 @@ def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Findin
     yield checks.cores(ROOT, [reactor["lcore"] for reactor in reactors])
     yield from _storage(daemon, volumes)
 
-    sockets = [Path(v["socket"]) for v in volumes if v["online"] and vm in (None, v["vm"])]
-    yield from checks.socket_rights(daemon.rpc_socket, sockets)
+    served = [volume for volume in volumes if volume["online"] and vm in (None, volume["vm"])]
+    yield from checks.socket_rights(daemon.rpc_socket, [Path(v["socket"]) for v in served])
     users = [
-        (user, socket)
-        for socket in sockets
-        for user in ([pid] if pid else checks.qemus_using(ROOT, [socket]))
+        (user, volume)
+        for volume in served
+        for user in ([pid] if pid else checks.qemus_using(ROOT, [Path(volume["socket"])]))
     ]
     for user in sorted({user for user, _ in users}):
         yield checks.guest_ram(ROOT, user)
-    for user, socket in users:
-        yield checks.socket_access(ROOT, user, socket)
+    for user, volume in users:
+        yield checks.socket_access(ROOT, user, volume)
     if vm and not users:
         yield Finding(
             "guest RAM",

@@ -7,12 +7,16 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from pvfsctl import DEFAULT_RUN_DIR, doctor, pools, snapshots, top, vms, volumes
+from pvfsctl import DEFAULT_RUN_DIR, attaching, doctor, drives, pools, snapshots, top, vms, volumes
 from pvfsctl.client import Daemon
+from pvfsctl.nvme import DriveError
 
 
 @click.group(
-    commands=[pools.pool, volumes.volume, snapshots.snapshot, vms.vm, top.top, doctor.doctor],
+    commands=[
+        *(drives.drive, pools.pool, volumes.volume, snapshots.snapshot, vms.vm),
+        *(attaching.attach, attaching.detach, top.top, doctor.doctor),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.option(
@@ -44,6 +48,8 @@ def main() -> None:
         signal.signal(ending, signal.default_int_handler)
     try:
         pvfsctl(prog_name="pvfsctl")
+    except DriveError as error:
+        sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(
             f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}"

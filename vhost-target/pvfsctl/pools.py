@@ -7,7 +7,8 @@ import click
 
 from pvfsctl import devices
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.terms import MIB, POOLS, Size, json_option, show, show_size, show_state, whole_mib
+from pvfsctl.terms import POOLS, Size, json_option, show, show_state
+from pvfsctl.units import MIB, show_size, whole_mib
 
 
 @click.group()
@@ -30,7 +31,9 @@ def create(
 ) -> None:
     """Make a pool on an empty device."""
     making = (
-        devices.new_file(Path(device), whole_mib(size) * MIB) if size else contextlib.nullcontext()
+        devices.new_file(daemon, Path(device), whole_mib(size) * MIB)
+        if size
+        else contextlib.nullcontext()
     )
     with making, devices.bdev_for(daemon, device) as bdev:
         cluster_kib = cluster and -(-cluster // 1024)
@@ -70,6 +73,9 @@ def list_(daemon: Daemon, as_json: bool) -> None:
         "USED": lambda item: show_size(item.get("used_bytes")),
         "RESERVED": lambda item: show_size(item.get("reserved_bytes")),
         "AVAILABLE": lambda item: show_size(item.get("available_bytes")),
+        "DEVICE": lambda item: item["source"] or f"bdev:{item['base_bdev']}",
         "STATE": show_state,
     }
-    show(daemon.call("pvfs_pool_list"), columns, as_json)
+    sources = devices.sources(daemon)
+    pools = daemon.call("pvfs_pool_list")
+    show([item | {"source": sources.get(item["base_bdev"])} for item in pools], columns, as_json)

@@ -1,6 +1,5 @@
 """pvfsd's metrics at one moment, and what has changed since another."""
 
-import http.client
 import math
 import time
 from collections import defaultdict
@@ -8,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import click
-from prometheus_client.parser import text_string_to_metric_families
 
 type Labels = frozenset[tuple[str, str]]
 
@@ -25,6 +23,11 @@ class Reading:
 
     @classmethod
     def take(cls, address: str) -> "Reading":
+        # Here, because they would double the time that every other command takes to start.
+        import http.client
+
+        from prometheus_client.parser import text_string_to_metric_families
+
         connection = http.client.HTTPConnection(address, timeout=10)
         try:
             connection.request("GET", "/metrics")

@@ -75,6 +75,11 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
     add("name", help="the volume's name")
     add("size_mib", type=int, help="its new size")
 
+    add = _add_method(subparsers, "bdev_pvfs_allow", "Say who else may use a pvfs volume's socket")
+    add("name", help="the volume's name")
+    add("--client-uid", type=int, help="the user's number (default: nobody else)")
+    add("--client-profile", help="the AppArmor profile that the client must also have")
+
     add = _add_method(subparsers, "bdev_pvfs_delete", "Delete a detached pvfs volume")
     add("name", help="the volume's name; only a whole bdev keeps the data")
 

@@ -7,7 +7,8 @@ import click
 
 from pvfsctl import images
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.terms import SNAPSHOTS, VOLUMES, json_option, show, show_size
+from pvfsctl.terms import SNAPSHOTS, VOLUMES, json_option, show
+from pvfsctl.units import show_size
 
 
 @click.group()

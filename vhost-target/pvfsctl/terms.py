@@ -1,10 +1,8 @@
 """What people type, and what they are shown."""
 
 import json
-import math
-import re
+import pwd
 from collections.abc import Callable, Mapping, Sequence
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -12,34 +10,29 @@ import click
 from tabulate import tabulate
 
 from pvfsctl.client import Daemon, Item
-
-MIB = 1 << 20
-_UNITS = "KMGT"
+from pvfsctl.units import parse_size
 
 
 class Size(click.ParamType):
-    """10G, 10 GiB, 10gb or 1.5T: all powers of 1024. The value is in bytes."""
-
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(
-            r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*([KMGT])(?:I?B)?", str(value).strip().upper()
-        )
-        if not found or not Fraction(found[1]):
-            self.fail(f"'{value}' is not a size with a unit, like 512M, 10G or 1.5 TiB", param, ctx)
-        return math.ceil(Fraction(found[1]) * (1024 << 10 * _UNITS.index(found[2])))
+        try:
+            return parse_size(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
-def whole_mib(size: int) -> int:
-    return -(-size // MIB)
+class User(click.ParamType):
+    """A name or a number."""
 
+    name = "user"
 
-def show_size(size: int | None) -> str:
-    if size is None:
-        return ""
-    power = min(max((size.bit_length() - 1) // 10, 1), len(_UNITS))
-    return f"{size / 1024**power:.4g} {_UNITS[power - 1]}iB" if size else "0"
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        try:
+            return int(value) if str(value).isdecimal() else pwd.getpwnam(value).pw_uid
+        except KeyError:
+            self.fail(f"there is no user '{value}'", param, ctx)
 
 
 def show_state(item: Item) -> str:

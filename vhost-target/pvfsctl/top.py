@@ -11,7 +11,7 @@ from tabulate import simple_separated_format, tabulate
 
 from pvfsctl.client import Daemon, pass_daemon
 from pvfsctl.readings import Reading
-from pvfsctl.terms import show_size
+from pvfsctl.units import show_size
 
 HEADERS = [
     "VM",

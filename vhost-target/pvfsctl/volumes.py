@@ -8,7 +8,8 @@ import click
 
 from pvfsctl import images
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.terms import POOLS, VOLUMES, Size, json_option, show, show_size, show_state, whole_mib
+from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state
+from pvfsctl.units import show_size, whole_mib
 
 
 @click.group()
@@ -108,6 +109,16 @@ def resize(daemon: Daemon, name: str, size: int) -> None:
 def delete(daemon: Daemon, name: str) -> None:
     """Delete a detached volume. One in a pool loses its data; its snapshots stay."""
     daemon.call("bdev_pvfs_delete", name=name)
+
+
+@volume.command()
+@click.argument("name", shell_complete=VOLUMES)
+@click.option("--user", type=User(), help="[default: nobody else]")
+@click.option("--profile", help="The AppArmor profile that the client must also have.")
+@pass_daemon
+def allow(daemon: Daemon, name: str, user: int | None, profile: str | None) -> None:
+    """Say who may use a volume's socket, besides root and pvfsd's user. attach does so itself."""
+    daemon.call("bdev_pvfs_allow", name=name, client_uid=user, client_profile=profile)
 
 
 @volume.command("list")

@@ -15,9 +15,6 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-/* SPDK's pools take about 350 MiB as it starts. */
-#define MIN_HUGEPAGE_BYTES (512L << 20)
-
 /* A daemon that was just killed holds its locks until the kernel has freed its memory. */
 #define LOCK_PATIENCE_MS 2000
 
@@ -79,12 +76,12 @@ void host_remove_sockets(const char *path)
 	closedir(directory);
 }
 
-static long free_hugepages(long page_size)
+static long count_hugepages(const char *kind, long page_size)
 {
 	char path[96], text[32] = "";
 
-	snprintf(path, sizeof(path), "/sys/kernel/mm/hugepages/hugepages-%ldkB/free_hugepages",
-		 page_size >> 10);
+	snprintf(path, sizeof(path), "/sys/kernel/mm/hugepages/hugepages-%ldkB/%s_hugepages",
+		 page_size >> 10, kind);
 
 	FILE *file = fopen(path, "re");
 
@@ -97,7 +94,7 @@ static long free_hugepages(long page_size)
 	return pages;
 }
 
-bool host_has_hugepages(void)
+static bool has_enough(const char *kind)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
 	bool enough = false;
@@ -108,12 +105,36 @@ bool host_has_hugepages(void)
 		enough = strcmp(mount->mnt_type, "hugetlbfs") == 0 &&
 			 access(mount->mnt_dir, W_OK) == 0 &&
 			 statfs(mount->mnt_dir, &file_system) == 0 &&
-			 free_hugepages(file_system.f_bsize) * file_system.f_bsize >=
-				 MIN_HUGEPAGE_BYTES;
+			 count_hugepages(kind, file_system.f_bsize) * file_system.f_bsize >=
+				 (long)MIN_HUGEPAGE_MIB << 20;
 	}
 	if (mounts)
 		endmntent(mounts);
 	return enough;
+}
+
+bool host_has_hugepages(bool after_kill)
+{
+	int patience_ms = after_kill && has_enough("nr") ? LOCK_PATIENCE_MS : 0;
+
+	for (int waited_ms = 0; !has_enough("free"); waited_ms += 10) {
+		if (waited_ms >= patience_ms)
+			return false;
+		usleep(10000);
+	}
+	return true;
+}
+
+bool host_stderr_is_journal(void)
+{
+	const char *stream = getenv("JOURNAL_STREAM");
+	struct stat found;
+	char ours[48];
+
+	if (!stream || fstat(STDERR_FILENO, &found))
+		return false;
+	snprintf(ours, sizeof(ours), "%lu:%lu", found.st_dev, found.st_ino);
+	return strcmp(stream, ours) == 0;
 }
 
 void host_raise_descriptor_limit(void)

@@ -4,6 +4,9 @@
 
 #include <stdbool.h>
 
+/* SPDK's pools take about 350 MiB as it starts. */
+#define MIN_HUGEPAGE_MIB 512
+
 /* Makes a folder with its parents. Returns its absolute path, which the caller frees. */
 char *host_make_directory(const char *flag, const char *path);
 
@@ -13,8 +16,14 @@ void host_lock_directory(const char *flag, const char *path, const char *lock_na
 /* Removes the sockets that a killed daemon left in the folder. */
 void host_remove_sockets(const char *path);
 
-/* Whether enough hugepages are free, and mounted where we may use them. */
-bool host_has_hugepages(void);
+/*
+ * Whether enough hugepages are free, and mounted where we may use them. After a kill it waits a
+ * moment for them: the old daemon's locks go before vfio lets go of its pages.
+ */
+bool host_has_hugepages(bool after_kill);
+
+/* Whether stderr goes to systemd's journal, as syslog does. */
+bool host_stderr_is_journal(void);
 
 /* Each queue takes three descriptors. */
 void host_raise_descriptor_limit(void);

@@ -4,6 +4,7 @@
 
 #include "host.h"
 #include "metrics.h"
+#include "notify.h"
 #include "options.h"
 #include "port.h"
 #include "reactor.h"
@@ -37,6 +38,7 @@ static void shut_down(void)
 {
 	static bool begun;
 
+	notify_stop();
 	if (!begun)
 		ports_stop(stop_reactors);
 	begun = true;
@@ -59,6 +61,7 @@ static void started(void *argument)
 		return;
 	}
 	SPDK_NOTICELOG("pvfsd is ready at %s\n", rpc_socket);
+	notify_when_ready();
 }
 
 static void prepare_directories(const struct options *options)
@@ -78,6 +81,9 @@ static void prepare_directories(const struct options *options)
 	snprintf(rpc_socket, sizeof(rpc_socket), "%s/rpc.sock", run_dir);
 	snprintf(path, sizeof(path), "%s/vhost", run_dir);
 	vhost_dir = host_make_directory("--run-dir", path);
+	/* Each socket's own rights decide. */
+	if (chmod(vhost_dir, 0751))
+		err(EXIT_FAILURE, "--run-dir: %s", vhost_dir);
 	host_remove_sockets(vhost_dir);
 
 	/* DPDK makes a folder for itself under this one. */
@@ -137,10 +143,19 @@ int main(int argc, char **argv)
 	app.lcore_map = format_cores(&options.cores);
 	app.shutdown_cb = shut_down;
 	app.print_level = isatty(STDERR_FILENO) ? SPDK_LOG_WARN : SPDK_LOG_NOTICE;
+	/* SPDK also sends each line to syslog. */
+	if (host_stderr_is_journal())
+		app.print_level = SPDK_LOG_DISABLED;
 	/* Both would leave files in shared folders. */
 	app.num_entries = 0;
 	app.disable_cpumask_locks = true;
-	if (!host_has_hugepages()) {
+	/* A daemon that stops in order removes its socket. */
+	if (host_has_hugepages(access(rpc_socket, F_OK) == 0)) {
+		/* Held from the start, or guests could take what the next daemon needs. */
+		app.mem_size = MIN_HUGEPAGE_MIB;
+		/* Only root is told physical addresses, which SPDK may otherwise choose. */
+		app.iova_mode = geteuid() ? "va" : NULL;
+	} else {
 		warnx("under 512 MiB of hugepages are free: using plain memory, and no PCI drives");
 		app.no_huge = true;
 		app.no_pci = true;

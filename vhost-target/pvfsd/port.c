@@ -90,6 +90,16 @@ static void stop_queue(void *context, struct vhost_queue *queue)
 	queue_stop(queue);
 }
 
+static bool admits(void *context, int connection)
+{
+	struct pvfs_error why_not;
+
+	if (gate_admits(&((struct port *)context)->gate, connection, &why_not))
+		return true;
+	port_log(context, "refused a client: %s", why_not.text);
+	return false;
+}
+
 static void set_client(void *context, bool connected, pid_t process)
 {
 	struct pvfs_counters *counters = ((struct port *)context)->info->counters;
@@ -104,6 +114,7 @@ static const struct vhost_device_ops device_ops = {
 	.remove_memory = remove_memory,
 	.start_queue = start_queue,
 	.stop_queue = stop_queue,
+	.admits = admits,
 	.set_client = set_client,
 	.log = port_log,
 };
@@ -193,6 +204,7 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 		return NULL;
 	}
 	memset(port, 0, size);
+	port->gate = GATE_INITIALIZER;
 	port->volume = volume;
 	port->info = pvfs_volume_info(volume);
 	port->device = (struct vhost_device){ &device_ops, port, blk_features(port->info),
@@ -233,9 +245,16 @@ static void describe(void *context, struct spdk_json_write_ctx *w)
 	spdk_json_write_named_uint64(w, "interrupts", totals.interrupts);
 }
 
+static int allow(void *context, const struct pvfs_grant *grant, struct pvfs_error *error)
+{
+	struct port *port = context;
+
+	return gate_set(&port->gate, port->path, grant, error);
+}
+
 void ports_start(const char *directory)
 {
-	static const struct pvfs_frontend frontend = { attach, in_use, describe };
+	static const struct pvfs_frontend frontend = { attach, in_use, describe, allow };
 
 	socket_directory = directory;
 	pvfs_set_frontend(&frontend);

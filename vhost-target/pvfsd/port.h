@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "device.h"
+#include "gate.h"
 #include "pvfs/volume.h"
 #include "spdk/thread.h"
 #include "spdk/util.h"
@@ -26,6 +27,7 @@ struct port {
 	struct vhost_server *server;
 	pthread_t thread;
 	char *path;
+	struct gate gate;
 	_Atomic time_t log_minute;
 	atomic_uint log_lines; /* in that minute */
 	TAILQ_ENTRY(port) link;

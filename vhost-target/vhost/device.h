@@ -33,6 +33,8 @@ struct vhost_device_ops {
 	/* Returns when every request taken from the ring is complete and published. */
 	void (*stop_queue)(void *context, struct vhost_queue *queue);
 
+	/* Whether a new connection may become the client. */
+	bool (*admits)(void *context, int connection);
 	/* A client has come or gone. Its process is 0 if it is outside our PID namespace. */
 	void (*set_client)(void *context, bool connected, pid_t process);
 

@@ -179,7 +179,10 @@ void vhost_server_run(struct vhost_server *server)
 		if (client < 0)
 			continue;
 
-		struct vhost_session *session = session_create(server->device);
+		const struct vhost_device *device = server->device;
+		struct vhost_session *session = device->ops->admits(device->context, client) ?
+							session_create(device) :
+							NULL;
 
 		if (session) {
 			set_client(server, client);

@@ -19,6 +19,7 @@
 #define PVFS_VM_NAME_MAX 255
 #define PVFS_DEVICE_NAME_MAX 255
 #define PVFS_SERIAL_LENGTH 20
+#define PVFS_PROFILE_MAX 127
 
 struct pvfs_volume;
 
@@ -67,6 +68,16 @@ unsigned int pvfs_management_steps(void);
  */
 int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error);
 
+/* True until each of those has been tried once. */
+bool pvfs_is_restoring(void);
+
+/* The client that may use a volume, besides root and the program's own user. */
+struct pvfs_grant {
+	bool given;
+	uint32_t uid;
+	char profile[PVFS_PROFILE_MAX + 1]; /* the AppArmor profile that it must have, or empty */
+};
+
 /* How a program serves volumes to guests. Without one, they are plain bdevs. */
 struct pvfs_frontend {
 	/*
@@ -78,6 +89,8 @@ struct pvfs_frontend {
 	bool (*in_use)(void *port);
 	/* Adds members to the volume's object in a listing. */
 	void (*describe)(void *port, struct spdk_json_write_ctx *w);
+	/* Replaces the grant, of which a new port has none. A connected client stays. */
+	int (*allow)(void *port, const struct pvfs_grant *grant, struct pvfs_error *error);
 };
 
 void pvfs_set_frontend(const struct pvfs_frontend *frontend);

@@ -1,0 +1,55 @@
+# What the Debian packages hold, and making them.
+
+SERVICE := vhost-target/service
+PYTHON_HOME := /usr/lib/pvfs/python
+GUEST_HOME := /usr/src/pvfs-guest-$(VERSION)
+HOST_PACKAGE := build/deb/pvfs_$(VERSION)_amd64.deb
+PACKAGED := LICENSE README.md debian docs grafana guest mk spdk-bdev-pvfs vhost-target
+MANUALS := import sys, click_man.core as man, pvfsctl.main as main; \
+	man.write_man_pages("pvfsctl", main.pvfsctl, version="$(VERSION)", target_dir=sys.argv[1])
+
+# $(call put,MODE,FOLDER,FILES)
+put = install -D -m $1 -t '$(DESTDIR)$2' $3
+
+.PHONY: deb install-host install-guest
+
+deb: $(HOST_PACKAGE)
+	@ls build/deb/*.deb
+
+# In a copy, because the programs in build/ may be tied to the cache.
+$(HOST_PACKAGE): $(shell find $(PACKAGED) -type f) $(INPUTS)
+	$(Q)rm -rf build/deb && mkdir -p build/deb/pvfs && cp -a $(PACKAGED) build/deb/pvfs
+	$(Q)set -o pipefail; cd build/deb/pvfs && . mk/common.sh && step "building the packages" \
+		env -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign --no-pre-clean
+	$(Q)rm -rf build/deb/pvfs
+
+$(HOST_PACKAGE) install-host: SHELL := /bin/bash
+
+install-host: build/bin/pvfsd build/bin/pvfsctl
+	$(call put,755,/usr/sbin,build/bin/pvfsd)
+	$(call put,755,/usr/lib/pvfs,$(SERVICE)/hugepages $(SERVICE)/prepare)
+	$(call put,644,/usr/lib/systemd/system,$(SERVICE)/*.service)
+	install -D -m 644 $(SERVICE)/apparmor '$(DESTDIR)/etc/apparmor.d/abstractions/libvirt-qemu.d/pvfs'
+	$(call put,644,$(PYTHON_HOME)/pvfsctl,vhost-target/pvfsctl/*.py)
+	$(call put,644,$(PYTHON_HOME),$(SPDK)/scripts/rpc.py)
+	$(call put,644,$(PYTHON_HOME)/spdk,$(SPDK)/python/spdk/*.py)
+	for part in cli rpc; do $(call put,644,$(PYTHON_HOME)/spdk/'"$$part"',$(SPDK)/python/spdk/$$part/*.py); done
+	mkdir -p '$(DESTDIR)'/usr/{bin,share/{pvfs,man/man{1,8},bash-completion/completions}}
+	mk/python-launcher pvfsctl.main '$(DESTDIR)/usr/bin/pvfsctl' $(PYTHON_HOME)
+	mk/python-launcher pvfsctl.rpc '$(DESTDIR)/usr/bin/rpc.py' $(PYTHON_HOME)
+	build/bin/pvfsctl completion bash >'$(DESTDIR)/usr/share/bash-completion/completions/pvfsctl'
+	cp -r grafana/{dashboards,provisioning,rules.yml} '$(DESTDIR)/usr/share/pvfs'
+	help2man --no-info --section=8 --version-string=$(VERSION) --include=$(SERVICE)/pvfsd.help2man \
+		--output='$(DESTDIR)/usr/share/man/man8/pvfsd.8' build/bin/pvfsd
+	$(call put,644,/usr/share/man/man1,$(SERVICE)/rpc.py.1)
+	PYTHONPATH=vhost-target python3 -B -c '$(MANUALS)' '$(DESTDIR)/usr/share/man/man1'
+	$(call put,644,/usr/share/doc/pvfs/licenses/spdk,$(SPDK)/LICENSE $(SPDK)/licenses/bsd-*)
+	$(call put,644,/usr/share/doc/pvfs/licenses/dpdk,$(SPDK)/dpdk/license/[Rbm]*)
+	for part in isa-l isa-l-crypto; do $(call put,644,/usr/share/doc/pvfs/licenses/'"$$part"',$(SPDK)/$$part/LICENSE); done
+
+install-guest:
+	mkdir -p '$(DESTDIR)$(GUEST_HOME)'
+	cd guest && cp --parents $(patsubst guest/%,%,$(GUEST_SOURCES)) '$(DESTDIR)$(GUEST_HOME)'
+	install -D -m 644 guest/system/modprobe.conf '$(DESTDIR)/usr/lib/modprobe.d/pvfs.conf'
+	install -D -m 644 guest/system/udev.rules '$(DESTDIR)/usr/lib/udev/rules.d/61-pvfs.rules'
+	install -D guest/system/initramfs-hook '$(DESTDIR)/usr/share/initramfs-tools/hooks/pvfs'

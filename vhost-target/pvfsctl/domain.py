@@ -1,0 +1,92 @@
+"""What we read in a libvirt domain's XML, and what we add to it."""
+
+import itertools
+import string
+from collections.abc import Iterable
+from dataclasses import dataclass
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+SHARE_RAM = "<memoryBacking><source type='memfd'/><access mode='shared'/></memoryBacking>"
+
+_MAX_QUEUES = 256
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a domain's QEMU runs as."""
+
+    uid: int | None
+    profile: str | None
+    has_own_user: bool
+
+    @property
+    def is_isolated(self) -> bool:
+        return bool(self.uid and (self.profile or self.has_own_user))
+
+
+def _text(element: Element) -> str:
+    ElementTree.indent(element)
+    return ElementTree.tostring(element, encoding="unicode").strip()
+
+
+class Definition:
+    def __init__(self, xml: str) -> None:
+        self._top = ElementTree.fromstring(xml)
+
+    def _attribute(self, path: str, name: str) -> str | None:
+        element = self._top.find(path)
+        return None if element is None else element.get(name)
+
+    @property
+    def shares_ram(self) -> bool:
+        default = self._attribute("memoryBacking/access", "mode")
+        cells = [cell.get("memAccess", default) for cell in self._top.findall("cpu/numa/cell")]
+        return set(cells or [default]) == {"shared"}
+
+    @property
+    def ram_is_a_file(self) -> bool:
+        """In libvirt's memory_backing_dir, which is on disk unless it was moved."""
+        memfd = self._attribute("memoryBacking/source", "type") == "memfd"
+        return not memfd and self._top.find("memoryBacking/hugepages") is None
+
+    @property
+    def targets(self) -> set[str]:
+        return {target.get("dev", "") for target in self._top.findall("devices/disk/target")}
+
+    def disk(self, socket: str) -> str | None:
+        """The XML of the disk that has this socket."""
+        for disk in self._top.findall("devices/disk[@type='vhostuser']"):
+            if any(source.get("path") == socket for source in disk.findall("source")):
+                return _text(disk)
+        return None
+
+    def new_disk(self, socket: str, taken: Iterable[str]) -> str:
+        letters = (itertools.product(string.ascii_lowercase, repeat=n) for n in (1, 2, 3))
+        names = ("vd" + "".join(name) for name in itertools.chain.from_iterable(letters))
+        used = set(taken)
+        # For each vCPU that it may ever have: one that shares a queue costs interrupts.
+        queues = min(int(self._top.findtext("vcpu", "1")), _MAX_QUEUES)
+
+        disk = Element("disk", type="vhostuser", device="disk", snapshot="no")
+        SubElement(disk, "driver", name="qemu", type="raw", queues=str(queues))
+        source = SubElement(disk, "source", type="unix", path=socket)
+        SubElement(source, "reconnect", enabled="yes", timeout="1")
+        SubElement(disk, "target", dev=next(n for n in names if n not in used), bus="virtio")
+        return _text(disk)
+
+    def users(self, capabilities: str) -> tuple[str, str]:
+        """This domain's and the host's usual one, as libvirt spells them: a name or +NUMBER."""
+        host = ElementTree.fromstring(capabilities)
+        usual = host.findtext("host/secmodel[model='dac']/baselabel", "")
+        own = self._top.findtext("seclabel[@model='dac'][@type='static']/label")
+        return (own or usual).partition(":")[0], usual.partition(":")[0]
+
+    def profile(self, capabilities: str) -> str | None:
+        if ElementTree.fromstring(capabilities).find("host/secmodel[model='apparmor']") is None:
+            return None
+        labels = self._top.findall("seclabel")
+        for label in (label for label in labels if label.get("model") in (None, "apparmor")):
+            if label.get("type") in ("none", "static"):
+                return label.findtext("label") if label.get("type") == "static" else None
+        return f"libvirt-{self._top.findtext('uuid')}"
