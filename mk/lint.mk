@@ -2,12 +2,12 @@
 
 FOLDERS := spdk-bdev-pvfs vhost-target guest grafana tests
 C_FILES := $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cpp')
-SCRIPTS := mk/common.sh $(shell grep -rlE -m1 '^#!/bin/(bash|busybox)' .ci mk $(FOLDERS))
+SCRIPTS := mk/common.sh $(shell grep -rlE -m1 '^#!/bin/(bash|busybox|sh)' .ci debian mk $(FOLDERS))
 TIDY := $(addprefix tidy/,$(PVFSD_SOURCES) $(TEST_SOURCES))
 
-.PHONY: lint format lint-format lint-guest lint-python lint-shell lint-rules $(TIDY)
+.PHONY: lint format lint-format lint-guest lint-python lint-shell lint-rules lint-ansible $(TIDY)
 
-lint: lint-format lint-guest lint-python lint-shell lint-rules $(TIDY)
+lint: lint-format lint-guest lint-python lint-shell lint-rules lint-ansible $(TIDY)
 
 lint-format:
 	$(call show,LINT,clang-format)
@@ -33,6 +33,10 @@ lint-shell:
 lint-rules:
 	$(call show,LINT,promtool)
 	$(Q)$(UNPACKED)/usr/bin/promtool check rules --lint-fatal grafana/rules.yml >/dev/null
+
+lint-ansible:
+	$(call show,LINT,ansible-lint)
+	$(Q)cd ansible && LC_ALL=C.UTF-8 ANSIBLE_LIBRARY=library ansible-lint --offline --strict --nocolor -q </dev/null 2>&1
 
 format:
 	$(Q)clang-format -i $(C_FILES)

@@ -60,16 +60,20 @@ build/bin/peer-spdk-vhost: $(INPUTS)
 
 PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
 
-.PHONY: test fuzz bench demo dashboards
+.PHONY: test test-lab fuzz bench demo dashboards
 
 dashboards:
 	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
-test: all $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
+test: all deb $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		$(addprefix build/tests/,ringload ringcheck ring_test other_app simulate)
 	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
+
+test-lab: deb build/bin/peer-spdk-vhost
+	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(PYTHON) -m pytest --exitfirst --verbose \
+		--timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
 bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload build/tests/simulate
 	$(Q)exec env $(PYTHON) -m bench $(BENCH)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from harness.guest import Guest, GuestError
+from harness.guest import GuestError, Shell
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class FioResult:
     p99_us: float
 
 
-def fio(guest: Guest, options: str) -> FioResult:
+def fio(guest: Shell, options: str) -> FioResult:
     """Runs one job, of 4 KiB blocks unless told otherwise. An I/O or verify error raises."""
     output = guest.sh(
         "fio --name=job --output-format=json --group_reporting --bs=4k --lat_percentiles=1 "
@@ -41,7 +41,7 @@ def fio(guest: Guest, options: str) -> FioResult:
 class VerifiedLoad:
     """Random writes to a disk's first 16 MiB, read back and checked, in the background."""
 
-    def __init__(self, guest: Guest, disk: str) -> None:
+    def __init__(self, guest: Shell, disk: str) -> None:
         self.guest, self.disk = guest, disk
         guest.sh(
             f"rm -f status; (fio --name=load --filename=/dev/{disk} --direct=1 --rw=randwrite "

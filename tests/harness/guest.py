@@ -7,7 +7,7 @@ import socket
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from harness.process import BUILD, Word
 from harness.qemu import Qemu
@@ -19,6 +19,11 @@ _TROUBLE = re.compile(
     r"WARNING:|BUG:|Oops|Call Trace|lockup|\bstall|blocked for more|nobody cared|I/O error"
     r"|EXT4-fs (error|warning)|XFS .*(orrupt|rror)|probe with driver .* failed"
 )
+
+
+def trouble_in(kernel_log: str) -> list[str]:
+    """The lines that a healthy guest never has."""
+    return [line for line in kernel_log.splitlines() if _TROUBLE.search(line)]
 
 
 def initramfs_with(folder: Path, *programs: Path) -> Path:
@@ -34,6 +39,10 @@ def initramfs_with(folder: Path, *programs: Path) -> Path:
 
 class GuestError(Exception):
     pass
+
+
+class Shell(Protocol):
+    def sh(self, script: str, timeout: float = ...) -> str: ...
 
 
 class Guest(Qemu):
@@ -131,5 +140,5 @@ class Guest(Qemu):
         return {name: int(count) for name, count in (line.split(":") for line in lines)}
 
     def kernel_trouble(self) -> list[str]:
-        """The lines of the kernel's log that a healthy guest never has, since the last call."""
-        return [line for line in self.sh("dmesg -c").splitlines() if _TROUBLE.search(line)]
+        """Since the last call."""
+        return trouble_in(self.sh("dmesg -c"))

@@ -48,6 +48,7 @@ class Qemu(Process):
         memory_mib: int = 768,
         shared: bool = True,
         emulate: bool = False,
+        cpus: Sequence[int] = CLIENT_CPUS,
     ) -> None:
         folder.mkdir(exist_ok=True)
         self._monitor = folder / "qmp"
@@ -57,7 +58,7 @@ class Qemu(Process):
         command += ["-machine", f"{machine},memory-backend=ram", "-m", memory_mib]
         command += ["-object", f"{backend},id=ram,size={memory_mib}M", *arguments]
         command += ["-qmp", f"unix:{qemu_text(self._monitor)},server=on,wait=off"]
-        super().__init__(command, folder / "qemu.log", CLIENT_CPUS)
+        super().__init__(command, folder / "qemu.log", cpus)
 
     def qmp(self, command: str, **arguments: Any) -> Any:
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:

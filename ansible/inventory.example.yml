@@ -1,0 +1,27 @@
+---
+# Each role's meta/argument_specs.yml describes all its variables.
+pvfs_hosts:
+  hosts:
+    kvm1.example.org:
+      ansible_user: root # or any user with sudo
+      pvfs_host_allow_reboot: true
+      pvfs_host_pools:
+        # lspci -D shows the address. Keep it in quotes.
+        - {name: fast, device: "0000:5e:00.0"}
+      pvfs_host_volumes:
+        - {name: db-root, vm: db, size: 20G, image: /srv/debian-13.qcow2, image_format: qcow2}
+        - {name: db-data, vm: db, size: 500G}
+        - {name: ci-work, vm: ci, size: 1T, thin: true}
+      pvfs_host_vms:
+        # Defined and started, if libvirt has no such domain. It boots from its first volume.
+        - {name: db, priority: high, libvirt: true, memory: 16G, vcpus: 4}
+        - {name: ci, priority: low, max_mbps: 800}
+
+pvfs_monitoring:
+  hosts:
+    kvm1.example.org:
+
+pvfs_guests:
+  hosts:
+    db.example.org:
+      pvfs_guest_strict: false

@@ -1,0 +1,21 @@
+"""Refuses while a VM uses a volume. Otherwise keeps those that have one from starting at boot."""
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.pvfs.commands import Actual, run
+from ansible.module_utils.pvfs.declaration import RefusalError
+from ansible.module_utils.pvfs.domains import leaving_steps
+
+
+def main() -> None:
+    module = AnsibleModule({}, supports_check_mode=True)
+    try:
+        steps = list(leaving_steps(Actual.read()))
+        for step in [] if module.check_mode else steps:
+            run(*step.words)
+    except RefusalError as error:
+        module.fail_json(str(error))
+    module.exit_json(changed=bool(steps), commands=[step.words for step in steps])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""Makes the declared drives, pools, volumes, policies and domains. `commands` says how."""
+
+from ansible.module_utils.basic import AnsibleModule
+from ansible.module_utils.pvfs.commands import Actual
+from ansible.module_utils.pvfs.converge import converge, plan
+from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
+
+
+def main() -> None:
+    lists = {name: {"type": "list", "elements": "dict"} for name in ("pools", "volumes", "vms")}
+    module = AnsibleModule(lists, supports_check_mode=True)
+    done: list[str] = []
+    try:
+        declared = Declaration.of(module.params)
+        planned = plan(declared, Actual.read())
+        if module.check_mode:
+            done = planned
+        else:
+            converge(declared, done, module.warn)
+    except RefusalError as error:
+        module.fail_json(str(error), changed=bool(done), commands=done)
+    module.exit_json(changed=bool(done), commands=done, diff={"prepared": "\n".join(done)})
+
+
+if __name__ == "__main__":
+    main()

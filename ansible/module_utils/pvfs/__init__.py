@@ -1,0 +1,1 @@
+"""What the playbook's modules do on a host. It needs only the standard library."""

@@ -1,0 +1,69 @@
+"""Carrying out the steps, each kind after a fresh look at what the last has made."""
+
+import shlex
+import time
+from collections.abc import Callable, Iterable
+
+from .commands import Actual, run
+from .declaration import Declaration, RefusalError
+from .domains import domain_steps
+from .storage import Step, drive_steps, policy_steps, pool_steps, volume_steps
+
+PATIENCE_S = 120
+
+
+def plan(declared: Declaration, actual: Actual) -> list[str]:
+    """What converge() would do, as far as can be told beforehand. It refuses what that would."""
+    pools = list(pool_steps(declared, actual))
+    # The volumes of a pool that is yet to be imported cannot be seen.
+    imports = any(step.words[2] == "import" for step in pools)
+    steps = [*drive_steps(declared), *pools, *([] if imports else volume_steps(declared, actual))]
+    steps += [*policy_steps(declared, actual), *domain_steps(declared, actual)]
+    return [shlex.join(step.words) for step in steps]
+
+
+def wait_for(missing: Callable[[Actual], list[str]], actual: Actual | None = None) -> Actual:
+    """Until pvfsd answers, and nothing is missing."""
+    deadline = time.monotonic() + PATIENCE_S
+    actual = actual or Actual.read()
+    while problems := missing(actual) if actual.running else ["pvfsd does not answer"]:
+        if time.monotonic() > deadline:
+            raise RefusalError(f"after {PATIENCE_S} s, " + "; ".join(problems))
+        time.sleep(0.5)
+        actual = Actual.read()
+    return actual
+
+
+def _import(name: str, device: str) -> Step:
+    step = Step(["pvfsctl", "pool", "import", "--", device])
+    if (found := run(*step.words).strip()) != name:
+        run("pvfsctl", "pool", "remove", "--", found)
+        raise RefusalError(f"pool '{name}': {device} holds the pool '{found}'")
+    return step
+
+
+def converge(declared: Declaration, done: list[str], warn: Callable[[str], None]) -> None:
+    """Adds each command to `done`, also if a later one fails."""
+
+    def offline(actual: Actual) -> list[str]:
+        found = (actual.pools[pool.name] for pool in declared.pools if pool.name in actual.pools)
+        return [f"pool '{p['name']}' is offline: {p['reason']}" for p in found if not p["online"]]
+
+    def carry_out(steps: Iterable[Step]) -> Actual:
+        listed = list(steps)
+        for step in listed:
+            try:
+                run(*step.words, given=step.given, warn=warn)
+            except RefusalError as error:
+                # A drive that is on vfio-pci already could not be looked at.
+                if step.words[1:3] != ["pool", "create"] or "holds a pool" not in str(error):
+                    raise
+                step = _import(*step.words[-2:])
+            done.append(shlex.join(step.words))
+        return wait_for(offline, None if listed else actual)
+
+    actual = wait_for(lambda _: [])
+    actual = carry_out([*drive_steps(declared), *pool_steps(declared, actual)])
+    # Twice, because an imported image may have to grow.
+    for steps in (volume_steps, volume_steps, policy_steps, domain_steps):
+        actual = carry_out(steps(declared, actual))

@@ -1,0 +1,185 @@
+"""The pools, volumes and VMs of an inventory, checked beyond the role's argument spec."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .nvme import pci_address
+from .units import MIB, parse_size, whole_mib
+
+MAX_VOLUMES = 1024
+DEFAULT_POLICY = {
+    "priority": "normal",
+    "weight": 100,
+    "max_iops": 0,
+    "max_mbps": 0,
+    "latency_target_us": 0,
+}
+_MAX_LIMIT = 100_000_000
+_LINK_FOLDERS = r"/dev/(disk/by-[a-z]+|mapper)/[\w.:+@=,#-]+"
+
+Item = Mapping[str, Any]
+
+
+class RefusalError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Pool:
+    name: str
+    device: str
+    size: int | None
+
+    @property
+    def is_nvme(self) -> bool:
+        return not self.device.startswith("/")
+
+
+@dataclass(frozen=True)
+class Volume:
+    name: str
+    vm: str
+    pool: str
+    size: int | None
+    thin: bool
+    sector_size: int | None
+    image: str | None
+    image_format: str | None
+
+
+@dataclass(frozen=True)
+class Vm:
+    name: str
+    policy: Item
+    libvirt: bool
+    memory: int | None
+    vcpus: int
+    network: str
+
+
+def _name(kind: str, item: Item) -> str:
+    name = str(item["name"])
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+        raise RefusalError(
+            f"{kind} '{name}': a name has 1 to 63 letters, digits, '.', '_' or '-', "
+            "and begins with a letter or digit"
+        )
+    return name
+
+
+def size_of(what: str, text: object) -> int | None:
+    """Rounded up to whole MiB, as pvfsctl does."""
+    try:
+        return None if text is None else whole_mib(parse_size(str(text))) * MIB
+    except ValueError as error:
+        raise RefusalError(f"{what}: {error}") from error
+
+
+def _pool(item: Item) -> Pool:
+    name, text = _name("pool", item), str(item["device"]).strip()
+    pool = Pool(name, pci_address(text) or text, size_of(f"pool '{name}'", item.get("size")))
+    if pool.is_nvme and not pci_address(text):
+        raise RefusalError(
+            f"pool '{name}': '{text}' is neither an absolute path nor a PCI address. "
+            "YAML reads 0000:00:10.0 as a number, so put an address in quotes."
+        )
+    if text.startswith("/dev/") and not re.fullmatch(_LINK_FOLDERS, text):
+        raise RefusalError(
+            f"pool '{name}': {text} may be another disk after a reboot: "
+            "give its link under /dev/disk/ or /dev/mapper/"
+        )
+    if pool.size and (pool.is_nvme or text.startswith("/dev/")):
+        raise RefusalError(f"pool '{name}': only a file has a size")
+    return pool
+
+
+def _volume(item: Item, pools: list[str]) -> Volume:
+    name = _name("volume", item)
+    what = f"volume '{name}'"
+    volume = Volume(
+        name=name,
+        vm=str(item.get("vm") or ""),
+        pool=item.get("pool") or (pools[0] if len(pools) == 1 else ""),
+        size=size_of(what, item.get("size")),
+        thin=bool(item.get("thin")),
+        sector_size=item.get("sector_size") and int(item["sector_size"]),
+        image=item.get("image"),
+        image_format=item.get("image_format") and str(item["image_format"]).lower(),
+    )
+    if not 0 < len(volume.vm.encode()) < 256 or re.search(r"[\x00-\x1f\x7f]", volume.vm):
+        raise RefusalError(f"{what}: vm needs 1 to 255 bytes, without control characters")
+    if volume.pool not in pools:
+        raise RefusalError(f"{what}: pool must be one of those declared: {', '.join(pools)}")
+    if not volume.size and not volume.image:
+        raise RefusalError(f"{what}: give a size or an image")
+    if volume.image and volume.image_format not in ("raw", "qcow2"):
+        raise RefusalError(f"{what}: state its image_format, raw or qcow2; it is never guessed")
+    if volume.image and not Path(volume.image).is_absolute():
+        raise RefusalError(f"{what}: image must be an absolute path on the host")
+    return volume
+
+
+def _vm(item: Item, owners: set[str]) -> Vm:
+    name = str(item["name"])
+    given = {key: item[key] for key in DEFAULT_POLICY if item.get(key) is not None}
+    policy: dict[str, Any] = DEFAULT_POLICY | given
+    policy["priority"] = str(policy["priority"]).strip().lower()
+    if name not in owners:
+        raise RefusalError(f"VM '{name}' has no volume among those declared")
+    if policy["priority"] not in ("high", "normal", "low"):
+        raise RefusalError(f"VM '{name}': priority must be high, normal or low")
+    for key in list(DEFAULT_POLICY)[1:]:
+        least, most = (1, 10000) if key == "weight" else (0, _MAX_LIMIT)
+        policy[key] = int(policy[key])
+        if not least <= policy[key] <= most:
+            raise RefusalError(f"VM '{name}': {key} must be from {least} to {most}")
+
+    memory = size_of(f"VM '{name}'", item.get("memory"))
+    if memory and not item.get("libvirt"):
+        raise RefusalError(f"VM '{name}': memory goes with libvirt: true")
+    vcpus, network = int(item.get("vcpus") or 1), item.get("network")
+    return Vm(
+        name,
+        policy,
+        bool(item.get("libvirt")),
+        memory,
+        vcpus,
+        "default" if network is None else network,
+    )
+
+
+def _refuse_repeats(what: str, values: Iterable[str]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise RefusalError(f"{what} '{value}' is declared {count} times")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    pools: list[Pool]
+    volumes: list[Volume]
+    absent: list[str]
+    vms: list[Vm]
+
+    @classmethod
+    def of(cls, variables: Item) -> "Declaration":
+        items = variables["volumes"]
+        if len(items) > MAX_VOLUMES:
+            raise RefusalError(f"{len(items)} volumes are declared, and the limit is {MAX_VOLUMES}")
+        pools = [_pool(item) for item in variables["pools"]]
+        absent = [_name("volume", item) for item in items if item.get("state") == "absent"]
+        names = [pool.name for pool in pools]
+        volumes = [_volume(item, names) for item in items if item.get("state") != "absent"]
+        vms = [_vm(item, {volume.vm for volume in volumes}) for item in variables["vms"]]
+
+        _refuse_repeats("pool", names)
+        _refuse_repeats(
+            "device", (p.device if p.is_nvme else str(Path(p.device).resolve()) for p in pools)
+        )
+        _refuse_repeats("volume", absent + [volume.name for volume in volumes])
+        _refuse_repeats("VM", (vm.name for vm in vms))
+        return cls(pools, volumes, absent, vms)

@@ -1,0 +1,124 @@
+"""The pvfsctl commands that make a host's pools, volumes and policies what was declared."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .commands import Actual
+from .declaration import DEFAULT_POLICY, Declaration, Item, Pool, RefusalError, Volume
+from .nvme import Drive, DriveError, content, holds_data
+from .units import MIB, show_size
+
+
+@dataclass(frozen=True)
+class Step:
+    words: list[str]
+    given: str = ""
+
+
+def _pvfsctl(command: str, *arguments: str, **options: object) -> Step:
+    """Names come after --, so that none is read as an option."""
+    flags = [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, value in options.items()
+        if value is not None and value is not False
+    ]
+    return Step(["pvfsctl", *command.split(), *flags, "--", *arguments])
+
+
+def _in_mib(size: int | None) -> str | None:
+    return f"{size // MIB}M" if size else None
+
+
+def _pool_on(pool: Pool, root: Path) -> str | None:
+    """The name of the pool that its device holds. Any other data is refused."""
+    path = Path(pool.device)
+    if pool.is_nvme:
+        return Drive(pool.device, root).check()
+    if not path.exists():
+        if not pool.size or not path.parent.is_dir():
+            raise DriveError(
+                f"there is no {path}; to make a file, give a size and an existing folder"
+            )
+        return None
+    blank, found = content(path)
+    if not blank and not found:
+        raise holds_data(path)
+    return found
+
+
+def drive_steps(declared: Declaration, root: Path = Path("/")) -> Iterator[Step]:
+    for pool in (pool for pool in declared.pools if pool.is_nvme):
+        if not Drive(pool.device, root).is_bound:
+            yield _pvfsctl("drive take", pool.device)
+
+
+def pool_steps(declared: Declaration, actual: Actual, root: Path = Path("/")) -> Iterator[Step]:
+    for pool in declared.pools:
+        source = actual.pools.get(pool.name, {}).get("source")
+        if source and Path("/", source).resolve() != Path("/", pool.device).resolve():
+            raise RefusalError(f"pool '{pool.name}' is on {source}, not on {pool.device}")
+        if source:
+            continue
+        try:
+            found = _pool_on(pool, root)
+        except DriveError as error:
+            raise RefusalError(f"pool '{pool.name}': {error}") from error
+        if found not in (None, pool.name):
+            raise RefusalError(f"pool '{pool.name}': {pool.device} holds the pool '{found}'")
+
+        if pool.name in actual.pools:
+            continue
+        if found:
+            yield _pvfsctl("pool import", pool.device)
+        else:
+            size = None if Path(pool.device).exists() else _in_mib(pool.size)
+            yield _pvfsctl("pool create", pool.name, pool.device, size=size)
+
+
+def _new_volume(volume: Volume) -> Step:
+    options = {key: getattr(volume, key) for key in ("vm", "pool", "thin", "sector_size")}
+    if not volume.image:
+        return _pvfsctl("volume create", volume.name, str(_in_mib(volume.size)), **options)
+    if not Path(volume.image).exists():
+        raise RefusalError(f"volume '{volume.name}': there is no {volume.image} on the host")
+    return _pvfsctl(
+        "volume import", volume.name, volume.image, format=volume.image_format, **options
+    )
+
+
+def _growth(volume: Volume, found: Item) -> Iterator[Step]:
+    fixed = {"vm": volume.vm, "pool": volume.pool, "thin": volume.thin}
+    for key, value in (fixed | {"block_size": volume.sector_size or found["block_size"]}).items():
+        if found.get(key) != value:
+            raise RefusalError(
+                f"volume '{volume.name}' has {key} {found.get(key)}, which cannot become {value}"
+            )
+    if volume.size and volume.size < found["size_bytes"]:
+        raise RefusalError(
+            f"volume '{volume.name}' has {show_size(found['size_bytes'])}, and volumes never "
+            "shrink: declare at least that"
+        )
+    if volume.size and volume.size > found["size_bytes"]:
+        yield _pvfsctl("volume resize", volume.name, str(_in_mib(volume.size)))
+
+
+def volume_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
+    """A volume that is not declared is left alone."""
+    for name in (name for name in declared.absent if name in actual.volumes):
+        found = actual.volumes[name]
+        if found.get("connected") or "client_uid" in found:
+            raise RefusalError(f"volume '{name}' is a VM's disk: pvfsctl detach it first")
+        yield _pvfsctl("volume delete", name)
+    for volume in declared.volumes:
+        if volume.name in actual.volumes:
+            yield from _growth(volume, actual.volumes[volume.name])
+        else:
+            yield _new_volume(volume)
+
+
+def policy_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
+    policies = {volume["vm"]: volume for volume in actual.volumes.values()}
+    for vm in declared.vms:
+        if not vm.policy.items() <= policies.get(vm.name, DEFAULT_POLICY).items():
+            yield _pvfsctl("vm set", vm.name, **vm.policy)

@@ -1,0 +1,13 @@
+---
+- name: Change the mode of the running driver
+  ansible.builtin.command:
+    cmd: tee /sys/module/pvfs/parameters/strict
+    stdin: "{{ pvfs_guest_strict | bool | int | string }}"
+    removes: /sys/module/pvfs/parameters/strict
+  listen: Change the mode
+
+- name: Change the mode in the initramfs
+  ansible.builtin.command: update-initramfs -u -k all
+  changed_when: true
+  listen: Change the mode
+  when: pvfs_guest_install is not changed

@@ -1,0 +1,72 @@
+"""The Debian packages, unpacked. tests/lab installs them."""
+
+import os
+import socket
+
+import pytest
+
+from harness.process import BUILD, TOP, run
+from harness.targets import make_file
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    for package in (BUILD / "deb").glob("*.deb"):
+        run("dpkg-deb", "--extract", package, root)
+    return root
+
+
+def test_nothing_points_to_the_checkout_or_the_cache(unpacked):
+    linking = run("readelf", "--program-headers", "--dynamic", unpacked / "usr/sbin/pvfsd")
+    scripts = "".join(path.read_text() for path in (unpacked / "usr/bin").iterdir())
+    assert "/lib64/ld-linux-x86-64.so.2" in linking
+    for place in (str(TOP), os.environ["PVFS_CACHE"]):
+        assert place not in linking + scripts
+
+
+def test_the_programs_run_and_have_manuals(unpacked, start_daemon):
+    daemon = start_daemon(program=unpacked / "usr/sbin/pvfsd")
+
+    def tool(name, *words):
+        script = (
+            (unpacked / "usr/bin" / name).read_text().replace("/usr/lib", f"{unpacked}/usr/lib")
+        )
+        return run("sh", "-c", script, name, *words)
+
+    tool("rpc.py", "-s", daemon.rpc_socket, "bdev_null_create", "null", 64, 512)
+    tool("pvfsctl", "--run-dir", daemon.run_dir, "pool", "create", "packaged", "bdev:null")
+    assert daemon.call("pvfs_pool_list")[0]["name"] == "packaged"
+    for page, word in (
+        ("8/pvfsd.8", "idle"),
+        ("1/pvfsctl-attach.1", "xml"),
+        ("1/rpc.py.1", "SPDK"),
+    ):
+        assert word in run("zcat", unpacked / f"usr/share/man/man{page}.gz")
+
+
+def test_dkms_has_every_source(unpacked):
+    (source,) = (unpacked / "usr/src").iterdir()
+    packaged = {path.relative_to(source) for path in source.rglob("*.[ch]")}
+    assert packaged == {path.relative_to(TOP / "guest") for path in (TOP / "guest").rglob("*.[ch]")}
+    assert (
+        f'PACKAGE_VERSION="{source.name.rpartition("-")[2]}"' in (source / "dkms.conf").read_text()
+    )
+
+
+def test_it_is_ready_only_once_its_volumes_are_back(start_daemon, folder, monkeypatch):
+    daemon = start_daemon()
+    slow = daemon.add_delay_bdev(
+        "slow", daemon.add_file_bdev("file", make_file(folder / "f", 32)), 50_000
+    )
+    daemon.add_pool(slow)
+    path = daemon.add_volume("disk", 4, thin=True)
+    assert daemon.stop() == 0
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(folder / "notify"))
+        manager.settimeout(60)
+        monkeypatch.setenv("NOTIFY_SOCKET", str(folder / "notify"))
+        start_daemon()
+        assert manager.recv(64) == b"READY=1"
+    assert path.is_socket()

@@ -1,0 +1,77 @@
+"""ansible-playbook on this machine, as far as needs no host of its own. tests/lab does the rest."""
+
+import json
+import os
+
+import pytest
+import yaml
+
+from harness.playbook import PlaybookError, playbook
+from harness.process import BUILD, TOP
+from harness.targets import MIB
+from pvfs.declaration import Declaration
+
+LOCAL = {"all": {"hosts": {"here": {"ansible_connection": "local"}}}}
+ODD = "--vm 'é' $(reboot) <a>"
+
+
+def run_tasks(folder, tasks, *flags, variables=None, **environment):
+    play = {"hosts": "all", "gather_facts": False, "vars": variables or {}, "tasks": tasks}
+    (folder / "book.yml").write_text(json.dumps([play]))
+    return playbook(folder, folder / "book.yml", LOCAL, *flags, **environment)
+
+
+@pytest.fixture
+def declare(daemon, folder):
+    def declare(volumes, *flags, vms=()):
+        pools = [{"name": "pool", "device": str(folder / "a pool"), "size": "64 mib"}]
+        task = {"pvfs_storage": {"pools": pools, "volumes": volumes, "vms": list(vms)}}
+        path = f"{BUILD}/bin:{os.environ['PATH']}"
+        return run_tasks(folder, [task], *flags, PATH=path, PVFS_RUN_DIR=str(daemon.run_dir))
+
+    return declare
+
+
+def test_storage_follows_the_inventory_and_loses_nothing(daemon, declare, folder, connect):
+    (folder / "image").write_bytes(b"boot".ljust(MIB, b"\0"))
+    image = {"image": str(folder / "image"), "image_format": "RAW"}
+    volumes = [
+        {"name": "a", "vm": ODD, "size": "8M"} | image,
+        {"name": "b", "vm": "b", "size": "4M"},
+    ]
+    vms = [{"name": ODD, "priority": "HIGH", "max_iops": 5000}]
+
+    assert declare(volumes, "--check", vms=vms) == 1
+    assert not (folder / "a pool").exists()
+    assert declare(volumes, vms=vms) == 1
+    assert declare(volumes, vms=vms) == 0
+    first = daemon.volume("a")
+    assert (first["vm"], first["priority"], first["size_bytes"]) == (ODD, "high", 8 * MIB)
+
+    with pytest.raises(PlaybookError, match="volumes never shrink"):
+        declare([{"name": "b", "state": "absent"}, volumes[0] | {"size": "4M"}])
+    daemon.ctl("pool", "remove", "pool")
+    declare([], vms=[])
+    assert daemon.volume("a")["serial"] == first["serial"]
+    assert connect(first["socket"]).ring.read(0, 512).startswith(b"boot")
+
+    with pytest.raises(PlaybookError, match="detach it first"):
+        declare([{"name": "a", "state": "absent"}])
+    declare([{"name": "b", "state": "absent"}])
+    assert [volume["name"] for volume in daemon.call("bdev_pvfs_list")] == ["a"]
+
+
+def test_the_example_inventory_fits_the_argument_spec(folder):
+    inventory = yaml.safe_load((TOP / "ansible/inventory.example.yml").read_text())
+    (variables,) = inventory["pvfs_hosts"]["hosts"].values()
+    specs = yaml.safe_load((TOP / "ansible/roles/pvfs_host/meta/argument_specs.yml").read_text())
+    options = specs["argument_specs"]["main"]["options"]
+    tasks = [{"ansible.builtin.validate_argument_spec": {"argument_spec": options}}]
+
+    assert run_tasks(folder, tasks, variables=variables) == 0
+    declared = Declaration.of({k.removeprefix("pvfs_host_"): v for k, v in variables.items()})
+    assert declared.volumes[1].size == 500 << 30
+
+    variables["pvfs_host_volumes"][0]["sise"] = "1G"
+    with pytest.raises(PlaybookError, match="sise"):
+        run_tasks(folder, tasks, variables=variables)

@@ -1,0 +1,130 @@
+"""Whole Debian 13 systems in QEMU, reached by SSH on loopback."""
+
+import base64
+import os
+import re
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.guest import GuestError, trouble_in
+from harness.process import CPUS, Word, run, wait_until
+from harness.qemu import Qemu
+from harness.targets import qemu_text
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A name in the ssh_config of `folder`."""
+
+    folder: Path
+    name: str
+
+    @classmethod
+    def add(cls, folder: Path, name: str, **options: object) -> "Remote":
+        settings = {
+            "User": "root",
+            "IdentityFile": f'"{folder}/key"',
+            "IdentitiesOnly": "yes",
+            "BatchMode": "yes",
+            "StrictHostKeyChecking": "no",
+            "UserKnownHostsFile": "/dev/null",
+            "LogLevel": "ERROR",
+            "ConnectTimeout": 60,
+            "ControlMaster": "auto",
+            "ControlPath": f'"{folder}/ssh-{name}"',
+            "ControlPersist": "10m",
+            "KexAlgorithms": "curve25519-sha256",
+        } | options
+        with (folder / "ssh_config").open("a") as config:
+            config.write(f"Host {name}\n" + "".join(f" {k} {v}\n" for k, v in settings.items()))
+        return cls(folder, name)
+
+    @property
+    def _config(self) -> list[str]:
+        return ["-F", str(self.folder / "ssh_config")]
+
+    @property
+    def ansible_variables(self) -> dict[str, Any]:
+        return {
+            "ansible_host": self.name,
+            "ansible_user": "root",
+            "ansible_ssh_common_args": shlex.join(self._config),
+        }
+
+    def sh(self, script: str, timeout: float = 600) -> str:
+        """Runs a script under `sh -e`, and returns its output. Its background jobs go on."""
+        wrapped = f"cd /run; out=$(mktemp); sh -ec {shlex.quote(script)} >$out 2>&1 </dev/null"
+        command = ["ssh", *self._config, self.name, f"{wrapped}; status=$?; cat $out; exit $status"]
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+            check=False,
+        )
+        if done.returncode:
+            raise GuestError(
+                f"status {done.returncode} from:\n{script}\n{done.stdout}{done.stderr}"
+            )
+        return done.stdout.strip()
+
+    def put(self, file: Path, path: str) -> None:
+        run("scp", *self._config, "-p", file, f"{self.name}:{path}", timeout=900)
+
+    def boot_id(self) -> str | None:
+        """None until it has finished booting."""
+        try:
+            return self.sh(
+                "systemctl is-system-running --wait >/dev/null || true\n"
+                "cat /proc/sys/kernel/random/boot_id"
+            )
+        except GuestError:
+            return None
+
+    def wait_for_boot(self, other_than: str | None = None) -> None:
+        wait_until(lambda: self.boot_id() not in (None, other_than), f"{self.name} to boot", 900)
+
+    def kernel_trouble(self) -> list[str]:
+        return trouble_in(self.sh("dmesg -c"))
+
+
+def overlay(image: str, path: Path) -> Path:
+    """A disk that starts as one of mk/lab-images."""
+    base = Path(os.environ["PVFS_LAB_IMAGES"], image)
+    run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base, path)
+    return path
+
+
+def drive(name: str, path: Path) -> list[str]:
+    form = "qcow2" if path.suffix == ".qcow2" else "raw"
+    return ["-drive", f"if=none,id={name},format={form},cache=unsafe,file={qemu_text(path)}"]
+
+
+class System(Qemu):
+    """Always emulated, for the IOMMU and a CPU that can run KVM. Root has the folder's key."""
+
+    def __init__(self, folder: Path, name: str, devices: list[Word], memory_mib: int) -> None:
+        if not (folder / "key").exists():
+            run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
+        key = base64.b64encode((folder / "key.pub").read_bytes()).decode()
+        credential = f"io.systemd.credential.binary:ssh.authorized_keys.root={key}"
+        command: list[Word] = ["-smp", 2, *devices, "-smbios", f"type=11,value={credential}"]
+        command += ["-serial", f"file:{folder / name}/console.log", "-D", folder / name / "trace"]
+        command += ["-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:0-:22"]
+        machine = "q35,kernel-irqchip=split"
+        super().__init__(
+            folder / name, command, machine=machine, memory_mib=memory_mib, emulate=True, cpus=CPUS
+        )
+        try:
+            self.wait_for((folder / name / "qmp").exists, "QEMU")
+            forwards = self.qmp("human-monitor-command", **{"command-line": "info usernet"})
+            port = re.findall(r"127\.0\.0\.1 +(\d+)", forwards)[0]
+            self.remote = Remote.add(folder, name, HostName="127.0.0.1", Port=port)
+            self.remote.wait_for_boot()
+        except BaseException:
+            self.stop()
+            raise

@@ -1,0 +1,80 @@
+"""One lab for all these tests, which tell its story in order: each starts where the last ended."""
+
+import re
+from dataclasses import dataclass, field
+
+import pytest
+
+from harness.lab import Remote, System, drive, overlay
+from harness.playbook import playbook
+from harness.process import TOP, wait_until
+from harness.targets import make_file
+
+
+@dataclass
+class Lab:
+    folder: object
+    machine: System = None
+    host: Remote = None
+    guest: Remote = None
+    variables: dict = field(
+        default_factory=lambda: {
+            "pvfs_host_exit_reasons": True,
+            "pvfs_host_pools": [
+                {"name": "fast", "device": "00:10.0"},
+                {"name": "disk", "device": "/dev/disk/by-id/virtio-plain"},
+                {"name": "file", "device": "/srv/pool.img", "size": "64 MiB"},
+            ],
+            "pvfs_host_volumes": [
+                {"name": "root", "vm": "db", "pool": "fast", "thin": True}
+                | {"image": "/dev/disk/by-id/virtio-image", "image_format": "raw"},
+                {"name": "data", "vm": "db", "pool": "fast", "size": "128M"},
+                {"name": "extra", "vm": "db-extra", "pool": "disk", "size": "16m"},
+                {"name": "secret", "vm": "other", "pool": "file", "size": "16M"},
+            ],
+            "pvfs_host_vms": [
+                {"name": "db", "priority": "High", "libvirt": True, "memory": "512M"},
+                {"name": "other", "weight": 50},
+            ],
+        }
+    )
+
+    def play(self, *flags, book="deploy.yml", **changes):
+        host = {"lab": self.host.ansible_variables | self.variables | changes}
+        inventory = {group: {"hosts": host} for group in ("pvfs_hosts", "pvfs_monitoring")}
+        return playbook(self.folder, TOP / "ansible" / book, inventory, *flags)
+
+    def boot(self):
+        """With a blank NVMe drive at 10.0, another at 11.0, a plain disk and the guest's image."""
+        devices = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
+        for name, path, device in [
+            (
+                "system",
+                overlay("host.img", self.folder / "host.qcow2"),
+                "virtio-blk-pci,bootindex=0",
+            ),
+            ("image", self.folder / "guest.qcow2", "virtio-blk-pci"),
+            ("plain", make_file(self.folder / "plain", 64), "virtio-blk-pci"),
+            ("fast", make_file(self.folder / "fast", 4096), "nvme,addr=10"),
+            ("spare", make_file(self.folder / "spare", 128), "nvme,addr=11"),
+        ]:
+            devices += [*drive(name, path), "-device", f"{device},drive={name},serial={name}"]
+        self.machine = System(self.folder, "host", devices, 4096)
+        self.host = self.machine.remote
+
+    def wait_for_guest(self):
+        def address():
+            return re.findall(r"ipv4 +([\d.]+)/", self.host.sh("virsh net-dhcp-leases default"))
+
+        if not self.guest:
+            wait_until(address, "the guest's address", 900)
+            self.guest = Remote.add(self.folder, "guest", HostName=address()[0], ProxyJump="host")
+        self.guest.wait_for_boot()
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    yield lab
+    if lab.machine:
+        lab.machine.stop()

@@ -1,0 +1,106 @@
+"""What operators do to a host whose VM keeps running."""
+
+import json
+
+import pytest
+
+from harness.fio import VerifiedLoad
+from harness.guest import GuestError
+from harness.playbook import PlaybookError
+from harness.process import BUILD, run, wait_until
+
+MAIN_PID = "systemctl show -P MainPID pvfsd"
+
+
+def volume(lab, name):
+    return next(
+        v for v in json.loads(lab.host.sh("pvfsctl volume list --json")) if v["name"] == name
+    )
+
+
+def next_release(folder):
+    """The same files, under a higher version."""
+    (package,) = (BUILD / "deb").glob("pvfs_*.deb")
+    run("dpkg-deb", "--raw-extract", package, folder / "next")
+    run("sed", "-i", "s/^Version: .*/&+next/", folder / "next/DEBIAN/control")
+    run("dpkg-deb", "--root-owner-group", "--build", folder / "next", folder / "next.deb")
+    return str(folder / "next.deb")
+
+
+def test_a_qemu_opens_only_its_own_volumes(lab):
+    host = lab.host
+    identity = host.sh("ps -o user:20=,label= -p $(cat /run/libvirt/qemu/db.pid)")
+    assert identity.split() == [
+        "libvirt-qemu",
+        f"libvirt-{host.sh('virsh domuuid db')}",
+        "(enforce)",
+    ]
+
+    def connect(name, path):
+        command = f"chardev-add socket,id={name},path=/run/pvfs/{path}"
+        return host.sh(f"virsh qemu-monitor-command db --hmp '{command}'")
+
+    host.sh("""
+        echo "<domain type='kvm'><name>other</name><memory unit='MiB'>32</memory>
+            <memoryBacking><source type='memfd'/><access mode='shared'/></memoryBacking>
+            <os><type>hvm</type></os></domain>" | virsh define /dev/stdin
+        pvfsctl attach other secret
+    """)
+    assert "Permission denied" in connect("rpc", "rpc.sock")
+    assert "Permission denied" in connect("nobodys", "vhost/extra.sock")
+    connect("others", "vhost/secret.sock")
+    refusal = "volume secret of VM other: refused a client: its AppArmor profile is 'libvirt-"
+    wait_until(lambda: refusal in host.sh("journalctl -b -u pvfsd"), "the refusal", 60)
+    assert not volume(lab, "secret")["connected"]
+
+    host.sh("virsh start other --paused")
+    assert volume(lab, "secret")["connected"]
+    with pytest.raises(GuestError, match="is a disk of domain 'other'"):
+        host.sh("pvfsctl attach db secret")
+    host.sh("virsh destroy other; pvfsctl detach other secret")
+    assert "client_uid" not in volume(lab, "secret")
+
+
+def test_restarts_and_an_upgrade_under_load(lab):
+    host, guest = lab.host, lab.guest
+    data = guest.sh("umount /mnt; basename $(findfs LABEL=data)")
+    load = VerifiedLoad(guest, data)
+    for restart in ("systemctl restart pvfsd", "systemctl kill --signal=KILL pvfsd", None):
+        before = host.sh(MAIN_PID)
+        if restart:
+            host.sh(restart)
+        else:
+            lab.variables["pvfs_host_package"] = next_release(lab.folder)
+            lab.variables["pvfs_host_volumes"][1]["size"] = "160M"
+            lab.play("--tags=hosts")
+        wait_until(lambda old=before: host.sh(MAIN_PID) not in (old, "0"), "a new pvfsd", 120)
+        load.wait_for_requests()
+    load.stop()
+
+    assert host.sh("dpkg-query -W pvfs").endswith("+next")
+    assert guest.sh(f"blockdev --getsize64 /dev/{data}") == str(160 << 20)
+    assert guest.kernel_trouble() == []
+
+
+def test_attaching_and_detaching_live(lab):
+    host, guest = lab.host, lab.guest
+    link = host.sh("pvfsctl attach db extra").splitlines()[-1]
+    guest.sh(f"until [ -e {link} ]; do sleep 1; done; echo new | dd of={link} conv=fsync")
+    assert guest.sh(f"realpath {link}").startswith("/dev/vdpvfs")
+    assert "extra.sock" in host.sh("virsh dumpxml --inactive db")
+
+    host.sh("pvfsctl detach db extra")
+    assert "extra.sock" not in host.sh("virsh dumpxml db; virsh dumpxml --inactive db")
+    guest.sh(f"udevadm settle; [ ! -e {link} ]")
+    assert (
+        host.sh("pvfsctl volume export extra extra.img --format raw 2>&-; head -1 extra.img")
+        == "new"
+    )
+
+
+def test_it_neither_shrinks_a_volume_nor_leaves_under_a_guest(lab):
+    smaller = [lab.variables["pvfs_host_volumes"][1] | {"size": "64M"}]
+    with pytest.raises(PlaybookError, match="volumes never shrink"):
+        lab.play(pvfs_host_volumes=smaller, pvfs_host_vms=[])
+    with pytest.raises(PlaybookError, match=r"shut these down first.*VM 'db'"):
+        lab.play(book="remove.yml")

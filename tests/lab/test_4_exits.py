@@ -1,0 +1,178 @@
+"""Exits per I/O, from KVM's counters. The table is left in build/lab/exits.md."""
+
+import contextlib
+import json
+import shlex
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+from tabulate import tabulate
+
+from harness.inner import LOADER
+from harness.process import BUILD, wait_until
+
+SECONDS = 15
+MOST = 0.02
+SPARE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare"
+ENGINES = {"psync": "--ioengine=psync", "libaio": "--ioengine=libaio --iodepth=16"}
+FILE = "--name=job --filename=/mnt/file --size=16M --direct=1"
+
+
+class Counter:
+    def __init__(self, lab):
+        self.lab, self.rows = lab, []
+        lab.host.put(Path(__file__).with_name("window.py"), "/run/window.py")
+        lab.guest.sh("echo 0 >/sys/module/pvfs/parameters/strict")
+
+    def window(self, title, command, source):
+        """The guest says nothing over the network meanwhile."""
+        guest = self.lab.guest
+        pid = guest.sh(
+            f"rm -f going; {command} >job.log 2>&1 &\n"
+            "until [ -e going ]; do sleep 1; done; sleep 2; echo $!"
+        )
+        counts = json.loads(self.lab.host.sh(f"python3 window.py {SECONDS} {source}"))
+        guest.sh(f"kill {pid}; while kill -0 {pid} 2>&-; do sleep 0.5; done")
+        self.rows.append({"title": title} | counts)
+        return self.rows[-1]
+
+    def floor(self):
+        return self.window("Spinning, no I/O", "sh -c 'touch going; while :; do :; done'", "pvfs")
+
+    def measure(self, title, source="pvfs"):
+        """Each engine's exits per I/O, less those of spinning just before and after."""
+        known = self.rows and self.rows[-1]["title"].startswith("Spinning")
+        floors = [self.rows[-1] if known else self.floor()]
+        job = (
+            f"fio {FILE} --bs=4k --rw=randrw --time_based --runtime=600 --exec_prerun='touch going'"
+        )
+        rows = [
+            self.window(f"{title}, {name}", f"{job} {ENGINES[name]}", source) for name in ENGINES
+        ]
+        floors.append(self.floor())
+        rate = sum(floor["exits"] for floor in floors) / sum(floor["seconds"] for floor in floors)
+        for row in rows:
+            assert row["requests"] > 500
+            row["each"] = (row["exits"] - rate * row["seconds"]) / row["requests"]
+        self.write()
+        return [row["each"] for row in rows]
+
+    def write(self):
+        def cells(row):
+            reasons = sorted(
+                (-n, key[7:]) for key, n in row.items() if key.startswith("reason ") and n
+            )
+            return [
+                *(
+                    row["title"],
+                    f"{row['seconds']:.1f}",
+                    f"{row['requests']:,}",
+                    f"{row['exits']:,}",
+                ),
+                f"{row['each']:.3f}" if "each" in row else "",
+                ", ".join(f"{name} {-count:,}" for count, name in reasons),
+            ]
+
+        headers = ["Work", "Seconds", "Requests", "Exits", "Per I/O, above the floor", "Reasons"]
+        (BUILD / "lab").mkdir(exist_ok=True)
+        table = tabulate(map(cells, self.rows), headers, "github", disable_numparse=True)
+        (BUILD / "lab/exits.md").write_text(table + "\n")
+
+    @contextlib.contextmanager
+    def file_on(self, disk):
+        self.lab.guest.sh(f"""
+            until [ -b {disk} ]; do sleep 1; done
+            mke2fs -qF -t ext4 -b 4096 -E lazy_itable_init=0,lazy_journal_init=0,nodiscard {disk}
+            mount -o noatime {disk} /mnt; fio {FILE} --rw=write --bs=1M; sync
+        """)
+        yield
+        self.lab.guest.sh("umount /mnt")
+
+    @contextlib.contextmanager
+    def peer_disk(self, xml):
+        guest, host = self.lab.guest, self.lab.host
+        before = set(guest.sh("ls /sys/block").split())
+        host.sh(f"echo {shlex.quote(xml)} >peer.xml; virsh attach-device db peer.xml")
+        wait_until(lambda: set(guest.sh("ls /sys/block").split()) - before, "the disk", 120)
+        (disk,) = set(guest.sh("ls /sys/block").split()) - before
+        with self.file_on(f"/dev/{disk}"):
+            yield
+        host.sh("virsh detach-device db peer.xml")
+        host.sh("while virsh domblklist db | grep vdq; do sleep 1; done")
+
+
+@pytest.fixture(scope="module")
+def counter(lab):
+    return Counter(lab)
+
+
+def data_disk(lab):
+    volumes = json.loads(lab.host.sh("pvfsctl volume list --json"))
+    return next(f"/dev/disk/by-id/virtio-{v['serial']}" for v in volumes if v["name"] == "data")
+
+
+@pytest.mark.parametrize("mode", ["default", "strict"])
+def test_our_driver_causes_no_exits(lab, counter, mode):
+    lab.guest.sh(f"echo {int(mode == 'strict')} >/sys/module/pvfs/parameters/strict")
+    with counter.file_on(data_disk(lab)):
+        assert max(counter.measure(f"pvfs, {mode} mode")) <= MOST
+
+
+def test_the_stock_driver_fails_the_same_test(lab, counter):
+    disk = data_disk(lab)
+    lab.guest.sh(f"""
+        device=$(basename $(readlink /sys/block/$(basename $(realpath {disk}))/device))
+        echo $device >/sys/bus/virtio/drivers/pvfs/unbind
+        echo $device >/sys/bus/virtio/drivers/virtio_blk/bind; udevadm settle
+    """)
+    with counter.file_on(disk):
+        assert min(counter.measure("virtio_blk on pvfsd")) > MOST
+
+
+def test_prometheus_has_the_counts(lab, counter):
+    def query(expression):
+        url = f"http://127.0.0.1:9090/api/v1/query?query={quote(expression)}"
+        fetch = f"import urllib.request as r; print(r.urlopen('{url}').read().decode())"
+        results = json.loads(lab.host.sh(f"python3 -c {shlex.quote(fetch)}"))["data"]["result"]
+        return sum(float(result["value"][1]) for result in results)
+
+    counted = sum(row["exits"] for row in counter.rows)
+    scraped = query('pvfs_vm_exits_total{vm="db",instance="lab"}')
+    assert counted < scraped <= int(lab.host.sh("cat /sys/kernel/debug/kvm/*-*/exits"))
+    assert query('pvfs_vm_exit_reasons_total{vm="db"}') > counted
+    assert query('pvfs_requests_total{volume="data"}') > sum(r["requests"] for r in counter.rows)
+    assert query('prometheus_rule_group_rules{rule_group=~".*pvfs"}') > 10
+
+
+def test_qemus_own_virtio_blk(counter):
+    with counter.peer_disk(
+        "<disk type='block'><driver name='qemu' type='raw' cache='none' io='native'/>"
+        f"<source dev='{SPARE}'/><target dev='vdq' bus='virtio'/></disk>"
+    ):
+        assert min(counter.measure("virtio_blk on QEMU", "qemu")) > 0
+
+
+def test_spdk_vhost(lab, counter):
+    """It gets pvfsd's core, so pvfsd must sleep."""
+    host = lab.host
+    lab.variables["pvfs_host_idle_sleep"] = "100 ms"
+    assert lab.play("--tags=hosts") == 2
+    host.put(BUILD / "bin/peer-spdk-vhost", "/root/peer")
+    host.sh(f"""
+        mkdir peer
+        systemd-run --unit=peer -p UMask=0 {LOADER} /root/peer -r /run/peer/rpc -S /run/peer \
+            -m '[1]' --no-huge -s 512 --no-pci --num-trace-entries 0
+        until [ -S peer/rpc ]; do sleep 1; done
+        printf '%s\\n' framework_wait_init 'bdev_uring_create {SPARE} spare 512' \
+            'vhost_create_blk_controller disk spare' | rpc.py -s peer/rpc
+    """)
+    with counter.peer_disk(
+        "<disk type='vhostuser'><driver name='qemu' type='raw'/>"
+        "<source type='unix' path='/run/peer/disk'/><target dev='vdq' bus='virtio'/></disk>"
+    ):
+        assert min(counter.measure("virtio_blk on SPDK vhost", "spdk")) > 0
+        lab.guest.sh("modprobe cpuidle-haltpoll force=1")
+        assert lab.guest.sh("cat /sys/devices/system/cpu/cpuidle/current_driver") == "haltpoll"
+        assert min(counter.measure("The same, with guest halt polling", "spdk")) > 0
+    host.sh("systemctl stop peer")

@@ -1,0 +1,25 @@
+"""Leaving, and coming back."""
+
+DRIVE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_fast"
+
+
+def test_removal_gives_the_drive_back_with_its_data(lab):
+    host = lab.host
+    assert lab.guest.kernel_trouble() == []
+    lab.guest.sh("systemd-run --on-active=1 systemctl poweroff")
+    host.sh("until virsh domstate db | grep -q 'shut off'; do sleep 2; done")
+    serials = host.sh("pvfsctl volume list | grep -o 'pvfs-[0-9a-f]*' | sort")
+
+    lab.play(book="remove.yml")
+    assert host.sh(f"udevadm settle; head -c 8 {DRIVE}") == "pvfspool"
+    assert host.sh("virsh list --all --autostart --name") == ""
+    assert host.sh("cat /proc/sys/vm/nr_hugepages") == "0"
+    host.sh("! grep isolcpus /boot/grub/grub.cfg && ! pgrep reactor && [ ! -e /usr/sbin/pvfsd ]")
+
+    # As on a host that was installed anew: the pools alone must do.
+    host.sh("rm -r /var/lib/pvfs")
+    lab.play("--tags=hosts")
+    assert host.sh("pvfsctl volume list | grep -o 'pvfs-[0-9a-f]*' | sort") == serials
+    host.sh("virsh start db")
+    lab.wait_for_guest()
+    assert lab.guest.sh("cat /root/proof") == "kept"
