@@ -11,6 +11,8 @@
 
 /* Then the bases have their turn, and the memory of what ends is used again while it is cached. */
 #define ROUND_REQUESTS 64
+/* Or a device that is held to a few requests would wait for a look at every ring between them. */
+#define ROUND_RINGS 32
 
 #define REST_AFTER_US 1000
 #define BOOK_TIME_EVERY_US 50000
@@ -78,7 +80,7 @@ static int run_round(void *argument)
 	struct reactor *reactor = argument;
 	uint64_t now = spdk_thread_get_last_tsc(reactor->thread);
 	struct reactor_task *task, *next;
-	int room = reactor->room;
+	int room = reactor->room, rings = 0;
 	bool busy = false;
 
 	if (spdk_unlikely(reactor->sleep.after_ticks) && sleep_if_quiet(reactor, now))
@@ -102,7 +104,9 @@ static int run_round(void *argument)
 			rest(reactor, task);
 			reactor->sleep.quiet_tick = now;
 		}
-		if (spdk_unlikely(room - reactor->room >= ROUND_REQUESTS) && next) {
+		rings++;
+		if (spdk_unlikely(room - reactor->room >= ROUND_REQUESTS || rings == ROUND_RINGS) &&
+		    next) {
 			begin_next_round_at(reactor, next);
 			break;
 		}
