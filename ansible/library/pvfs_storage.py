@@ -11,12 +11,12 @@ def main() -> None:
     module = AnsibleModule(lists, supports_check_mode=True)
     done: list[str] = []
     try:
-        declared = Declaration.of(module.params)
-        planned = plan(declared, Actual.read())
+        declared, actual = Declaration.of(module.params), Actual.read()
+        planned = plan(declared, actual)
         if module.check_mode:
             done = planned
         else:
-            converge(declared, done, module.warn)
+            converge(declared, actual, done, module.warn)
     except RefusalError as error:
         module.fail_json(str(error), changed=bool(done), commands=done)
     module.exit_json(changed=bool(done), commands=done, diff={"prepared": "\n".join(done)})

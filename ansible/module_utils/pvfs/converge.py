@@ -42,7 +42,9 @@ def _import(name: str, device: str) -> Step:
     return step
 
 
-def converge(declared: Declaration, done: list[str], warn: Callable[[str], None]) -> None:
+def converge(
+    declared: Declaration, actual: Actual, done: list[str], warn: Callable[[str], None]
+) -> None:
     """Adds each command to `done`, also if a later one fails."""
 
     def offline(actual: Actual) -> list[str]:
@@ -62,7 +64,7 @@ def converge(declared: Declaration, done: list[str], warn: Callable[[str], None]
             done.append(shlex.join(step.words))
         return wait_for(offline, None if listed else actual)
 
-    actual = wait_for(lambda _: [])
+    actual = wait_for(lambda _: [], actual)
     actual = carry_out([*drive_steps(declared), *pool_steps(declared, actual)])
     # Twice, because an imported image may have to grow.
     for steps in (volume_steps, volume_steps, policy_steps, domain_steps):
