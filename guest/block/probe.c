@@ -79,6 +79,7 @@ static void stop_device(struct pvfs_disk *disk)
 		pvfs_queue_stop(&disk->queues[i].queue);
 	for (unsigned int i = 0; i < disk->queue_count; i++)
 		pvfs_queue_forget(&disk->queues[i].queue);
+	synchronize_rcu();
 	vdev->config->del_vqs(vdev);
 }
 

@@ -33,9 +33,12 @@ MODULE_PARM_DESC(late_us, "Stop polling after so long without an answer (default
 #define BACKOFF_MIN_NS (100 * NSEC_PER_USEC)
 #define BACKOFF_MAX_NS (10 * NSEC_PER_MSEC)
 
-/* A task that lives on what the watchdog finds submits just after one tick, and waits for the next.
- */
+/* The poller looks at the clock and the run queue at least so often. */
+#define POLLER_SLICE_NS (100 * NSEC_PER_USEC)
+
+/* A task that lives on what the watchdog finds submits after one tick, and waits for the next. */
 #define NEGLECT_NS (TICK_NSEC * 3 / 4)
+#define SUSPECT_STRIKES 2
 #define MAX_STRIKES 12
 #define RETRY_JIFFIES (HZ / 4)
 
@@ -44,6 +47,8 @@ struct vcpu {
 	struct list_head watches; /* all that have requests, and some that had */
 	u64 progress_ns;	  /* the last submission or answer */
 	u64 polled_ns;		  /* the last look at the rings, by a task */
+	u64 tested_ns;		  /* `polled_ns`, when the watchdog last left answers lying */
+	bool spinning;		  /* a task watches the rings, with interrupts on */
 	bool poller_wanted;
 	bool contended; /* other work ran when we last left requests behind */
 	unsigned int spins_to_skip;
@@ -186,39 +191,70 @@ static void start_watchdog(struct vcpu *vcpu)
 	timer_reduce(&vcpu->watchdog, jiffies);
 }
 
+static bool has_uncovered(struct vcpu *vcpu)
+{
+	struct pvfs_watch *watch, *next;
+
+	for_each_busy_watch(watch, next, vcpu) {
+		if (!is_covered(watch))
+			return true;
+	}
+	return false;
+}
+
+/* Returns true if it found answers that nothing else would have told of. */
+static bool reap_all(struct vcpu *vcpu)
+{
+	struct pvfs_watch *watch, *next;
+	bool found = false;
+
+	for_each_busy_watch(watch, next, vcpu) {
+		bool uncovered = !is_covered(watch);
+
+		found |= pvfs_queue_reap(watch->queue) && uncovered;
+	}
+	return found;
+}
+
 /*
- * A task that spins on io_uring's completion queue, say, gives us no chance to poll. One strike
- * may only mean that the host paused this vCPU; each further one doubles the time of distrust.
+ * A task that spins on io_uring's completion queue, say, gives us no chance to poll. A vCPU that the
+ * host has paused looks the same. So a suspect gets one more tick to look for itself, and only then
+ * is distrusted, for longer each time.
  */
 static void on_watchdog(struct timer_list *timer)
 {
 	struct vcpu *vcpu = container_of(timer, struct vcpu, watchdog);
-	bool watching = false, found = false;
-	struct pvfs_watch *watch, *next;
 
 	guard(irqsave)();
 	if (vcpu != this_cpu_ptr(&vcpus))
 		return;
 
-	for_each_busy_watch(watch, next, vcpu) {
-		bool uncovered = !is_covered(watch);
-
-		watching |= uncovered;
-		found |= pvfs_queue_reap(watch->queue) && uncovered;
-	}
-	if (!watching) {
+	if (!has_uncovered(vcpu)) {
 		/* No interrupt comes for a request that found no memory to get on the ring. */
+		reap_all(vcpu);
 		if (!list_empty(&vcpu->watches))
 			timer_reduce(&vcpu->watchdog, jiffies + RETRY_JIFFIES);
 		return;
 	}
 	start_watchdog(vcpu);
 
-	if (local_clock() - vcpu->polled_ns < NEGLECT_NS) {
+	bool neglected = !vcpu->spinning && local_clock() - vcpu->polled_ns >= NEGLECT_NS;
+
+	if (vcpu->tested_ns && (vcpu->spinning || vcpu->tested_ns != vcpu->polled_ns))
+		vcpu->strikes = vcpu->tested_ns = 0;
+	if (neglected && vcpu->strikes >= SUSPECT_STRIKES && !vcpu->tested_ns) {
+		vcpu->tested_ns = vcpu->polled_ns;
+		return;
+	}
+	vcpu->tested_ns = 0;
+
+	bool found = reap_all(vcpu);
+
+	if (!neglected) {
 		vcpu->strikes -= vcpu->strikes > 0;
 	} else if (found) {
 		vcpu->strikes = min(vcpu->strikes + 2, MAX_STRIKES);
-		if (vcpu->strikes > 2) {
+		if (vcpu->strikes > SUSPECT_STRIKES) {
 			vcpu->distrust = 1U << vcpu->strikes;
 			cover_all(vcpu, PVFS_FALLBACKS_BUSY);
 		}
@@ -261,17 +297,21 @@ void pvfs_poll_later(void)
 		wake_up_process(poller);
 }
 
+/* The rings on which a look left requests. With preemption off, they stay where they are. */
+struct vigil {
+	unsigned int count; /* may be more than fit */
+	struct pvfs_marker markers[8];
+};
+
 /*
  * One look at this vCPU's rings: all of them, or those where `only` is alone in waiting. Returns
  * true if requests remain there.
- *
- * The loops around this have no cpu_relax(): a run of PAUSE instructions is a VM exit.
  */
-static bool look(struct vcpu *vcpu, const struct task_struct *only)
+static bool look(struct vcpu *vcpu, const struct task_struct *only, struct vigil *vigil)
 {
 	struct pvfs_watch *watch, *next;
-	bool remain = false;
 
+	vigil->count = 0;
 	vcpu->polled_ns = local_clock();
 	for_each_busy_watch(watch, next, vcpu) {
 		if (only && !belongs_to(watch, only))
@@ -279,18 +319,43 @@ static bool look(struct vcpu *vcpu, const struct task_struct *only)
 		uncover(watch);
 		if (pvfs_queue_reap(watch->queue))
 			vcpu->progress_ns = vcpu->polled_ns;
-		remain |= READ_ONCE(watch->pending) > 0;
+		if (READ_ONCE(watch->pending) && vigil->count++ < ARRAY_SIZE(vigil->markers))
+			vigil->markers[vigil->count - 1] = pvfs_queue_marker(watch);
 	}
-	if (remain)
+	if (vigil->count)
 		start_watchdog(vcpu);
-	return remain;
+	return vigil->count;
+}
+
+static bool has_news(const struct vigil *vigil)
+{
+	if (vigil->count > ARRAY_SIZE(vigil->markers))
+		return true;
+	for (unsigned int i = 0; i < vigil->count; i++) {
+		if (pvfs_marker_passed(&vigil->markers[i]))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * Interrupts are on, because one that finds them off costs a VM exit more. There is no cpu_relax(),
+ * because a run of PAUSE instructions is a VM exit too.
+ */
+static void keep_vigil(struct vcpu *vcpu, const struct vigil *vigil, u64 deadline_ns)
+{
+	WRITE_ONCE(vcpu->spinning, true);
+	while (!has_news(vigil) && !need_resched() && local_clock() < deadline_ns)
+		;
+	WRITE_ONCE(vcpu->spinning, false);
 }
 
 void pvfs_poll_once(void)
 {
-	guard(irqsave)();
+	struct vigil vigil;
 
-	look(this_cpu_ptr(&vcpus), current);
+	guard(irqsave)();
+	look(this_cpu_ptr(&vcpus), current, &vigil);
 }
 
 /* The run queue counts our poller too, and then we go by what ran last time. */
@@ -320,14 +385,17 @@ void pvfs_poll_in_place(void)
 	guard(preempt)();
 
 	struct vcpu *vcpu = this_cpu_ptr(&vcpus);
-	u64 budget = spin_budget_ns(vcpu), start = local_clock();
+	u64 budget = spin_budget_ns(vcpu), deadline = local_clock() + budget;
+	struct vigil vigil;
 	bool remain;
 
-	do {
-		guard(irqsave)();
-
-		remain = look(vcpu, current);
-	} while (remain && !need_resched() && vcpu->polled_ns - start < budget);
+	for (;;) {
+		scoped_guard(irqsave)
+			remain = look(vcpu, current, &vigil);
+		if (!remain || need_resched() || vcpu->polled_ns >= deadline)
+			break;
+		keep_vigil(vcpu, &vigil, deadline);
+	}
 
 	if (remain && budget == SPIN_CONTENDED_NS)
 		vcpu->spins_to_skip = SPINS_SKIPPED_AFTER_MISS;
@@ -343,9 +411,11 @@ static int poller_should_run(unsigned int cpu)
 static void poller_run(unsigned int cpu)
 {
 	struct vcpu *vcpu = per_cpu_ptr(&vcpus, cpu);
+	struct vigil vigil;
 
+	preempt_disable();
 	scoped_guard(irq) {
-		vcpu->poller_wanted = look(vcpu, NULL);
+		vcpu->poller_wanted = look(vcpu, NULL, &vigil);
 		if (vcpu->poller_wanted &&
 		    vcpu->polled_ns - vcpu->progress_ns > (u64)READ_ONCE(late_us) * NSEC_PER_USEC) {
 			cover_all(vcpu, PVFS_FALLBACKS_LATE);
@@ -354,6 +424,9 @@ static void poller_run(unsigned int cpu)
 		if (single_task_running())
 			vcpu->contended = false;
 	}
+	if (vcpu->poller_wanted && single_task_running())
+		keep_vigil(vcpu, &vigil, vcpu->polled_ns + POLLER_SLICE_NS);
+	preempt_enable();
 
 	/* Even at idle priority we get a slice now and then while others wait. Give it back. */
 	if (!vcpu->poller_wanted)

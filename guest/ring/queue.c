@@ -99,7 +99,8 @@ static unsigned int collect(struct pvfs_queue *queue, struct list_head *done)
 		else
 			retire(queue, request, 0, done);
 	}
-	WRITE_ONCE(queue->reaped, queue->reaped + count);
+	/* Release: who sees this index sees that those requests are no longer pending. */
+	smp_store_release(&queue->reaped, queue->reaped + count);
 	return count;
 }
 
@@ -117,6 +118,17 @@ static bool has_work(const struct pvfs_queue *queue)
 	const struct vring *vring = READ_ONCE(queue->vring);
 
 	return vring && (answers_waiting(queue, vring) || !list_empty(&queue->backlog));
+}
+
+struct pvfs_marker pvfs_queue_marker(const struct pvfs_watch *watch)
+{
+	const struct pvfs_queue *queue = watch->queue;
+	const struct vring *vring = READ_ONCE(queue->vring);
+	u16 reaped = smp_load_acquire(&queue->reaped);
+
+	/* Another vCPU may just have finished our last request: see collect(). */
+	return (struct pvfs_marker){ vring && READ_ONCE(watch->pending) ? &vring->used->idx : NULL,
+				     reaped };
 }
 
 unsigned int pvfs_queue_reap(struct pvfs_queue *queue)

@@ -81,8 +81,8 @@ void pvfs_queue_start(struct pvfs_queue *queue, struct virtqueue *vq);
 void pvfs_queue_stop(struct pvfs_queue *queue);
 
 /*
- * After the stop: waits until no vCPU knows the queue, so that the ring may go. It waits for CPU
- * hotplug, which may wait for another queue's requests: stop all of a device's queues first.
+ * After the stop: waits until no vCPU knows the queue. After an RCU grace period, the ring may go.
+ * It waits for CPU hotplug, which may wait for another queue's requests: stop all of them first.
  */
 void pvfs_queue_forget(struct pvfs_queue *queue);
 
@@ -104,6 +104,20 @@ void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request);
 
 /* Finishes the requests that are done. Returns the number of answers that it found. */
 unsigned int pvfs_queue_reap(struct pvfs_queue *queue);
+
+/* Where a ring stood. It may be followed until preemption is next allowed. */
+struct pvfs_marker {
+	const __virtio16 *index; /* NULL if there is more to do already */
+	u16 reaped;
+};
+
+struct pvfs_marker pvfs_queue_marker(const struct pvfs_watch *watch);
+
+static inline bool pvfs_marker_passed(const struct pvfs_marker *marker)
+{
+	return !marker->index ||
+	       le16_to_cpu((__force __le16)READ_ONCE(*marker->index)) != marker->reaped;
+}
 
 /* Under the lock. Returns true if answers were waiting already, which will raise no interrupt. */
 bool pvfs_watch_set_cover(struct pvfs_watch *watch, enum pvfs_cover cover);

@@ -100,7 +100,7 @@ def overlay(image: str, path: Path) -> Path:
 
 
 def drive(name: str, path: Path) -> list[str]:
-    form = "qcow2" if path.suffix == ".qcow2" else "raw"
+    form = "qcow2" if path.suffix == ".qcow2" else "raw,aio=io_uring"
     return ["-drive", f"if=none,id={name},format={form},cache=unsafe,file={qemu_text(path)}"]
 
 
@@ -115,9 +115,14 @@ class System(Qemu):
         command: list[Word] = ["-smp", 2, *devices, "-smbios", f"type=11,value={credential}"]
         command += ["-serial", f"file:{folder / name}/console.log", "-D", folder / name / "trace"]
         command += ["-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:0-:22"]
-        machine = "q35,kernel-irqchip=split"
         super().__init__(
-            folder / name, command, machine=machine, memory_mib=memory_mib, emulate=True, cpus=CPUS
+            folder / name,
+            [*command, "-name", f"{name},debug-threads=on"],
+            machine="q35,kernel-irqchip=split",
+            memory_mib=memory_mib,
+            shared=False,
+            emulate=True,
+            cpus=CPUS,
         )
         try:
             self.wait_for((folder / name / "qmp").exists, "QEMU")
@@ -128,3 +133,9 @@ class System(Qemu):
         except BaseException:
             self.stop()
             raise
+
+    def put_devices_first(self) -> None:
+        """A real drive never waits for a CPU. Ours is a thread, beside vCPUs that poll."""
+        for thread in Path(f"/proc/{self.child.pid}/task").iterdir():
+            if (thread / "comm").read_text().startswith("CPU "):
+                os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))

@@ -54,7 +54,9 @@ class Qemu(Process):
         self._monitor = folder / "qmp"
         backend = "memory-backend-memfd,share=on" if shared else "memory-backend-ram"
         command: list[Word] = ["qemu-system-x86_64", "-nodefaults", "-display", "none"]
-        command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg", "-cpu", "max"]
+        command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg"]
+        # Five levels of page tables make an emulated nested guest much slower.
+        command += ["-cpu", "max,la57=off"]
         command += ["-machine", f"{machine},memory-backend=ram", "-m", memory_mib]
         command += ["-object", f"{backend},id=ram,size={memory_mib}M", *arguments]
         command += ["-qmp", f"unix:{qemu_text(self._monitor)},server=on,wait=off"]

@@ -20,6 +20,8 @@ class Lab:
     variables: dict = field(
         default_factory=lambda: {
             "pvfs_host_exit_reasons": True,
+            # SPDK's vhost gets the same core, for a while.
+            "pvfs_host_idle_sleep": "500 ms",
             "pvfs_host_pools": [
                 {"name": "fast", "device": "00:10.0"},
                 {"name": "disk", "device": "/dev/disk/by-id/virtio-plain"},
@@ -61,6 +63,16 @@ class Lab:
             devices += [*drive(name, path), "-device", f"{device},drive={name},serial={name}"]
         self.machine = System(self.folder, "host", devices, 4096)
         self.host = self.machine.remote
+        # Or each page that the KVM guest first touches is an exit, of a millisecond.
+        self.host.sh("""
+            echo 'w /sys/kernel/mm/transparent_hugepage/shmem_enabled - - - - always' \
+                >/etc/tmpfiles.d/lab.conf
+            systemd-tmpfiles --create lab.conf
+        """)
+
+    def shut_guest_down(self):
+        self.guest.sh("(sleep 1; kill 1) &")
+        self.host.sh("until virsh domstate db | grep -q 'shut off'; do sleep 2; done")
 
     def wait_for_guest(self):
         def address():

@@ -30,5 +30,7 @@ def test_the_role_installs_the_driver(lab):
         ]
         play(pvfs_guest_strict=True)
         assert guest.sh("cat /sys/module/pvfs/parameters/strict") == "Y"
-        guest.sh("systemd-run --on-active=1 systemctl poweroff")
+
+        guest.put(TOP / "tests/lab/init", "/root/init")
+        guest.sh("mv /root/init /usr/sbin/init; systemd-run --on-active=1 systemctl poweroff")
         assert system.child.wait(300) == 0

@@ -67,8 +67,8 @@ def test_a_second_run_changes_nothing(lab):
 
 def test_all_comes_back_after_a_reboot(lab):
     boot = lab.host.boot_id()
-    lab.guest.sh("echo kept >/root/proof; systemd-run --on-active=1 systemctl poweroff")
-    lab.host.sh("until virsh domstate db | grep -q 'shut off'; do sleep 2; done")
+    lab.guest.sh("echo kept >/root/proof")
+    lab.shut_guest_down()
     lab.host.sh("systemd-run --on-active=1 systemctl reboot")
     lab.host.wait_for_boot(other_than=boot)
     lab.wait_for_guest()

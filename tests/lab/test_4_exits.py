@@ -12,7 +12,7 @@ from tabulate import tabulate
 from harness.inner import LOADER
 from harness.process import BUILD, wait_until
 
-SECONDS = 15
+SECONDS = 10
 MOST = 0.02
 SPARE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare"
 ENGINES = {"psync": "--ioengine=psync", "libaio": "--ioengine=libaio --iodepth=16"}
@@ -23,17 +23,18 @@ class Counter:
     def __init__(self, lab):
         self.lab, self.rows = lab, []
         lab.host.put(Path(__file__).with_name("window.py"), "/run/window.py")
-        lab.guest.sh("echo 0 >/sys/module/pvfs/parameters/strict")
+        lab.machine.put_devices_first()
 
     def window(self, title, command, source):
-        """The guest says nothing over the network meanwhile."""
+        """The guest does nothing else. fio's parent, which wakes every 10 ms, is stopped."""
         guest = self.lab.guest
         pid = guest.sh(
             f"rm -f going; {command} >job.log 2>&1 &\n"
-            "until [ -e going ]; do sleep 1; done; sleep 2; echo $!"
+            "until [ -e going ]; do sleep 1; done; sleep 1\n"
+            "[ $(cat /proc/$!/comm) != fio ] || kill -STOP $!; echo $!"
         )
         counts = json.loads(self.lab.host.sh(f"python3 window.py {SECONDS} {source}"))
-        guest.sh(f"kill {pid}; while kill -0 {pid} 2>&-; do sleep 0.5; done")
+        guest.sh(f"kill {pid}; kill -CONT {pid} || true; while kill -0 {pid} 2>&-; do sleep 0.5; done")
         self.rows.append({"title": title} | counts)
         return self.rows[-1]
 
@@ -154,10 +155,7 @@ def test_qemus_own_virtio_blk(counter):
 
 
 def test_spdk_vhost(lab, counter):
-    """It gets pvfsd's core, so pvfsd must sleep."""
     host = lab.host
-    lab.variables["pvfs_host_idle_sleep"] = "100 ms"
-    assert lab.play("--tags=hosts") == 2
     host.put(BUILD / "bin/peer-spdk-vhost", "/root/peer")
     host.sh(f"""
         mkdir peer

@@ -6,8 +6,7 @@ DRIVE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_fast"
 def test_removal_gives_the_drive_back_with_its_data(lab):
     host = lab.host
     assert lab.guest.kernel_trouble() == []
-    lab.guest.sh("systemd-run --on-active=1 systemctl poweroff")
-    host.sh("until virsh domstate db | grep -q 'shut off'; do sleep 2; done")
+    lab.shut_guest_down()
     serials = host.sh("pvfsctl volume list | grep -o 'pvfs-[0-9a-f]*' | sort")
 
     lab.play(book="remove.yml")
