@@ -22,10 +22,13 @@ endif
 SPDK_INCLUDES := -isystem $(SPDK)/build/include
 includes.vhost-target/ring :=
 includes.vhost-target/vhost := -Ivhost-target/ring
-includes.vhost-target/metrics := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
+includes.vhost-target/flags :=
+includes.vhost-target/share := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/flags \
+	-Ivhost-target/share/public
+includes.vhost-target/metrics := -Ivhost-target/share/public -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(UNPACKED)/usr/include
 includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
-	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+	-Ivhost-target/flags -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
 includes.spdk-bdev-pvfs/sched := -Ispdk-bdev-pvfs/include
@@ -34,8 +37,10 @@ includes = $(or $(includes.$(patsubst %/,%,$(dir $1))),$(includes.$(firstword $(
 MODULE_SOURCES := $(wildcard spdk-bdev-pvfs/*/*.c)
 RING_SOURCES := $(wildcard vhost-target/ring/*.c)
 VHOST_SOURCES := $(wildcard vhost-target/vhost/*.c) $(RING_SOURCES)
+FLAG_SOURCES := vhost-target/flags/flags.c
 PVFSD_SOURCES := $(wildcard vhost-target/pvfsd/*.c vhost-target/metrics/*.c*) \
-	$(VHOST_SOURCES) $(MODULE_SOURCES)
+	$(VHOST_SOURCES) $(FLAG_SOURCES) $(MODULE_SOURCES)
+SHARE_SOURCES := $(wildcard vhost-target/share/*.c) $(VHOST_SOURCES) $(FLAG_SOURCES)
 
 objects_in = $(patsubst %,$1/obj/%.o,$2)
 objects = $(call objects_in,build,$1)
@@ -51,6 +56,7 @@ spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
 
 PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
 	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl
+SHARE_LIBS := -luring -lseccomp -lcap-ng
 
 define compile
 $(call show,CC,$@)
@@ -75,6 +81,12 @@ build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
 
 build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c)
 	$(call link,$(SANITIZE),$(PVFSD_LIBS))
+
+build/bin/pvfs-share: $(call objects,$(SHARE_SOURCES))
+	$(call link,$(RELEASE),$(SHARE_LIBS))
+
+build/asan/pvfs-share: $(call asan_objects,$(SHARE_SOURCES))
+	$(call link,$(SANITIZE),$(SHARE_LIBS))
 
 build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
 	$(call show,AR,$@)

@@ -217,9 +217,9 @@ static bool reap_all(struct vcpu *vcpu)
 }
 
 /*
- * A task that spins on io_uring's completion queue, say, gives us no chance to poll. A vCPU that the
- * host has paused looks the same. So a suspect gets one more tick to look for itself, and only then
- * is distrusted, for longer each time.
+ * A task that spins on io_uring's completion queue, say, gives us no chance to poll. A vCPU that
+ * the host has paused looks the same. So a suspect gets one more tick to look for itself, and only
+ * then is distrusted, for longer each time.
  */
 static void on_watchdog(struct timer_list *timer)
 {

@@ -34,7 +34,9 @@ class Counter:
             "[ $(cat /proc/$!/comm) != fio ] || kill -STOP $!; echo $!"
         )
         counts = json.loads(self.lab.host.sh(f"python3 window.py {SECONDS} {source}"))
-        guest.sh(f"kill {pid}; kill -CONT {pid} || true; while kill -0 {pid} 2>&-; do sleep 0.5; done")
+        guest.sh(
+            f"kill {pid}; kill -CONT {pid} || true; while kill -0 {pid} 2>&-; do sleep 0.5; done"
+        )
         self.rows.append({"title": title} | counts)
         return self.rows[-1]
 

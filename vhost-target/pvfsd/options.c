@@ -10,11 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "flags.h"
 #include "spdk/config.h"
 #include "spdk/version.h"
 
-#define EXIT_USAGE 2
-#define MAX_IDLE_MS 3600000
 #define MIN_MEMORY_MIB 512
 #define MAX_MEMORY_MIB (64 << 10)
 
@@ -32,67 +31,6 @@ static const char usage[] =
 	"  --metrics ADDR:PORT  where to serve /metrics, or off (default 127.0.0.1:9440)\n"
 	"  --exit-reasons       also count VM exits by reason, with the kvm_exit tracepoint\n"
 	"  --help, --version\n";
-
-/* Reads digits and the spaces around them. Returns -1 if there are none. */
-static long read_number(const char **text)
-{
-	char *end;
-
-	*text += strspn(*text, " ");
-	if (!isdigit((unsigned char)**text))
-		return -1;
-
-	long number = strtol(*text, &end, 10);
-
-	*text = end + strspn(end, " ");
-	return number;
-}
-
-static cpu_set_t usable_cpus(void)
-{
-	cpu_set_t cpus;
-
-	if (sched_getaffinity(0, sizeof(cpus), &cpus))
-		err(EXIT_FAILURE, "sched_getaffinity");
-	return cpus;
-}
-
-/* Isolated CPUs are not in our affinity, yet they are the best ones: only trying tells. */
-static bool can_run_on(long cpu)
-{
-	cpu_set_t before = usable_cpus(), only;
-
-	CPU_ZERO(&only);
-	CPU_SET(cpu, &only);
-
-	bool allowed = sched_setaffinity(0, sizeof(only), &only) == 0;
-
-	sched_setaffinity(0, sizeof(before), &before);
-	return allowed;
-}
-
-static void parse_cores(const char *list, cpu_set_t *cores)
-{
-	const char *text = list;
-
-	CPU_ZERO(cores);
-	do {
-		long first = read_number(&text), last = first;
-
-		if (*text == '-') {
-			text++;
-			last = read_number(&text);
-		}
-		if (first < 0 || last < first || (*text && *text != ','))
-			errx(EXIT_USAGE, "--cores: '%s' is not a list of CPUs like 2,4-5", list);
-
-		for (long cpu = first; cpu <= last; cpu++) {
-			if (cpu >= SPDK_CONFIG_MAX_LCORES || !can_run_on(cpu))
-				errx(EXIT_USAGE, "--cores: CPU %ld is not available", cpu);
-			CPU_SET(cpu, cores);
-		}
-	} while (*text++);
-}
 
 static void default_cores(cpu_set_t *cores)
 {
@@ -120,20 +58,6 @@ static int parse_memory(const char *size)
 	return (int)(number * scale);
 }
 
-static unsigned int parse_idle_sleep(const char *time)
-{
-	const char *unit = time;
-	long number = read_number(&unit);
-	long scale = strcasecmp(unit, "s") == 0 ? 1000 : strcasecmp(unit, "ms") == 0;
-
-	if (strcasecmp(time, "off") == 0)
-		return 0;
-	if (number < 1 || !scale || number > MAX_IDLE_MS / scale)
-		errx(EXIT_USAGE, "--idle-sleep: '%s' is not off, or a time from 1ms to 3600s",
-		     time);
-	return (unsigned int)(number * scale);
-}
-
 static const char *check_address(const char *address)
 {
 	const char *colon = strrchr(address, ':');
@@ -144,13 +68,6 @@ static const char *check_address(const char *address)
 	    strlen(address) > 255)
 		errx(EXIT_USAGE, "--metrics: '%s' is not ADDR:PORT, like 127.0.0.1:9440", address);
 	return address;
-}
-
-static const char *check_directory(const char *flag, const char *path)
-{
-	if (!*path)
-		errx(EXIT_USAGE, "%s: the path is empty", flag);
-	return path;
 }
 
 void options_parse(int argc, char **argv, struct options *options)
@@ -184,7 +101,7 @@ void options_parse(int argc, char **argv, struct options *options)
 			options->run_dir = check_directory("--run-dir", optarg);
 			break;
 		case 'c':
-			parse_cores(optarg, &options->cores);
+			parse_cores(optarg, SPDK_CONFIG_MAX_LCORES, &options->cores);
 			break;
 		case 'm':
 			options->memory_mib = parse_memory(optarg);

@@ -207,8 +207,10 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 	port->gate = GATE_INITIALIZER;
 	port->volume = volume;
 	port->info = pvfs_volume_info(volume);
-	port->device = (struct vhost_device){ &device_ops, port, blk_features(port->info),
-					      &port->info->counters->kicks };
+	port->device = (struct vhost_device){ .ops = &device_ops,
+					      .context = port,
+					      .features = blk_features(port->info),
+					      .kicks = &port->info->counters->kicks };
 
 	if (open_port(port, error)) {
 		free_port(port);

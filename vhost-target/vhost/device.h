@@ -14,7 +14,7 @@ struct vhost_queue {
 	struct ring ring;
 	unsigned int index;
 	uint64_t features; /* as negotiated */
-	int kick_fd;	   /* the server reads it, to count; or -1 */
+	int kick_fd;	   /* see `reads_kicks`; or -1 */
 	int call_fd;	   /* interrupts the guest, or -1 */
 	int error_fd;	   /* tells the front end of a ring's fault, or -1 */
 	void *device_data;
@@ -47,4 +47,6 @@ struct vhost_device {
 	void *context;
 	uint64_t features;	 /* the device's own; the server adds those of the transport */
 	_Atomic uint64_t *kicks; /* where the server counts them, up to 10 ms late */
+	uint64_t withheld_protocol_features;
+	bool reads_kicks; /* the device reads and counts those of running queues itself */
 };

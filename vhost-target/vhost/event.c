@@ -12,11 +12,13 @@
 
 #define SIGNALS_PER_REAP 64
 
+const char *vhost_event_fd_folder = "/proc/self/fd";
+
 bool vhost_event_is_eventfd(int fd)
 {
 	char path[32], target[32] = "";
 
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	snprintf(path, sizeof(path), "%s/%d", vhost_event_fd_folder, fd);
 	return readlink(path, target, sizeof(target) - 1) > 0 &&
 	       strcmp(target, "anon_inode:[eventfd]") == 0;
 }

@@ -11,6 +11,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Where this process finds what /proc/self/fd has. */
+extern const char *vhost_event_fd_folder;
+
 bool vhost_event_is_eventfd(int fd);
 
 /* Takes the count of signals since the last call. */

@@ -48,16 +48,21 @@ static const char *set_features(struct vhost_session *session, struct vhost_mess
 	return NULL;
 }
 
+static uint64_t offered_protocol_features(const struct vhost_session *session)
+{
+	return PROTOCOL_FEATURES & ~session->device->withheld_protocol_features;
+}
+
 static const char *get_protocol_features(struct vhost_session *session,
 					 struct vhost_message *message)
 {
-	return answer(message, PROTOCOL_FEATURES);
+	return answer(message, offered_protocol_features(session));
 }
 
 static const char *set_protocol_features(struct vhost_session *session,
 					 struct vhost_message *message)
 {
-	if (message->payload.u64 & ~PROTOCOL_FEATURES)
+	if (message->payload.u64 & ~offered_protocol_features(session))
 		return "it names a protocol feature that was not offered";
 	session->protocol_features = message->payload.u64;
 	return NULL;
@@ -154,12 +159,16 @@ static const char *set_backend_fd(struct vhost_session *session, struct vhost_me
 
 static const char *get_inflight_fd(struct vhost_session *session, struct vhost_message *message)
 {
+	if (!(offered_protocol_features(session) & VHOST_PROTOCOL_F_INFLIGHT))
+		return "it was not offered";
 	message->reply_fd = inflight_file_create(&message->payload.inflight);
 	return message->reply_fd < 0 ? "no in-flight log of that shape can be made" : NULL;
 }
 
 static const char *set_inflight_fd(struct vhost_session *session, struct vhost_message *message)
 {
+	if (!(offered_protocol_features(session) & VHOST_PROTOCOL_F_INFLIGHT))
+		return "it was not offered";
 	if (message->fd_count != 1)
 		return "it needs one descriptor";
 	session_pause_all(session);

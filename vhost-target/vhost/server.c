@@ -31,16 +31,22 @@ struct vhost_server {
 	int client;
 };
 
-static int listen_at(const struct sockaddr_un *address)
+int vhost_server_listen(const char *path)
 {
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct stat old;
+
+	if (strlen(path) >= sizeof(address.sun_path))
+		return -ENAMETOOLONG;
+	memcpy(address.sun_path, path, strlen(path));
+
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
 	if (fd < 0)
 		return -errno;
-	if (lstat(address->sun_path, &old) == 0 && S_ISSOCK(old.st_mode))
-		unlink(address->sun_path);
-	if (bind(fd, (const struct sockaddr *)address, sizeof(*address)) || listen(fd, 8)) {
+	if (lstat(path, &old) == 0 && S_ISSOCK(old.st_mode))
+		unlink(path);
+	if (bind(fd, (const struct sockaddr *)&address, sizeof(address)) || listen(fd, 8)) {
 		int error = errno;
 
 		close(fd);
@@ -49,28 +55,19 @@ static int listen_at(const struct sockaddr_un *address)
 	return fd;
 }
 
-int vhost_server_create(const char *path, const struct vhost_device *device,
-			struct vhost_server **out)
+int vhost_server_adopt(int listener, const struct vhost_device *device, struct vhost_server **out)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-
-	if (strlen(path) >= sizeof(address.sun_path))
-		return -ENAMETOOLONG;
-	memcpy(address.sun_path, path, strlen(path));
-
 	struct vhost_server *server = malloc(sizeof(*server));
 	int config_changed = server ? eventfd(0, EFD_CLOEXEC) : -1;
-	int listener = config_changed < 0 ? -errno : listen_at(&address);
 
-	if (!server || listener < 0) {
-		if (config_changed >= 0)
-			close(config_changed);
+	if (config_changed < 0) {
+		int error = errno;
+
 		free(server);
-		return listener < 0 ? listener : -ENOMEM;
+		return error ? -error : -ENOMEM;
 	}
 	*server = (struct vhost_server){
 		.device = device,
-		.address = address,
 		.listener = listener,
 		.config_changed = config_changed,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -80,9 +77,29 @@ int vhost_server_create(const char *path, const struct vhost_device *device,
 	return 0;
 }
 
+int vhost_server_create(const char *path, const struct vhost_device *device,
+			struct vhost_server **out)
+{
+	int listener = vhost_server_listen(path);
+
+	if (listener < 0)
+		return listener;
+
+	int rc = vhost_server_adopt(listener, device, out);
+
+	if (rc) {
+		close(listener);
+		unlink(path);
+		return rc;
+	}
+	memcpy((*out)->address.sun_path, path, strlen(path));
+	return 0;
+}
+
 void vhost_server_destroy(struct vhost_server *server)
 {
-	unlink(server->address.sun_path);
+	if (*server->address.sun_path)
+		unlink(server->address.sun_path);
 	close(server->listener);
 	close(server->config_changed);
 	free(server);
@@ -138,7 +155,7 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && timeout < 0; i++) {
 			int fd = session->queues[i].queue.kick_fd;
 
-			if (fd >= 0)
+			if (fd >= 0 && !server->device->reads_kicks)
 				fds[count++] = (struct pollfd){ .fd = fd, .events = POLLIN };
 		}
 

@@ -18,6 +18,11 @@ struct vhost_server;
 int vhost_server_create(const char *path, const struct vhost_device *device,
 			struct vhost_server **out);
 
+/* The same in two steps, for a socket that is made elsewhere. It does not block, and is not
+ * removed. */
+int vhost_server_listen(const char *path);
+int vhost_server_adopt(int listener, const struct vhost_device *device, struct vhost_server **out);
+
 /* Serves clients until it is stopped. When it returns, no queue runs and no memory is mapped. */
 void vhost_server_run(struct vhost_server *server);
 

@@ -1,0 +1,76 @@
+"""pvfs-share and virtiofsd, and guests that mount what they serve."""
+
+import shlex
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from harness.guest import Guest
+from harness.process import BUILD, CPUS, Process, Word
+from harness.targets import qemu_text
+
+VIRTIOFSD = Path("/usr/libexec/virtiofsd")
+
+
+class Share(Process):
+    """A server of `directory`. Its socket and log are in `folder`, under its tag."""
+
+    def __init__(
+        self,
+        folder: Path,
+        directory: Path,
+        *flags: Word,
+        tag: str = "share",
+        program: Path = BUILD / "bin/pvfs-share",
+        cpus: Collection[int] = CPUS,
+        wrapper: Sequence[Word] = (),
+    ) -> None:
+        self.directory, self.tag, self.socket = directory, tag, folder / f"{tag}.sock"
+        command = [*wrapper, program, "--shared-dir", directory, "--socket-path", self.socket]
+        if program != VIRTIOFSD:
+            command += ["--run-dir", folder / "run", "--name", tag]
+        super().__init__([*command, *flags], folder / f"{tag}.log", cpus)
+        self.wait_for(lambda: "aiting for" in self.log, "the share's server")
+
+    @property
+    def server_pid(self) -> int:
+        """The confined process."""
+        return int(Path(f"/proc/{self.child.pid}/task/{self.child.pid}/children").read_text())
+
+    def cpu_seconds(self) -> float:
+        threads = Path(f"/proc/{self.server_pid}/task").glob("*/schedstat")
+        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+    def device(self, options: str = "") -> list[str]:
+        """QEMU's arguments."""
+        name = f"fs-{self.tag}"
+        device = f"vhost-user-fs-pci,id={name},chardev={name},tag={self.tag},queue-size=1024"
+        return [
+            *("-chardev", f"socket,id={name},path={qemu_text(self.socket)}"),
+            *("-device", device + options),
+        ]
+
+
+def tools_share(folder: Path) -> Share:
+    """This machine's programs, for a Toolbox."""
+    return Share(folder, Path("/usr"), "--readonly", "--cache=always", tag="usr")
+
+
+class Toolbox:
+    """A shell in a guest that has a tools_share(). It sees what was under /mnt when it was made."""
+
+    def __init__(self, guest: Guest) -> None:
+        self.guest = guest
+        guest.sh("""
+            mkdir /tools; cd /tools; mkdir usr etc dev proc sys run mnt tmp
+            ln -s usr/bin usr/sbin usr/lib usr/lib64 .; chmod 1777 tmp
+            mount -t virtiofs usr usr
+            for folder in dev proc sys run mnt; do mount --rbind /$folder $folder; done
+            for user in root:0 nobody:65534 tests:1001 pjdfstest:1002; do
+                echo ${user%:*}:x:${user#*:}:${user#*:}::/tmp:/bin/sh >>etc/passwd
+                echo ${user%:*}:x:${user#*:}: >>etc/group
+            done
+        """)
+
+    def sh(self, script: str, timeout: float = 300) -> str:
+        inside = shlex.quote(f"cd /mnt\n{script}")
+        return self.guest.sh(f"HOME=/tmp chroot /tools /bin/sh -ec {inside}", timeout)

@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include <string.h>
+
+#include "operations.h"
+
+/* virtio-fs is no older. */
+#define OLDEST_MINOR 27
+#define BACKGROUND_REQUESTS 256
+
+static _Atomic uint64_t negotiated;
+static atomic_bool mounted;
+
+uint64_t dispatch_negotiated(void)
+{
+	return negotiated;
+}
+
+void dispatch_reset(void)
+{
+	mounted = false;
+	handles_close_all();
+	nodes_forget_all();
+}
+
+static uint64_t wanted_flags(void)
+{
+	uint64_t flags = FUSE_INIT_EXT | FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES |
+			 FUSE_MAX_PAGES | FUSE_ATOMIC_O_TRUNC | FUSE_PARALLEL_DIROPS |
+			 FUSE_SETXATTR_EXT | FUSE_CREATE_SUPP_GROUP | FUSE_DIRECT_IO_ALLOW_MMAP;
+
+	flags |= options.cache == CACHE_ALWAYS ? FUSE_CACHE_SYMLINKS : 0;
+	flags |= options.cache == CACHE_AUTO ? FUSE_AUTO_INVAL_DATA : 0;
+	/* Without a cache there is nothing to write back, and the guest would only trust old sizes.
+	 */
+	flags |= options.writeback && caches_data() ? FUSE_WRITEBACK_CACHE : 0;
+	flags |= options.readdirplus && options.cache != CACHE_NEVER ?
+			 FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO :
+			 0;
+	flags |= options.posix_acl ? FUSE_POSIX_ACL | FUSE_DONT_MASK : 0;
+	flags |= options.submounts ? FUSE_SUBMOUNTS : 0;
+	flags |= options.killpriv ? FUSE_HANDLE_KILLPRIV_V2 : 0;
+	flags |= options.flock ? FUSE_FLOCK_LOCKS : 0;
+	return flags | (options.posix_lock ? FUSE_POSIX_LOCKS : 0);
+}
+
+static int op_init(struct request *request)
+{
+	const struct fuse_init_in *in = &request->in.init;
+	uint64_t offered = in->flags | (in->flags & FUSE_INIT_EXT ? (uint64_t)in->flags2 << 32 : 0);
+	uint64_t flags = offered & wanted_flags();
+
+	if (in->major < FUSE_KERNEL_VERSION ||
+	    (in->major == FUSE_KERNEL_VERSION && in->minor < OLDEST_MINOR))
+		return -EPROTO;
+	dispatch_reset();
+	negotiated = flags;
+	mounted = true;
+	request->out.init = (struct fuse_init_out){
+		.major = FUSE_KERNEL_VERSION,
+		.minor = FUSE_KERNEL_MINOR_VERSION,
+		.max_readahead = in->max_readahead,
+		.flags = (uint32_t)flags,
+		.flags2 = (uint32_t)(flags >> 32),
+		.max_background = BACKGROUND_REQUESTS,
+		.congestion_threshold = BACKGROUND_REQUESTS * 3 / 4,
+		.max_write = SHARE_MAX_TRANSFER,
+		.max_pages = SHARE_MAX_TRANSFER / 4096,
+		.time_gran = 1,
+	};
+	return sizeof(request->out.init);
+}
+
+static int op_destroy(struct request *request)
+{
+	dispatch_reset();
+	return 0;
+}
+
+static int op_forget(struct request *request)
+{
+	node_forget(request->in.header.nodeid, request->in.forget.nlookup);
+	return 0;
+}
+
+static int op_forget_many(struct request *request)
+{
+	for (size_t i = 0; i < request->in.batch_forget.count; i++) {
+		struct fuse_forget_one one;
+
+		memcpy(&one, request->in.list + i * sizeof(one), sizeof(one));
+		node_forget(one.nodeid, one.nlookup);
+	}
+	return 0;
+}
+
+enum { NODE = 1, HANDLE = 2, CHANGES = 4 };
+
+static const struct operation {
+	int (*run)(struct request *request);
+	unsigned int needs;
+	enum share_op kind;
+} operations[] = {
+	[FUSE_INIT] = { op_init, 0, SHARE_OTHER },
+	[FUSE_DESTROY] = { op_destroy, 0, SHARE_OTHER },
+	[FUSE_FORGET] = { op_forget, 0, SHARE_OTHER },
+	[FUSE_BATCH_FORGET] = { op_forget_many, 0, SHARE_OTHER },
+	[FUSE_LOOKUP] = { op_look_up, NODE, SHARE_LOOKUP },
+	[FUSE_GETATTR] = { op_get_attributes, NODE, SHARE_GETATTR },
+	[FUSE_STATX] = { op_statx, NODE, SHARE_GETATTR },
+	[FUSE_SETATTR] = { op_set_attributes, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_STATFS] = { op_statfs, NODE, SHARE_OTHER },
+	[FUSE_READLINK] = { op_read_link, NODE, SHARE_LOOKUP },
+	[FUSE_SYMLINK] = { op_make, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_MKNOD] = { op_make, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_MKDIR] = { op_make, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_LINK] = { op_link, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_UNLINK] = { op_remove, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_RMDIR] = { op_remove, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_RENAME] = { op_rename, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_RENAME2] = { op_rename, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_CREATE] = { op_create, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_TMPFILE] = { op_create, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_OPEN] = { op_open, NODE, SHARE_OPEN },
+	[FUSE_OPENDIR] = { op_open, NODE, SHARE_OPEN },
+	[FUSE_RELEASE] = { op_release, 0, SHARE_OTHER },
+	[FUSE_RELEASEDIR] = { op_release, 0, SHARE_OTHER },
+	[FUSE_FLUSH] = { op_flush, HANDLE, SHARE_OTHER },
+	[FUSE_READ] = { op_read, HANDLE, SHARE_READ },
+	[FUSE_READDIR] = { op_read_directory, HANDLE, SHARE_READDIR },
+	[FUSE_READDIRPLUS] = { op_read_directory, HANDLE, SHARE_READDIR },
+	[FUSE_WRITE] = { op_write, HANDLE | CHANGES, SHARE_WRITE },
+	[FUSE_FSYNC] = { op_fsync, HANDLE, SHARE_FLUSH },
+	[FUSE_FSYNCDIR] = { op_fsync, HANDLE, SHARE_FLUSH },
+	[FUSE_SYNCFS] = { op_syncfs, NODE, SHARE_FLUSH },
+	[FUSE_FALLOCATE] = { op_fallocate, HANDLE | CHANGES, SHARE_CHANGE },
+	[FUSE_LSEEK] = { op_lseek, HANDLE, SHARE_OTHER },
+	[FUSE_COPY_FILE_RANGE] = { op_copy_range, HANDLE | CHANGES, SHARE_CHANGE },
+	[FUSE_SETXATTR] = { op_set_xattr, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_GETXATTR] = { op_get_xattr, NODE, SHARE_GETATTR },
+	[FUSE_LISTXATTR] = { op_list_xattrs, NODE, SHARE_GETATTR },
+	[FUSE_REMOVEXATTR] = { op_remove_xattr, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_GETLK] = { op_get_lock, HANDLE, SHARE_LOCK },
+	[FUSE_SETLK] = { op_set_lock, HANDLE, SHARE_LOCK },
+	[FUSE_SETLKW] = { op_set_lock, HANDLE, SHARE_LOCK },
+};
+
+static struct operation operation_of(uint32_t opcode)
+{
+	return opcode < sizeof(operations) / sizeof(*operations) ? operations[opcode] :
+								   (struct operation){ 0 };
+}
+
+enum share_op dispatch_kind(uint32_t opcode)
+{
+	return operation_of(opcode).kind;
+}
+
+int dispatch(struct request *request)
+{
+	struct operation operation = operation_of(request->in.header.opcode);
+	int rc = 0;
+
+	if (!operation.run)
+		return -ENOSYS;
+	if (!mounted && operation.run != op_init)
+		return -ENOTCONN;
+	if ((operation.needs & CHANGES) && options.read_only)
+		return -EROFS;
+
+	request->node = NULL;
+	request->handle = NULL;
+	if (operation.needs & NODE)
+		rc = node_get(request->in.header.nodeid, &request->node);
+	if (operation.needs & HANDLE) {
+		request->handle = handle_get(request->in.fh);
+		rc = request->handle ? 0 : -EBADF;
+	}
+	if (rc)
+		return rc;
+
+	rc = operation.run(request);
+	if (request->node)
+		node_put(request->node);
+	if (request->handle && rc != MUST_TRANSFER)
+		handle_put(request->handle);
+	return rc == -EMFILE ? -ENFILE : rc;
+}

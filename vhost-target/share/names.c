@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Finding, making, moving and removing names. Each call takes one directory and one name in it. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "identity.h"
+#include "operations.h"
+
+int look_up_entry(struct node *parent, const char *name, struct fuse_entry_out *entry)
+{
+	struct statx status;
+	struct node *node;
+	int rc = node_look_up(parent, name, &status, &node);
+
+	if (rc)
+		return rc;
+	fill_entry(entry, parent, node, &status);
+	node_put(node);
+	return 0;
+}
+
+int op_look_up(struct request *request)
+{
+	return look_up_entry(request->node, request->in.name, &request->out.entry) ?:
+		       (int)sizeof(request->out.entry);
+}
+
+int op_read_link(struct request *request)
+{
+	return checked(readlinkat(request->node->fd, "", request->out.bytes, PATH_MAX - 1));
+}
+
+/* A directory's default ACL takes the umask's place. Our own umask is 0. */
+mode_t mode_for_new(const struct node *parent, uint32_t mode, uint32_t umask)
+{
+	if (!(dispatch_negotiated() & FUSE_DONT_MASK) ||
+	    getxattr(fd_path(parent->fd).text, "system.posix_acl_default", NULL, 0) > 0)
+		return mode;
+	return mode & ~(umask & ACCESSPERMS);
+}
+
+static int make(const struct node *parent, const struct message *in)
+{
+	switch (in->header.opcode) {
+	case FUSE_SYMLINK:
+		return symlinkat(in->text, parent->fd, in->name);
+	case FUSE_MKDIR:
+		return mkdirat(parent->fd, in->name,
+			       mode_for_new(parent, in->mkdir.mode, in->mkdir.umask));
+	default:
+		return mknodat(parent->fd, in->name,
+			       mode_for_new(parent, in->mknod.mode, in->mknod.umask),
+			       in->mknod.rdev);
+	}
+}
+
+int op_make(struct request *request)
+{
+	int rc = identity_enter(&request->in);
+
+	if (rc)
+		return rc;
+	rc = checked(make(request->node, &request->in));
+	identity_leave();
+	return rc ?: op_look_up(request);
+}
+
+int op_link(struct request *request)
+{
+	struct node *old;
+	int rc = node_get(request->in.link.oldnodeid, &old);
+
+	if (rc)
+		return rc;
+	/* What is followed is the descriptor's link in /proc, and never a link in the share. */
+	rc = checked(linkat(AT_FDCWD, fd_path(old->fd).text, request->node->fd, request->in.name,
+			    AT_SYMLINK_FOLLOW));
+	node_put(old);
+	return rc ?: op_look_up(request);
+}
+
+int op_remove(struct request *request)
+{
+	int flags = request->in.header.opcode == FUSE_RMDIR ? AT_REMOVEDIR : 0;
+
+	return checked(unlinkat(request->node->fd, request->in.name, flags));
+}
+
+int op_rename(struct request *request)
+{
+	const struct message *in = &request->in;
+	struct node *to;
+	int rc = node_get(in->rename.newdir, &to);
+
+	if (rc)
+		return rc;
+	rc = checked(
+		renameat2(request->node->fd, in->name, to->fd, in->new_name, in->rename.flags));
+	if (!rc)
+		node_note_name(to, in->new_name);
+	if (!rc && (in->rename.flags & RENAME_EXCHANGE))
+		node_note_name(request->node, in->name);
+	node_put(to);
+	return rc;
+}

@@ -1,0 +1,465 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "nodes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "table.h"
+
+/* A path has no more parts than this. */
+#define MAX_DEPTH (PATH_MAX / 2)
+
+TAILQ_HEAD(node_list, node);
+
+/* Never held over a system call, any of which may take long. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct table table = { .most = SHARE_MAX_NODES };
+static void *by_key;
+static struct node *root;
+static struct node_list idle = TAILQ_HEAD_INITIALIZER(idle); /* with a descriptor, oldest first */
+static unsigned int idle_count, idle_limit;
+static struct node_list dead = TAILQ_HEAD_INITIALIZER(dead);
+static _Atomic uint32_t count;
+
+struct fd_path fd_path(int fd)
+{
+	struct fd_path path;
+
+	/* The sandbox has made /proc/self/fd our working directory. */
+	snprintf(path.text, sizeof(path.text), "%d", fd);
+	return path;
+}
+
+static int read_status(int fd, const char *name, struct statx *status)
+{
+	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
+
+	return statx(fd, name, flags, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, status) ?
+		       -errno :
+		       0;
+}
+
+int node_status(const struct node *node, struct statx *status)
+{
+	return read_status(node->fd, "", status);
+}
+
+static struct node_key key_of(const struct statx *status)
+{
+	return (struct node_key){ status->stx_mnt_id,
+				  makedev(status->stx_dev_major, status->stx_dev_minor),
+				  status->stx_ino };
+}
+
+/* A hash of the file's handle, which has the inode's generation. 0 where there are no handles. */
+static uint64_t fingerprint_of(int fd)
+{
+	union {
+		struct file_handle handle;
+		uint8_t bytes[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	} room = { .handle.handle_bytes = MAX_HANDLE_SZ };
+	uint64_t hash = 0;
+	int mount;
+
+	if (name_to_handle_at(fd, "", &room.handle, &mount, AT_EMPTY_PATH))
+		return 0;
+	for (size_t i = 0; i < sizeof(room.handle) + room.handle.handle_bytes; i++)
+		hash = (hash ^ room.bytes[i]) * UINT64_C(0x100000001b3);
+	return hash;
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+	return memcmp(left, right, sizeof(struct node_key));
+}
+
+static struct node *find(const struct statx *status)
+{
+	struct node_key key = key_of(status);
+	struct node **found = (struct node **)tfind(&key, &by_key, compare_keys);
+
+	return found ? *found : NULL;
+}
+
+static void unindex(struct node *node)
+{
+	if (node->indexed)
+		tdelete(node, &by_key, compare_keys);
+	node->indexed = false;
+}
+
+static void set_idle(struct node *node, bool is_idle)
+{
+	if (node->fd < 0)
+		return;
+	if (is_idle)
+		TAILQ_INSERT_TAIL(&idle, node, link);
+	else
+		TAILQ_REMOVE(&idle, node, link);
+	idle_count += is_idle ? 1 : -1;
+}
+
+static void unreference(struct node *node)
+{
+	for (; node && --node->references == 0; node = node->parent) {
+		set_idle(node, false);
+		unindex(node);
+		table_remove(&table, node->id);
+		count = table.count;
+		TAILQ_INSERT_TAIL(&dead, node, link);
+	}
+}
+
+static void hold(struct node *node)
+{
+	node->references++;
+	if (node->holds++ == 0)
+		set_idle(node, false);
+}
+
+static void release(struct node *node)
+{
+	if (--node->holds == 0)
+		set_idle(node, true);
+	unreference(node);
+}
+
+/* Drops the lock for a while. Returns the descriptor to close, or -1. */
+static int evict(struct node *node)
+{
+	struct statx status;
+	int fd = -1;
+
+	hold(node);
+	pthread_mutex_unlock(&lock);
+
+	uint64_t fingerprint = fingerprint_of(node->fd);
+	bool is_nameless = node_status(node, &status) == 0 && status.stx_nlink == 0;
+
+	pthread_mutex_lock(&lock);
+	/* Without a name it could never be found again, so it gets one more round. */
+	if (is_nameless && !node->spared) {
+		node->spared = true;
+	} else if (node->holds == 1) {
+		node->fingerprint = fingerprint;
+		fd = node->fd;
+		node->fd = -1;
+	}
+	release(node);
+	return fd;
+}
+
+/* Closing may take long: it frees the blocks of a file that was removed. */
+static void tidy_and_unlock(void)
+{
+	for (;;) {
+		struct node *node = TAILQ_FIRST(&dead);
+		int fd;
+
+		if (node) {
+			TAILQ_REMOVE(&dead, node, link);
+			fd = node->fd;
+			free(node->name);
+			free(node);
+		} else if (idle_count > idle_limit) {
+			fd = evict(TAILQ_FIRST(&idle));
+		} else {
+			break;
+		}
+		pthread_mutex_unlock(&lock);
+		if (fd >= 0)
+			close(fd);
+		pthread_mutex_lock(&lock);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* The host's renames can make a directory seem to lie in itself. */
+static bool would_loop(const struct node *node, const struct node *parent)
+{
+	if (node->type != S_IFDIR || node->references == node->holds + (node->lookups > 0))
+		return node == parent;
+	for (int depth = 0; parent && parent != node && depth < MAX_DEPTH; depth++)
+		parent = parent->parent;
+	return parent != NULL;
+}
+
+static void set_name(struct node *node, struct node *parent, const char *name)
+{
+	if (!name || node == root || (node->parent == parent && strcmp(node->name, name) == 0) ||
+	    would_loop(node, parent))
+		return;
+
+	char *copy = strdup(name);
+
+	if (!copy)
+		return;
+	parent->references++;
+	unreference(node->parent);
+	free(node->name);
+	node->parent = parent;
+	node->name = copy;
+}
+
+static void count_lookup(struct node *node, struct node *parent, const char *name)
+{
+	hold(node);
+	node->references += node->lookups++ == 0;
+	set_name(node, parent, name);
+}
+
+static struct node *make_node(const struct statx *status)
+{
+	struct node *node = malloc(sizeof(*node));
+
+	if (!node)
+		return NULL;
+	*node = (struct node){ .key = key_of(status), .type = status->stx_mode & S_IFMT, .fd = -1 };
+	node->id = table_add(&table, node);
+	node->indexed = node->id && tsearch(node, &by_key, compare_keys);
+	if (node->indexed) {
+		count = table.count;
+		return node;
+	}
+	if (node->id)
+		table_remove(&table, node->id);
+	free(node);
+	return NULL;
+}
+
+static void give_descriptor(struct node *node, int *fd)
+{
+	if (node->fd >= 0)
+		return;
+	node->fd = *fd;
+	*fd = -1;
+	if (!node->holds)
+		set_idle(node, true);
+}
+
+static bool is_same_file(const struct node *closed, const struct statx *status,
+			 uint64_t fingerprint)
+{
+	struct node_key key = key_of(status);
+
+	return compare_keys(&key, &closed->key) == 0 && fingerprint == closed->fingerprint &&
+	       (status->stx_mode & S_IFMT) == closed->type;
+}
+
+int node_adopt(struct node *parent, const char *name, int fd, struct statx *status,
+	       struct node **out)
+{
+	int rc = read_status(fd, "", status);
+
+	if (rc) {
+		close(fd);
+		return rc;
+	}
+	pthread_mutex_lock(&lock);
+
+	struct node *node = find(status);
+
+	if (node && node->fd < 0) {
+		pthread_mutex_unlock(&lock);
+
+		uint64_t fingerprint = fingerprint_of(fd);
+
+		pthread_mutex_lock(&lock);
+		node = find(status);
+		if (node && node->fd < 0 && !is_same_file(node, status, fingerprint)) {
+			unindex(node);
+			node = NULL;
+		}
+	}
+	*out = node = node ?: make_node(status);
+	if (node) {
+		count_lookup(node, parent, name);
+		give_descriptor(node, &fd);
+	}
+	tidy_and_unlock();
+	if (fd >= 0)
+		close(fd);
+	return *out ? 0 : -ENFILE;
+}
+
+static int open_path(const struct node *parent, const char *name)
+{
+	int fd = openat(parent->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+
+	return fd < 0 ? -errno : fd;
+}
+
+int node_look_up(struct node *parent, const char *name, struct statx *status, struct node **out)
+{
+	int rc = read_status(parent->fd, name, status);
+
+	if (rc)
+		return rc;
+
+	/* A descriptor keeps the inode's number from being given to another file. */
+	pthread_mutex_lock(&lock);
+	*out = find(status);
+
+	bool is_open = *out && (*out)->fd >= 0;
+
+	if (is_open)
+		count_lookup(*out, parent, name);
+	tidy_and_unlock();
+	if (is_open)
+		return 0;
+
+	int fd = open_path(parent, name);
+
+	return fd < 0 ? fd : node_adopt(parent, name, fd, status, out);
+}
+
+void node_note_name(struct node *parent, const char *name)
+{
+	struct statx status;
+
+	if (read_status(parent->fd, name, &status))
+		return;
+	pthread_mutex_lock(&lock);
+
+	struct node *node = find(&status);
+
+	if (node)
+		set_name(node, parent, name);
+	tidy_and_unlock();
+}
+
+/* Opens a node whose parent is open. Drops the lock for a while. */
+static int reopen(struct node *node)
+{
+	struct node *parent = node->parent;
+	char name[NAME_MAX + 1];
+	struct statx status;
+
+	snprintf(name, sizeof(name), "%s", node->name);
+	hold(parent);
+	node->references++;
+	pthread_mutex_unlock(&lock);
+
+	int fd = open_path(parent, name);
+	int rc = fd < 0 ? fd : read_status(fd, "", &status);
+	uint64_t fingerprint = rc ? 0 : fingerprint_of(fd);
+
+	pthread_mutex_lock(&lock);
+	if (!rc && node->indexed && is_same_file(node, &status, fingerprint))
+		give_descriptor(node, &fd);
+	/* If the guest has renamed it meanwhile, the caller tries the new name. */
+	if (node->fd >= 0 || node->parent != parent || strcmp(name, node->name) != 0)
+		rc = 0;
+	else if (!rc || rc == -ENOENT || rc == -ENOTDIR)
+		rc = -ESTALE;
+	unreference(node);
+	release(parent);
+	if (fd >= 0) {
+		pthread_mutex_unlock(&lock);
+		close(fd);
+		pthread_mutex_lock(&lock);
+	}
+	return rc;
+}
+
+static int open_from_the_top(struct node *node)
+{
+	for (int round = 0; node->fd < 0; round++) {
+		struct node *top = node;
+
+		for (int depth = 0; top->parent && top->parent->fd < 0 && depth < MAX_DEPTH;
+		     depth++)
+			top = top->parent;
+		if (!top->parent || top->parent->fd < 0 || round == 2 * MAX_DEPTH)
+			return -ESTALE;
+
+		int rc = reopen(top);
+
+		if (rc)
+			return rc;
+	}
+	return 0;
+}
+
+int node_get(uint64_t id, struct node **out)
+{
+	pthread_mutex_lock(&lock);
+
+	struct node *node = table_find(&table, id);
+	int rc = -ESTALE;
+
+	if (node) {
+		hold(node);
+		rc = open_from_the_top(node);
+		if (rc)
+			release(node);
+	}
+	*out = rc ? NULL : node;
+	tidy_and_unlock();
+	return rc;
+}
+
+void node_hold(struct node *held)
+{
+	pthread_mutex_lock(&lock);
+	hold(held);
+	pthread_mutex_unlock(&lock);
+}
+
+void node_put(struct node *node)
+{
+	pthread_mutex_lock(&lock);
+	release(node);
+	tidy_and_unlock();
+}
+
+static void forget(struct node *node, uint64_t lookups)
+{
+	if (!node || !node->lookups)
+		return;
+	node->lookups -= lookups < node->lookups ? lookups : node->lookups;
+	if (!node->lookups)
+		unreference(node);
+}
+
+void node_forget(uint64_t id, uint64_t lookups)
+{
+	pthread_mutex_lock(&lock);
+	forget(table_find(&table, id), lookups);
+	tidy_and_unlock();
+}
+
+void nodes_forget_all(void)
+{
+	pthread_mutex_lock(&lock);
+	for (uint32_t i = 0; i < table.used; i++)
+		forget(table.slots[i].item, UINT64_MAX);
+	tidy_and_unlock();
+}
+
+int nodes_start(int root_fd, unsigned int most_idle)
+{
+	struct statx status;
+
+	idle_limit = most_idle;
+	/* The first node is FUSE_ROOT_ID, and stays held. */
+	return node_adopt(NULL, NULL, root_fd, &status, &root);
+}
+
+const struct node *nodes_root(void)
+{
+	return root;
+}
+
+uint32_t nodes_count(void)
+{
+	return count;
+}

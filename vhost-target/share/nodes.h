@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The files that the guest knows of. Any thread may call these.
+ *
+ * A node is reached by an O_PATH descriptor, which opens nothing and follows no link. Guests keep
+ * more nodes than we may have descriptors, so one that is not in use can lose its own. It is then
+ * found again by its parent and name, and is stale if another file is there.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+#include <sys/stat.h>
+
+#define SHARE_MAX_NODES (1U << 22)
+
+struct node {
+	struct node_key {
+		uint64_t mount, device, inode;
+	} key;
+	uint64_t id;
+	mode_t type;
+	int fd;				     /* valid while the node is held */
+	LIST_HEAD(, lock_owner) lock_owners; /* locks.c's */
+
+	/* The rest is nodes.c's. */
+	uint64_t lookups;
+	uint32_t references; /* holds, children, and one for all lookups */
+	uint32_t holds;
+	uint64_t fingerprint; /* without a descriptor: tells it from an heir of its inode number */
+	bool indexed, spared;
+	struct node *parent;
+	char *name;
+	TAILQ_ENTRY(node) link;
+};
+
+/* Takes the share's O_PATH descriptor. `most_idle` nodes that are not held keep theirs. */
+int nodes_start(int root_fd, unsigned int most_idle);
+const struct node *nodes_root(void);
+uint32_t nodes_count(void);
+
+/* These three give a node that is held until node_put(). The last two count a lookup too. */
+int node_get(uint64_t id, struct node **out);
+int node_look_up(struct node *parent, const char *name, struct statx *status, struct node **out);
+/* Takes `fd`, an O_PATH descriptor. `name` is NULL for a file that has none. */
+int node_adopt(struct node *parent, const char *name, int fd, struct statx *status,
+	       struct node **out);
+
+void node_hold(struct node *held);
+void node_put(struct node *node);
+
+void node_forget(uint64_t id, uint64_t lookups);
+void nodes_forget_all(void);
+
+/* After a rename: whatever has this name is to be found there. */
+void node_note_name(struct node *parent, const char *name);
+
+int node_status(const struct node *node, struct statx *status);
+
+/* A path to a descriptor's own file, for calls that take no O_PATH descriptor. */
+struct fd_path {
+	char text[12];
+};
+
+struct fd_path fd_path(int fd);

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "poller.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
+
+#include "crew.h"
+#include "event.h"
+#include "options.h"
+#include "queue.h"
+#include "statistics.h"
+
+/* Others may want this core: our own helpers, or the very vCPU that we wait for. */
+#define YIELD_EVERY_NS 20000
+/* For a ring that has no way to kick. */
+#define NAP_NS 1000000
+
+/* The leader's. */
+static struct queue queues[VHOST_MAX_QUEUES];
+static struct queue *running[VHOST_MAX_QUEUES];
+static unsigned int running_count, next_turn;
+static bool is_abandoning;
+static int wake_fd;
+
+/* One order at a time. */
+static pthread_mutex_t ordering = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t obeyed = PTHREAD_COND_INITIALIZER;
+static _Atomic enum order { NO_ORDER, ADD, REMOVE, ABANDON } order;
+static struct vhost_queue *ordered_queue;
+
+static void give_order(enum order wanted, struct vhost_queue *queue)
+{
+	pthread_mutex_lock(&ordering);
+	pthread_mutex_lock(&lock);
+	ordered_queue = queue;
+	order = wanted;
+	eventfd_write(wake_fd, 1);
+	while (order)
+		pthread_cond_wait(&obeyed, &lock);
+	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&ordering);
+}
+
+void poller_add(struct vhost_queue *queue)
+{
+	/*
+	 * A guest that has rebooted may never mount the share again, and its locks would stay. No
+	 * driver sends requests before all of its rings have started.
+	 */
+	if (queue_was_reset(&queues[queue->index], queue))
+		dispatch_reset();
+	give_order(ADD, queue);
+}
+
+void poller_remove(struct vhost_queue *queue)
+{
+	give_order(REMOVE, queue);
+}
+
+void poller_abandon(void)
+{
+	give_order(ABANDON, NULL);
+}
+
+static void count_kicks(const struct queue *queue)
+{
+	if (queue->vhost->kick_fd >= 0)
+		record->kicks += vhost_event_drain(queue->vhost->kick_fd);
+}
+
+static bool remove_queue(struct queue *queue)
+{
+	unsigned int place = 0;
+
+	queue->stopping = true;
+	if (queue->in_flight)
+		return false;
+	while (running[place] != queue)
+		place++;
+	running[place] = running[--running_count];
+	queue_stop(queue);
+	return true;
+}
+
+static bool abandon(struct workbench *bench)
+{
+	unsigned int in_flight = 0;
+
+	is_abandoning = true;
+	for (unsigned int i = 0; i < running_count; i++) {
+		running[i]->stopping = true;
+		in_flight += running[i]->in_flight;
+	}
+	if (in_flight)
+		return false;
+	for (unsigned int i = 0; i < running_count; i++)
+		queue_abandon(running[i], bench);
+	return true;
+}
+
+static void obey(struct workbench *bench)
+{
+	struct queue *queue = ordered_queue ? &queues[ordered_queue->index] : NULL;
+
+	if (!queue ? !abandon(bench) : order == REMOVE && !remove_queue(queue))
+		return;
+	if (queue && order == ADD) {
+		queue_start(queue, ordered_queue);
+		queue->stopping = is_abandoning;
+		running[running_count++] = queue;
+	}
+	pthread_mutex_lock(&lock);
+	order = NO_ORDER;
+	pthread_mutex_unlock(&lock);
+	pthread_cond_signal(&obeyed);
+}
+
+/* Returns true if a request is waiting. */
+static bool want_kicks(bool wanted)
+{
+	bool found = false;
+
+	for (unsigned int i = 0; i < running_count; i++)
+		ring_want_kicks(&running[i]->vhost->ring, wanted);
+	/* The guest writes the index and then reads our flag. We do the reverse. */
+	atomic_thread_fence(memory_order_seq_cst);
+	for (unsigned int i = 0; i < running_count; i++) {
+		const struct ring *ring = &running[i]->vhost->ring;
+		struct ring_watch watch = ring_watch(ring);
+
+		found |= !running[i]->stopping && running[i]->in_flight <= ring->mask &&
+			 ring_watch_fired(&watch);
+	}
+	return found;
+}
+
+static void sleep_until_needed(uint64_t now_ns)
+{
+	struct pollfd fds[VHOST_MAX_QUEUES + 2] = { { wake_fd, POLLIN, 0 },
+						    { uring_fd(), POLLIN, 0 } };
+	uint64_t until_ns = queues_next_retry_ns();
+
+	for (unsigned int i = 0; i < running_count; i++) {
+		fds[i + 2] = (struct pollfd){ running[i]->vhost->kick_fd, POLLIN, 0 };
+		if (fds[i + 2].fd < 0)
+			until_ns = MIN(until_ns, now_ns + NAP_NS);
+	}
+
+	uint64_t ns = until_ns - MIN(until_ns, now_ns);
+	const struct timespec timeout = { (time_t)(ns / 1000000000), (long)(ns % 1000000000) };
+
+	if (!want_kicks(true))
+		ppoll(fds, running_count + 2, until_ns == UINT64_MAX ? NULL : &timeout, NULL);
+	want_kicks(false);
+	if (fds[0].revents)
+		vhost_event_drain(wake_fd);
+	for (unsigned int i = 0; i < running_count; i++) {
+		if (fds[i + 2].revents)
+			count_kicks(running[i]);
+	}
+}
+
+/* One request from each, starting where the last leader was held up. */
+static enum progress serve_all(struct workbench *bench)
+{
+	enum progress all = NOTHING;
+
+	for (unsigned int left = running_count; left; left--) {
+		next_turn = next_turn + 1 < running_count ? next_turn + 1 : 0;
+
+		struct queue *queue = running[next_turn];
+		enum progress one = queue->stopping ? NOTHING : queue_serve(queue, bench);
+
+		if (one == LEAD_LOST)
+			return one;
+		all |= one;
+	}
+	return all;
+}
+
+static void lead(void *bench)
+{
+	uint64_t patience_ns =
+		options.idle_sleep_ms ? options.idle_sleep_ms * UINT64_C(1000000) : UINT64_MAX;
+	uint64_t now_ns = clock_ns(), worked_ns = now_ns, yielded_ns = now_ns;
+
+	for (;; now_ns = clock_ns()) {
+		enum progress collected = queues_collect(bench, now_ns);
+
+		if (collected == LEAD_LOST)
+			return;
+		if (order)
+			obey(bench);
+
+		enum progress served = serve_all(bench);
+
+		if (served == LEAD_LOST)
+			return;
+		if (served || collected) {
+			worked_ns = yielded_ns = now_ns;
+		} else if (!running_count || now_ns - worked_ns >= patience_ns) {
+			sleep_until_needed(now_ns);
+		} else if (now_ns - yielded_ns >= YIELD_EVERY_NS) {
+			sched_yield();
+			yielded_ns = now_ns;
+		}
+	}
+}
+
+int poller_init(void)
+{
+	wake_fd = eventfd(0, EFD_CLOEXEC);
+	return wake_fd < 0 ? -errno : queues_init(wake_fd);
+}
+
+int poller_start(void)
+{
+	return crew_start(lead, sizeof(struct workbench), options.threads);
+}

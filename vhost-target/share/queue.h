@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A request's way from its ring and back. All here is the leader's. */
+#pragma once
+
+#include "device.h"
+#include "uring.h"
+
+#define SHARE_MAX_WAITERS 1024
+
+struct queue {
+	struct vhost_queue *vhost; /* NULL while it is stopped */
+	bool stopping, has_failed;
+	unsigned int in_flight; /* not counting those that wait for locks */
+	unsigned int waiters;
+
+	/* To tell a pause, which the waiters outlast, from a reset. */
+	uint16_t stopped_avail, stopped_used;
+};
+
+/* A thread's own memory. */
+struct workbench {
+	struct iovec iov[RING_MAX_DESCRIPTORS];
+	struct request request;
+};
+
+enum progress { NOTHING, SOMETHING, LEAD_LOST }; /* NOLINT(performance-enum-size) */
+
+/* `wake_fd` is signalled when a former leader has finished a request. */
+int queues_init(int wake_fd);
+
+/* Serves the next request, if there is one. */
+enum progress queue_serve(struct queue *queue, struct workbench *bench);
+
+/* Answers the requests that have ended elsewhere, and tries a lock again if one is due. */
+enum progress queues_collect(struct workbench *bench, uint64_t now_ns);
+
+/* When queues_collect() is next due by itself, or UINT64_MAX. */
+uint64_t queues_next_retry_ns(void);
+
+/* Whether the guest has made the ring anew. Any thread may ask this of a queue that is stopped. */
+bool queue_was_reset(const struct queue *queue, const struct vhost_queue *vhost);
+
+void queue_start(struct queue *queue, struct vhost_queue *vhost);
+/* When nothing is in flight. */
+void queue_stop(struct queue *queue);
+
+/* When nothing is in flight: fails all requests, and makes the guest fail those to come. */
+void queue_abandon(struct queue *queue, struct workbench *bench);
+
+uint64_t clock_ns(void);
