@@ -151,6 +151,8 @@ int main(int argc, char **argv)
 	options_parse(argc, argv);
 	check_share();
 	limit_descriptors();
+	if (options.check_only)
+		return EXIT_SUCCESS;
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);

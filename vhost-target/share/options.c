@@ -89,7 +89,7 @@ static void check_whole(void)
 
 	if (!options.shared_dir)
 		errx(EXIT_USAGE, "--shared-dir is needed: see --help");
-	if (!options.socket_path == (options.fd < 0))
+	if (!options.socket_path == (options.fd < 0) && !options.check_only)
 		errx(EXIT_USAGE, "either --socket-path or --fd is needed");
 	if (options.socket_group && !options.socket_path)
 		errx(EXIT_USAGE, "--socket-group needs --socket-path");

@@ -41,7 +41,7 @@ struct options {
 	const char *run_dir; /* or NULL */
 	const char *vm, *name;
 	enum log_level log_level;
-	bool syslog;
+	bool syslog, check_only;
 };
 
 extern const char *const cache_names[];

@@ -171,6 +171,7 @@ const struct setting settings[] = {
 	VALUE("name", "NAME", read_name, "for the metrics (default: the tag, or the directory)"),
 	VALUE("log-level", "off|error|warn|info|debug|trace", read_log_level, "(default info)"),
 	ON("syslog", syslog, "log there, and not to standard error"),
+	ON("check", check_only, "only check the options and the directory"),
 
 	/* The defaults, and other spellings. */
 	ON("announce-submounts", submounts, NULL), ON("killpriv-v2", killpriv, NULL),
