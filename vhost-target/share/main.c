@@ -157,10 +157,10 @@ int main(int argc, char **argv)
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	log_start();
-	statistics_open();
 
 	int listener = options.socket_path ? make_socket() : options.fd;
 
+	statistics_open();
 	sandbox_prepare();
 
 	int status = supervise(listener);

@@ -1,0 +1,153 @@
+"""Locks, slow operations, sleep, and the ends of a guest and of the server."""
+
+import errno
+import fcntl
+import os
+import random
+import signal
+import struct
+import time
+from fcntl import F_RDLCK, F_UNLCK, F_WRLCK
+
+import pytest
+
+from harness.errors import fails_with
+from harness.fuse import ROOT, Op
+from harness.process import wait_until
+from harness.vring import Ring
+
+
+def host_can_lock(path, start=0, length=0):
+    with path.open("r+") as file:
+        wanted = struct.pack("hhqqi4x", F_WRLCK, 0, start, length, 0)
+        return fcntl.fcntl(file, fcntl.F_OFD_GETLK, wanted)[0] == F_UNLCK
+
+
+@pytest.fixture
+def held(shared):
+    """A file that the host has locked in both ways."""
+    with (shared / "file").open("w") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
+
+
+def waiter(fuse, owner=1, flock=False):
+    handle = fuse.open(fuse.lookup("file").node)
+    call = fuse.lock(handle, owner, F_WRLCK, op=Op.SETLKW, flock=flock)
+    fuse.getattr(ROOT)
+    assert not call.is_done
+    return call
+
+
+@pytest.mark.parametrize("flock", [False, True])
+def test_a_waiting_lock_delays_nothing_and_outlasts_a_pause(fuse, held, flock):
+    call = waiter(fuse, flock=flock)
+    base = fuse.frontend.stop_ring(1)
+    fuse.frontend.start_ring(1, base)
+    fuse.getattr(ROOT)
+    assert not call.is_done
+    held.close()
+    assert call.result() == b""
+
+
+def test_waiters_can_be_interrupted_and_never_fill_a_ring(fuse, held):
+    calls = [waiter(fuse, owner) for owner in range(3)]
+
+    def interrupted():
+        fuse.call(Op.INTERRUPT, 0, struct.pack("<Q", calls[1].unique))
+        return calls[1].is_done
+
+    wait_until(interrupted, "the interruption")
+    with fails_with(errno.EINTR):
+        calls[1].result()
+    assert not calls[0].is_done
+
+    ring, handle = fuse.frontend.rings[1], fuse.open(fuse.lookup("file").node)
+    post = ring.post
+    ring.post = lambda chain, status: post([ring.table(chain)], status)
+    calls = [fuse.lock(handle, 9, F_WRLCK, op=Op.SETLKW) for _ in range(100)]
+    with fails_with(errno.ENOLCK):
+        calls[-1].result()
+
+
+def test_locks_end_with_their_owner_their_handle_and_the_guest(fuse, shared):
+    path, (node, first) = shared / "file", fuse.create("file")
+    second = fuse.open(node, os.O_RDONLY)
+    fuse.lock(second, 1, F_RDLCK, (0, 9)).result()
+    fuse.lock(first, 1, F_WRLCK, (5, 9)).result()
+    with fails_with(errno.EAGAIN):
+        fuse.lock(first, 2, F_RDLCK, (9, 20)).result()
+    found = fuse.lock(first, 2, F_RDLCK, op=Op.GETLK).result()
+    assert struct.unpack("<QQII", found) == (5, 9, F_WRLCK, 0)
+    fuse.call(Op.FLUSH, node, struct.pack("<Q8xQ", first, 1))
+    assert host_can_lock(path)
+
+    fuse.lock(second, 3, F_RDLCK).result()
+    fuse.release(second)
+    assert host_can_lock(path)
+
+    fuse.lock(first, 4, F_WRLCK).result()
+    assert not host_can_lock(path)
+    fuse.frontend.stop_ring(1)
+    fuse.frontend.rings[1] = Ring(fuse.memory, 128)
+    fuse.frontend.start_ring(1)
+    assert host_can_lock(path)
+
+
+def test_random_ranges_are_those_of_a_model(fuse, shared):
+    chance, model, (_, handle) = random.Random(7), set(), fuse.create("file")
+    for _ in range(300):
+        start = chance.randrange(40)
+        end, kind = start + chance.randrange(8), chance.choice([F_RDLCK, F_WRLCK, F_UNLCK])
+        fuse.lock(handle, 1, kind, (start, end)).result()
+        (model.difference_update if kind == F_UNLCK else model.update)(range(start, end + 1))
+        byte = chance.randrange(48)
+        assert host_can_lock(shared / "file", byte, 1) == (byte not in model)
+
+
+def test_slow_operations_delay_no_other_on_any_queue(serve, shared):
+    """An open waits while the host has a lease on the file."""
+    fuse, before = serve(queues=4), signal.signal(signal.SIGIO, signal.SIG_IGN)
+    leases, calls = [(shared / str(number)).open("w") for number in range(8)], []
+    for number, file in enumerate(leases):
+        fcntl.fcntl(file, fcntl.F_SETLEASE, F_WRLCK)
+        fuse.queue = 1 + number % 3
+        calls.append(fuse.start(Op.OPEN, fuse.lookup(str(number)).node, bytes(8)))
+        assert fuse.write(fuse.create("quick")[1], b"data") == 4
+    assert not any(call.is_done for call in calls)
+    for file in leases:
+        file.close()
+    assert all(len(call.result()) == 16 for call in calls)
+    signal.signal(signal.SIGIO, before)
+
+
+def test_it_sleeps_when_idle_and_loses_no_wake_up(serve):
+    fuse, chance = serve("--idle-sleep=1ms"), random.Random(1)
+    ring = fuse.frontend.rings[1]
+    for _ in range(400):
+        time.sleep(chance.uniform(0.0007, 0.0013))
+        fuse.getattr(ROOT)
+    wait_until(lambda: ring.wants_kicks, "sleep")
+
+    def rests():
+        before = fuse.server.cpu_seconds()
+        time.sleep(0.1)
+        return fuse.server.cpu_seconds() == before
+
+    wait_until(rests, "every thread to rest")
+
+    polling = serve("--idle-sleep=off")
+    time.sleep(0.1)
+    assert not polling.frontend.rings[1].wants_kicks
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_server_that_is_ended_fails_its_waiters_and_breaks_the_ring(fuse, held, how):
+    call, ring = waiter(fuse), fuse.frontend.rings[1]
+    used = ring.used_index
+    assert fuse.server.stop(how) == (0 if how == signal.SIGTERM else -how)
+    wait_until(lambda: ring.used_index == used + 2, "the last two entries")
+    entries = struct.unpack_from("<IIII", fuse.memory.bytes, ring.used + 4 + 8 * used)
+    assert entries == (call.request.head, 16, 0xFFFF, 0)
+    assert struct.unpack_from("<4xi", fuse.memory.read(call.reply)) == (-errno.ENOTCONN,)
