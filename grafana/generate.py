@@ -16,7 +16,7 @@ from grafana_foundation_sdk.models import dashboard as choices
 from grafana_foundation_sdk.models import units
 
 from panels import SOURCE, Panel, graph, number, word
-from scope import Scope
+from scope import SHARES, VOLUMES, Scope
 
 type Rows = Mapping[str, Sequence[Panel]]
 
@@ -60,11 +60,11 @@ def summary(scope: Scope) -> list[Panel]:
             "Volumes attached",
             "Those that have a client.",
             units.Short,
-            f"sum({scope.series('volume_connected')})",
+            f"sum({scope.series('volume_connected', VOLUMES)})",
         ),
         number(
             "Requests under way",
-            "In the scheduler or in a drive.",
+            "In the scheduler, a drive or a share's server.",
             units.Short,
             f"sum({scope.series('requests_in_flight')})",
         ),
@@ -180,9 +180,36 @@ def host() -> Dashboard:
     return dashboard("Host", "One pvfsd: its VMs, reactors, pools and drives.", [HOST], rows)
 
 
+def shares(scope: Scope) -> list[Panel]:
+    by, legend = "volume, op", "{{volume}} {{op}}"
+    return [
+        graph(
+            "Shares' requests",
+            "By operation. Many lookups and getattrs call for a cache mode that keeps more.",
+            units.RequestsPerSecond,
+            {legend: f"{scope.rate('requests_total', SHARES, by=by)} > 0"},
+            stacked=True,
+        ).span(12),
+        graph(
+            "Shares' latency, 99th percentile",
+            "By operation. A lock's includes the wait for its holder.",
+            units.Seconds,
+            {legend: scope.quantile(0.99, "request_duration", SHARES, by=by)},
+        ).span(12),
+        *(
+            graph(title, description, units.Short, scope.lines(scope.series(f"share_{metric}")))
+            for metric, title, description in (
+                ("nodes", "Shares' known files", "Files and directories that the guest remembers."),
+                ("open_files", "Shares' open files", "Each takes a descriptor on the host."),
+                ("waiting_locks", "Shares' waiting locks", "Requests that wait for a file's lock."),
+            )
+        ),
+    ]
+
+
 def vm() -> Dashboard:
     volumes = Scope('instance="$host", vm="$vm"', "volume")
-    requests = f"({volumes.rate('requests_total', by='vm')} > 0)"
+    requests = f"({volumes.rate('requests_total', VOLUMES, by='vm')} > 0)"
     waits = {
         "drive": f"{volumes.rate('device_duration_seconds_sum', by='vm')} / {requests}",
         "{{reason}}": f"{volumes.rate('throttled_seconds_total', by='vm, reason')} "
@@ -217,7 +244,7 @@ def vm() -> Dashboard:
             ),
             graph(
                 "Depth",
-                "Requests in the scheduler or in the drive.",
+                "Requests in the scheduler, the drive or a share's server.",
                 units.Short,
                 volumes.lines(volumes.series("requests_in_flight")),
             ),
@@ -244,6 +271,7 @@ def vm() -> Dashboard:
                 stacked=True,
             ).span(12),
         ],
+        "Shares": shares(volumes),
     }
     choice = variable("vm", "VM", 'label_values(pvfs_vm_info{instance="$host"}, vm)')
     return dashboard(

@@ -4,7 +4,7 @@ groups:
     rules:
       - record: volume:pvfs_interrupts_per_request:ratio_rate5m
         expr: >-
-          rate(pvfs_interrupts_total[5m])
+          rate(pvfs_interrupts_total{volume!~"share:.*"}[5m])
           / (sum without (op) (rate(pvfs_requests_total[5m])) > 100)
 
       - alert: PvfsDaemonDown
@@ -57,6 +57,7 @@ groups:
           runbook: >-
             Run pvfsctl doctor and read pvfsd's log. A full pool or a failing drive affects several
             volumes; one volume alone points to its guest. Check the guest's file system afterwards.
+            For share:NAME, look at the host's file system under it, and at its server's log.
 
       - alert: PvfsPoolFailed
         expr: pvfs_pool_failed == 1
@@ -97,7 +98,8 @@ groups:
       - alert: PvfsLatencyTargetMissed
         expr: >-
           sum without (volume) (rate(pvfs_late_requests_total[5m]))
-          / sum without (volume, op) (rate(pvfs_requests_total{op=~"read|write"}[5m])) > 0.02
+          / sum without (volume, op) (rate(pvfs_requests_total{op=~"read|write", volume!~"share:.*"}[5m]))
+          > 0.02
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -7,6 +7,7 @@ from grafana_foundation_sdk.models import units
 from panels import Panel, graph, heat_map
 
 DATA = 'op=~"read|write"'
+SHARES, VOLUMES = 'volume=~"share:.*"', 'volume!~"share:.*"'
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Scope:
                 units.Seconds,
                 self.lines(
                     self.rate("throttled_seconds_total", 'reason="neighbour"')
-                    + f" / ({self.rate('requests_total')} > 0)"
+                    + f" / ({self.rate('requests_total', VOLUMES)} > 0)"
                 ),
             ),
         ]

@@ -69,7 +69,7 @@ class Prometheus(Process):
             raise ValueError(f"{expression}: {answer['error']}")
         return [(item["metric"], float(item["value"][1])) for item in answer["data"]["result"]]
 
-    def empty_panels(self, vm: str) -> set[str]:
+    def empty_panels(self, vm: str, with_shares: bool = True) -> set[str]:
         """The titles of the panels and variables of which a query gives no number."""
         ((labels, _),) = self.query("pvfs_build_info")
         values = {
@@ -85,7 +85,11 @@ class Prometheus(Process):
         empty = set()
         for path in (TOP / "grafana/dashboards").glob("*.json"):
             board = json.loads(path.read_text())
+            row = ""
             for panel in board["panels"]:
+                row = panel["title"] if panel["type"] == "row" else row
+                if row == "Shares" and not with_shares:
+                    continue
                 if not all(has_data(target["expr"]) for target in panel.get("targets", [])):
                     empty.add(panel["title"])
             for variable in board["templating"]["list"][1:]:

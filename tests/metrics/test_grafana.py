@@ -76,6 +76,13 @@ ILLNESSES = [
     ("PvfsLatencyTargetMissed", READS | {f"pvfs_late_requests_total{{{VOLUME}}}": counter(8, 50)}),
     ("PvfsGuestBackOnInterrupts", READS | {f"pvfs_interrupts_total{{{VOLUME}}}": counter(1, 990)}),
     (None, READS | {f"pvfs_interrupts_total{{{VOLUME}}}": counter(990, 990)}),
+    (
+        None,
+        {
+            'pvfs_requests_total{vm="v", volume="share:s", op="read"}': counter(1000, 1000),
+            'pvfs_interrupts_total{vm="v", volume="share:s"}': counter(1, 990),
+        },
+    ),
 ]
 
 

@@ -1,8 +1,10 @@
 """A real Prometheus on a loaded pvfsd. tests/vm/test_exits.py has the panels that need hardware."""
 
+from harness.fuse import ROOT, Fuse
 from harness.process import wait_until
 from harness.prometheus import Prometheus
 from harness.ringload import Load, ringload
+from harness.share import Share
 
 VM = 'd"b\\'
 NEED_HARDWARE = {
@@ -15,7 +17,7 @@ NEED_HARDWARE = {
 }
 
 
-def test_counts_delays_and_every_panel(daemon, folder):
+def test_counts_delays_and_every_panel(daemon, folder, connect):
     daemon.add_pool(daemon.add_memory_bdev("memory", 64))
     pooled = daemon.add_volume("pooled", 16, vm="other")
     # SPDK delays one request in a hundred by the second figure.
@@ -63,4 +65,16 @@ def test_counts_delays_and_every_panel(daemon, folder):
         assert share_over_4_ms("request_duration", "pooled") < 0.002
 
         assert value('pvfs_reactor_seconds_total{mode="busy"}') > 0
-        assert prometheus.empty_panels(VM) == NEED_HARDWARE
+        assert prometheus.empty_panels(VM, with_shares=False) == NEED_HARDWARE
+
+        shares_row = prometheus.empty_panels(VM) - NEED_HARDWARE
+        assert len(shares_row) == 5
+        with Share(folder, folder, "--vm=web") as share:
+            fuse = Fuse(connect(share.socket, start=False))
+
+            def shown():
+                fuse.getattr(ROOT)
+                return not prometheus.empty_panels("web") & shares_row
+
+            wait_until(shown, "data in the row of shares")
+            assert value('pvfs_vm_info{vm="web"}') == 1

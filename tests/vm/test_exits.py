@@ -61,7 +61,9 @@ def test_exits_drive_health_and_every_panel(folder, boot):
     assert whys() == {"off": "not_connected", "tcg": "not_a_kvm_guest"}
 
     with Prometheus(folder, address) as prometheus:
-        wait_until(lambda: not prometheus.empty_panels("kvm"), "data in every panel", 60)
+        wait_until(
+            lambda: not prometheus.empty_panels("kvm", with_shares=False), "data in every panel", 60
+        )
 
     host.sh(f"kill -STOP {pid}; sleep 1")
     page = Page(address)

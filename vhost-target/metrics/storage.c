@@ -3,8 +3,9 @@
 
 #include <math.h>
 
-#define METRIC(kind, id, suffix, text)                                                             \
-	static const struct metric id = { kind, "pvfs_" #id suffix, text }
+#include "traffic.h"
+
+#define METRIC(kind, id, suffix, text) const struct metric id = { kind, "pvfs_" #id suffix, text }
 #define COUNTER(id, text) METRIC(METRIC_COUNTER, id, "_total", text)
 #define GAUGE(id, text) METRIC(METRIC_GAUGE, id, "", text)
 #define HISTOGRAM(id, text) METRIC(METRIC_HISTOGRAM, id, "_seconds", text)
@@ -12,46 +13,48 @@
 COUNTER(requests, "Requests that have ended, well or not.");
 COUNTER(request_bytes, "Bytes in the requests that succeeded.");
 COUNTER(request_errors, "Requests that failed, malformed ones included.");
-GAUGE(requests_in_flight, "Requests in the scheduler or in the device.");
+GAUGE(requests_in_flight, "Requests in the scheduler, the device or a share's server.");
 HISTOGRAM(request_duration, "Time from taking a request off the ring to its end.");
-HISTOGRAM(scheduler_wait, "The part of a request's time that the scheduler held it.");
-HISTOGRAM(device_duration, "The part of a request's time after the scheduler.");
-COUNTER(throttled_requests, "Requests that waited for a neighbour, or for their VM's cap.");
-COUNTER(throttled_seconds, "The time that throttled requests waited, added up.");
-COUNTER(late_requests, "Reads and writes that took longer than their VM's latency target.");
+static HISTOGRAM(scheduler_wait, "The part of a request's time that the scheduler held it.");
+static HISTOGRAM(device_duration, "The part of a request's time after the scheduler.");
+static COUNTER(throttled_requests, "Requests that waited for a neighbour, or for their VM's cap.");
+static COUNTER(throttled_seconds, "The time that throttled requests waited, added up.");
+static COUNTER(late_requests, "Reads and writes that took longer than their VM's latency target.");
 COUNTER(kicks, "Kicks from the guest. Each is a VM exit.");
 COUNTER(interrupts, "Interrupts sent to the guest.");
 COUNTER(queue_faults, "Queues that were stopped because the guest broke them.");
 
-GAUGE(volume_info, "Where a volume is. Always 1.");
-GAUGE(volume_online, "Whether the volume is being served.");
-GAUGE(volume_connected, "Whether the volume has a client.");
-GAUGE(volume_size_bytes, "The volume's size.");
-GAUGE(volume_allocated_bytes, "The pool's space that this volume alone has.");
+static GAUGE(volume_info, "Where a volume is. Always 1.");
+static GAUGE(volume_online, "Whether the volume is being served.");
+GAUGE(volume_connected, "Whether the volume or share has a client.");
+static GAUGE(volume_size_bytes, "The volume's size.");
+static GAUGE(volume_allocated_bytes, "The pool's space that this volume alone has.");
 
-GAUGE(vm_info, "A VM's priority. Always 1.");
-GAUGE(vm_weight, "The VM's weight among its priority.");
-GAUGE(vm_max_iops, "The VM's cap on requests, if it has one.");
-GAUGE(vm_max_bytes_per_second, "The VM's cap on bandwidth, if it has one.");
-GAUGE(vm_latency_target_seconds, "The VM's latency target, if it has one.");
+GAUGE(vm_info, "A VM's priority, which is none if it has only shares. Always 1.");
+static GAUGE(vm_weight, "The VM's weight among its priority.");
+static GAUGE(vm_max_iops, "The VM's cap on requests, if it has one.");
+static GAUGE(vm_max_bytes_per_second, "The VM's cap on bandwidth, if it has one.");
+static GAUGE(vm_latency_target_seconds, "The VM's latency target, if it has one.");
 
-GAUGE(pool_online, "Whether the pool is open.");
-GAUGE(pool_failed, "Whether the pool has stopped allocating, after an error in writing metadata.");
-GAUGE(pool_size_bytes, "The pool's space for data.");
-GAUGE(pool_used_bytes, "Space that volumes and snapshots have.");
-GAUGE(pool_reserved_bytes, "Space that is free, but promised to thick volumes.");
-GAUGE(pool_available_bytes, "Space left for thin volumes and new ones.");
+static GAUGE(pool_online, "Whether the pool is open.");
+static GAUGE(pool_failed,
+	     "Whether the pool has stopped allocating, after an error in writing metadata.");
+static GAUGE(pool_size_bytes, "The pool's space for data.");
+static GAUGE(pool_used_bytes, "Space that volumes and snapshots have.");
+static GAUGE(pool_reserved_bytes, "Space that is free, but promised to thick volumes.");
+static GAUGE(pool_available_bytes, "Space left for thin volumes and new ones.");
 
-GAUGE(drive_info, "What an NVMe drive is. Always 1.");
-GAUGE(drive_wear_ratio, "The part of its rated life that the drive has used. It may pass 1.");
-GAUGE(drive_spare_ratio, "The part of its spare capacity that the drive has left.");
-GAUGE(drive_temperature_celsius, "The drive's composite temperature.");
-GAUGE(drive_critical_warning, "The critical warning bits of the drive's health log.");
-COUNTER(drive_media_errors, "Errors in data that the drive could not correct, over its life.");
+static GAUGE(drive_info, "What an NVMe drive is. Always 1.");
+static GAUGE(drive_wear_ratio,
+	     "The part of its rated life that the drive has used. It may pass 1.");
+static GAUGE(drive_spare_ratio, "The part of its spare capacity that the drive has left.");
+static GAUGE(drive_temperature_celsius, "The drive's composite temperature.");
+static GAUGE(drive_critical_warning, "The critical warning bits of the drive's health log.");
+static COUNTER(drive_media_errors,
+	       "Errors in data that the drive could not correct, over its life.");
 
-static void add_distribution(struct page *page, const struct metric *metric,
-			     const char *const *labels,
-			     const struct pvfs_distribution *distribution)
+void add_distribution(struct page *page, const struct metric *metric, const char *const *labels,
+		      const struct pvfs_distribution *distribution)
 {
 	double bounds[PVFS_BUCKETS];
 

@@ -48,15 +48,21 @@ def _count(value: float) -> str:
 
 def _vm_row(now: Reading, rates: Reading, vm: str) -> list[str]:
     requests = rates.sum("requests_total", vm)
+    # Shares wait for neither the scheduler nor its drives.
+    scheduled = sum(
+        rate
+        for labels, rate in rates.each("requests_total", vm)
+        if not labels["volume"].startswith("share:")
+    )
 
-    def each(metric: str, **labels: str) -> float:
+    def each(metric: str, among: float = scheduled, **labels: str) -> float:
         return (
-            rates.sum(metric, vm, **labels) / requests
-            if requests and (metric, vm) in now.series
+            rates.sum(metric, vm, **labels) / among
+            if among and (metric, vm) in now.series
             else math.nan
         )
 
-    ratios = (each(f"{name}_total") for name in ("vm_exits", "kicks", "interrupts"))
+    ratios = (each(f"{name}_total", requests) for name in ("vm_exits", "kicks", "interrupts"))
     return [
         vm,
         next(now.each("vm_info", vm))[0]["priority"],

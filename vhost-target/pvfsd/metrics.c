@@ -5,6 +5,7 @@
 #include "pvfs/thread.h"
 #include "reactor_time.h"
 #include "reasons.h"
+#include "shares.h"
 #include "spdk/log.h"
 #include "spdk/rpc.h"
 #include "storage.h"
@@ -19,6 +20,7 @@ static const struct metric reactor_seconds = {
 };
 
 static char listening[300];
+static const char *run_dir;
 static atomic_bool with_reasons;
 
 static void add_reactors(struct page *page)
@@ -49,6 +51,7 @@ static void fill(struct page *page)
 		storage_metrics(page, census);
 		exit_metrics(page, census, with_reasons);
 	}
+	share_metrics(page, run_dir, census);
 	pvfs_census_put(census);
 }
 
@@ -71,6 +74,7 @@ int metrics_start(const struct options *options, struct pvfs_error *error)
 
 	if (options->no_metrics)
 		return 0;
+	run_dir = options->run_dir;
 	with_reasons = options->exit_reasons;
 	pvfs_start_measuring();
 	if (pvfs_thread_start(&thread, "pvfs-metrics", listen_at, (void *)address) == 0)

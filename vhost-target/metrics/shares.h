@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#pragma once
+
+#include "page.h"
+#include "pvfs/census.h"
+
+/* The metrics of the shares whose servers keep a record under `run_dir`. `census` may be NULL. */
+void share_metrics(struct page *page, const char *run_dir, const struct pvfs_census *census);
