@@ -1,51 +1,25 @@
 """pvfsctl attach and detach"""
 
-import contextlib
-import importlib
 import pwd
-import time
-from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
 
+from pvfsctl import share_file
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.domain import SHARE_RAM, Definition, Identity
-from pvfsctl.terms import VOLUMES
-
-# libvirt's VIR_DOMAIN_AFFECT_LIVE and _CONFIG, and VIR_DOMAIN_XML_INACTIVE.
-_LIVE, _CONFIG, _INACTIVE = 1, 2, 2
-_UNPLUG_PATIENCE_S = 60
-
-_connect_option = click.option(
-    "--connect",
-    "uri",
-    default="qemu:///system",
-    envvar="LIBVIRT_DEFAULT_URI",
-    show_default=True,
-    help="libvirt's address.",
+from pvfsctl.domain import Definition, Identity, new_share, with_source
+from pvfsctl.hypervisor import (
+    CONFIG,
+    LIVE,
+    check_ram,
+    connect,
+    connect_option,
+    definitions_of,
+    holder,
+    remove,
 )
-
-
-@contextlib.contextmanager
-def _libvirt(uri: str) -> Iterator[Any]:
-    try:
-        libvirt = importlib.import_module("libvirt")
-    except ImportError as error:
-        raise click.ClickException("this needs the package python3-libvirt") from error
-    # Or it would print each error too.
-    libvirt.registerErrorHandler(lambda _context, _error: None, None)
-    try:
-        with contextlib.closing(libvirt.open(uri)) as connection:
-            yield connection
-    except libvirt.libvirtError as error:
-        raise click.ClickException(f"libvirt: {error}") from error
-
-
-def _definitions(domain: Any) -> dict[int, Definition]:
-    """The running one and the saved one, by the flag that changes each."""
-    kinds = ((_LIVE, 0, domain.isActive()), (_CONFIG, _INACTIVE, domain.isPersistent()))
-    return {flag: Definition(domain.XMLDesc(view)) for flag, view, exists in kinds if exists}
+from pvfsctl.terms import volume_and_share_names, warn
 
 
 def _uid(user: str) -> int | None:
@@ -61,74 +35,37 @@ def _identity(connection: Any, definition: Definition) -> Identity:
     return Identity(own, definition.profile(capabilities), own != usual)
 
 
-def _warn(text: str) -> None:
-    click.echo(f"Warning: {text}", err=True)
-
-
-def _check_ram(name: str, definitions: dict[int, Definition]) -> None:
-    if _CONFIG in definitions and not definitions[_CONFIG].shares_ram:
-        raise click.ClickException(
-            f"domain '{name}' does not share its RAM: add {SHARE_RAM} with virsh edit, and let no "
-            "NUMA cell be private; if it runs, shut it down and start it"
-        )
-    if _LIVE in definitions and not definitions[_LIVE].shares_ram:
-        raise click.ClickException(
-            f"domain '{name}' was started without shared RAM: shut it down, and start it with "
-            + SHARE_RAM
-        )
-    if any(definition.ram_is_a_file for definition in definitions.values()):
-        _warn(f"the RAM of '{name}' is a file, whose page faults stall other VMs: use {SHARE_RAM}")
-
-
-def _other_holder(connection: Any, domain: Any, socket: str) -> str | None:
-    for other in connection.listAllDomains():
-        has_it = any(each.disk(socket) for each in _definitions(other).values())
-        if has_it and other.UUID() != domain.UUID():
-            return str(other.name())
-    return None
-
-
 def _check_free(connection: Any, domain: Any, volume: dict[str, Any]) -> None:
-    if other := _other_holder(connection, domain, volume["socket"]):
+    if other := holder(connection, lambda each: each.disk(volume["socket"]), domain):
         raise click.ClickException(
             f"volume '{volume['name']}' is a disk of domain '{other}': detach it first"
         )
-    running = _definitions(domain).get(_LIVE)
+    running = definitions_of(domain).get(LIVE)
     if volume["connected"] and not (running and running.disk(volume["socket"])):
         raise click.ClickException(f"volume '{volume['name']}' has another client")
 
 
-@click.command()
-@click.argument("name", metavar="DOMAIN")
-@click.argument("volume_name", metavar="VOLUME", shell_complete=VOLUMES)
-@click.option("--xml", "only_xml", is_flag=True, help="Print the disk's XML, and change nothing.")
-@_connect_option
-@pass_daemon
-def attach(daemon: Daemon, name: str, volume_name: str, only_xml: bool, uri: str) -> None:
-    """Give a volume to a libvirt domain, at once and for good, and let only its QEMU use it.
-
-    If the domain has the disk already, as after --xml, this only lets its QEMU in.
-    """
+def _attach_volume(daemon: Daemon, name: str, volume_name: str, only_xml: bool, uri: str) -> None:
     volume = daemon.volume(volume_name)
     socket = volume["socket"]
-    with _libvirt(uri) as connection:
+    with connect(uri) as connection:
         domain = connection.lookupByName(name)
-        definitions = _definitions(domain)
+        definitions = definitions_of(domain)
         current = next(iter(definitions.values()))
         taken = set().union(*(each.targets for each in definitions.values()))
         present = (each.disk(socket) for each in definitions.values())
         disk = next(filter(None, present), None) or current.new_disk(socket, taken)
-        _check_ram(name, definitions)
+        check_ram(name, definitions)
         if only_xml:
             click.echo(disk)
             return
 
         _check_free(connection, domain, volume)
         if volume["vm"] != name:
-            _warn(f"volume '{volume_name}' is scheduled and counted as VM '{volume['vm']}'")
+            warn(f"volume '{volume_name}' is scheduled and counted as VM '{volume['vm']}'")
         identity = _identity(connection, current)
         if not identity.is_isolated:
-            _warn(
+            warn(
                 f"other VMs' QEMUs can open '{volume_name}': run QEMU as an unprivileged user, and "
                 "either under AppArmor or with a static dac <seclabel> of its own"
             )
@@ -146,38 +83,96 @@ def attach(daemon: Daemon, name: str, volume_name: str, only_xml: bool, uri: str
     click.echo(f"/dev/disk/by-id/virtio-{volume['serial']}")
 
 
-def _unplug(domain: Any, disk: str, socket: str) -> None:
-    """libvirt only asks the guest, which may take its time."""
-    domain.detachDeviceFlags(disk, _LIVE)
-    deadline = time.monotonic() + _UNPLUG_PATIENCE_S
-    while (running := _definitions(domain).get(_LIVE)) and running.disk(socket):
-        if time.monotonic() > deadline:
+def _attach_share(name: str, share: str, only_xml: bool, uri: str) -> None:
+    options = share_file.Share.load(share).options
+    path = options["path"]
+    if not Path(path).is_absolute() or not Path(path).is_dir():
+        raise click.ClickException(f"share '{share}': there is no directory '{path}'")
+    with connect(uri) as connection:
+        domain = connection.lookupByName(name)
+        definitions = definitions_of(domain)
+        present = {flag: each.share(share) for flag, each in definitions.items()}
+        device = with_source(present.get(CONFIG) or present.get(LIVE) or new_share(share), path)
+        check_ram(name, definitions)
+        if only_xml:
+            click.echo(device)
+            return
+
+        if other := holder(connection, lambda each: each.share(share), domain):
             raise click.ClickException(
-                f"the guest has not let go of the disk in {_UNPLUG_PATIENCE_S} s, and keeps it: "
-                "run this again when it has, or when it is shut down"
+                f"domain '{other}' has share '{share}': detach it first, or make another share of "
+                "the same directory"
             )
-        time.sleep(0.2)
+        if options["vm"] != name:
+            warn(f"share '{share}' is counted as VM '{options['vm']}'")
+        if lacking := sum(flag for flag, found in present.items() if not found):
+            domain.attachDeviceFlags(device, lacking)
+        if (saved := present.get(CONFIG)) and saved != device:
+            # libvirt cannot update a file system.
+            domain.detachDeviceFlags(saved, CONFIG)
+            domain.attachDeviceFlags(device, CONFIG)
+    click.echo(f"mount -t virtiofs {share} /mnt")
+
+
+def _share_meant(daemon: Daemon, word: str) -> str | None:
+    """A volume wins over a share of its name."""
+    if word.startswith(share_file.PREFIX):
+        return word.removeprefix(share_file.PREFIX)
+    if word not in share_file.names():
+        return None
+    is_volume = daemon.has_volume(word)
+    if is_volume is None:
+        warn(f"pvfsd cannot be asked for a volume '{word}', so this is about the share")
+    return None if is_volume else word
+
+
+_device_argument = click.argument(
+    "device", metavar="VOLUME|SHARE", shell_complete=volume_and_share_names
+)
 
 
 @click.command()
 @click.argument("name", metavar="DOMAIN")
-@click.argument("volume_name", metavar="VOLUME", shell_complete=VOLUMES)
-@_connect_option
+@_device_argument
+@click.option("--xml", "only_xml", is_flag=True, help="Print the device's XML, and change nothing.")
+@connect_option
 @pass_daemon
-def detach(daemon: Daemon, name: str, volume_name: str, uri: str) -> None:
-    """Take a volume from a libvirt domain, at once and for good. Unmount it there first."""
+def attach(daemon: Daemon, name: str, device: str, only_xml: bool, uri: str) -> None:
+    """Give a volume or a share to a libvirt domain, at once and for good.
+
+    Only the domain's QEMU may then use a volume. If the domain has the disk already, as after
+    --xml, this only lets its QEMU in. share:NAME picks a share that has a volume's name.
+    """
+    if (share := _share_meant(daemon, device)) is None:
+        _attach_volume(daemon, name, device, only_xml, uri)
+    else:
+        _attach_share(name, share, only_xml, uri)
+
+
+def _detach_volume(daemon: Daemon, name: str, volume_name: str, uri: str) -> None:
     volume = daemon.find("bdev_pvfs_list", "volume", volume_name)
     # One that is offline lists no socket.
     socket = volume.get("socket") or str(daemon.run_dir.resolve() / f"vhost/{volume_name}.sock")
-    with _libvirt(uri) as connection:
+    with connect(uri) as connection:
         domain = connection.lookupByName(name)
-        disks = {flag: each.disk(socket) for flag, each in _definitions(domain).items()}
-        if not any(disks.values()):
-            raise click.ClickException(f"domain '{name}' has no volume '{volume_name}'")
-        if live := disks.get(_LIVE):
-            _unplug(domain, live, socket)
-        if saved := disks.get(_CONFIG):
-            domain.detachDeviceFlags(saved, _CONFIG)
+        remove(domain, lambda each: each.disk(socket), f"volume '{volume_name}'")
         # If this domain was a copy of another, the grant may be that one's.
-        if not _other_holder(connection, domain, socket):
+        if not holder(connection, lambda each: each.disk(socket), domain):
             daemon.call("bdev_pvfs_allow", name=volume_name)
+
+
+@click.command()
+@click.argument("name", metavar="DOMAIN")
+@_device_argument
+@connect_option
+@pass_daemon
+def detach(daemon: Daemon, name: str, device: str, uri: str) -> None:
+    """Take a volume or a share from a libvirt domain, at once and for good.
+
+    Unmount it there first. share:NAME picks a share that has a volume's name.
+    """
+    if (share := _share_meant(daemon, device)) is None:
+        _detach_volume(daemon, name, device, uri)
+        return
+    with connect(uri) as connection:
+        remove(connection.lookupByName(name), lambda each: each.share(share), f"share '{share}'")

@@ -54,6 +54,13 @@ class Daemon:
             raise click.ClickException(f"volume '{name}' is offline: {volume['reason']}")
         return volume
 
+    def has_volume(self, name: str) -> bool | None:
+        """None if pvfsd cannot be asked."""
+        try:
+            return any(volume["name"] == name for volume in self.call("bdev_pvfs_list"))
+        except click.ClickException:
+            return None
+
     def undo(self, method: str, name: str) -> None:
         """Removes something that we made. A failure is told, and hides no earlier one."""
         try:

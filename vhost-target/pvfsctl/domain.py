@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from pvfsctl.share_file import ALIAS_PREFIX, SERVER
+
 SHARE_RAM = "<memoryBacking><source type='memfd'/><access mode='shared'/></memoryBacking>"
 
 _MAX_QUEUES = 256
@@ -28,6 +30,24 @@ class Identity:
 def _text(element: Element) -> str:
     ElementTree.indent(element)
     return ElementTree.tostring(element, encoding="unicode").strip()
+
+
+def new_share(name: str) -> str:
+    """It lacks its directory. pvfs-share finds its options by the alias, in its socket's name."""
+    share = Element("filesystem", type="mount", accessmode="passthrough")
+    SubElement(share, "driver", type="virtiofs", queue="1024")
+    SubElement(share, "binary", path=SERVER)
+    SubElement(share, "source")
+    SubElement(share, "target", dir=name)
+    SubElement(share, "alias", name=ALIAS_PREFIX + name)
+    return _text(share)
+
+
+def with_source(share: str, directory: str) -> str:
+    element = ElementTree.fromstring(share)
+    for source in element.findall("source"):
+        source.set("dir", directory)
+    return _text(element)
 
 
 class Definition:
@@ -59,6 +79,13 @@ class Definition:
         for disk in self._top.findall("devices/disk[@type='vhostuser']"):
             if any(source.get("path") == socket for source in disk.findall("source")):
                 return _text(disk)
+        return None
+
+    def share(self, name: str) -> str | None:
+        """The XML of the file system that is this share."""
+        for share in self._top.findall("devices/filesystem"):
+            if any(alias.get("name") == ALIAS_PREFIX + name for alias in share.findall("alias")):
+                return _text(share)
         return None
 
     def new_disk(self, socket: str, taken: Iterable[str]) -> str:

@@ -7,14 +7,26 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
-from pvfsctl import DEFAULT_RUN_DIR, attaching, doctor, drives, pools, snapshots, top, vms, volumes
+from pvfsctl import (
+    DEFAULT_RUN_DIR,
+    attaching,
+    doctor,
+    drives,
+    pools,
+    shares,
+    snapshots,
+    top,
+    vms,
+    volumes,
+)
 from pvfsctl.client import Daemon
 from pvfsctl.nvme import DriveError
+from pvfsctl.share_file import ShareError
 
 
 @click.group(
     commands=[
-        *(drives.drive, pools.pool, volumes.volume, snapshots.snapshot, vms.vm),
+        *(drives.drive, pools.pool, volumes.volume, snapshots.snapshot, shares.share, vms.vm),
         *(attaching.attach, attaching.detach, top.top, doctor.doctor),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -30,7 +42,7 @@ from pvfsctl.nvme import DriveError
 )
 @click.pass_context
 def pvfsctl(context: click.Context, run_dir: Path) -> None:
-    """Manage the pools, volumes and VMs of pvfsd."""
+    """Manage the pools, volumes, shares and VMs of a pvfs host."""
     context.obj = Daemon(run_dir)
 
 
@@ -48,7 +60,7 @@ def main() -> None:
         signal.signal(ending, signal.default_int_handler)
     try:
         pvfsctl(prog_name="pvfsctl")
-    except DriveError as error:
+    except (DriveError, ShareError) as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(

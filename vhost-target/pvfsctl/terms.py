@@ -9,6 +9,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
+from pvfsctl import share_file
 from pvfsctl.client import Daemon, Item
 from pvfsctl.units import parse_size
 
@@ -33,6 +34,10 @@ class User(click.ParamType):
             return int(value) if str(value).isdecimal() else pwd.getpwnam(value).pw_uid
         except KeyError:
             self.fail(f"there is no user '{value}'", param, ctx)
+
+
+def warn(text: str) -> None:
+    click.echo(f"Warning: {text}", err=True)
 
 
 def show_state(item: Item) -> str:
@@ -69,6 +74,16 @@ def names_from(
         return [item[key] for item in items if item[key].startswith(start)]
 
     return complete
+
+
+def share_names(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
+    return [name for name in share_file.names() if name.startswith(start)]
+
+
+def volume_and_share_names(
+    context: click.Context, parameter: click.Parameter, start: str
+) -> list[str]:
+    return [*VOLUMES(context, parameter, start), *share_names(context, parameter, start)]
 
 
 POOLS = names_from("pvfs_pool_list")
