@@ -25,8 +25,9 @@ $(HOST_PACKAGE): $(shell find $(PACKAGED) -type f) $(INPUTS)
 
 $(HOST_PACKAGE) install-host: SHELL := /bin/bash
 
-install-host: build/bin/pvfsd build/bin/pvfsctl
-	$(call put,755,/usr/sbin,build/bin/pvfsd)
+install-host: build/bin/pvfsd build/bin/pvfs-share build/bin/pvfsctl
+	$(call put,755,/usr/sbin,build/bin/pvfsd build/bin/pvfs-share)
+	install -d '$(DESTDIR)/etc/pvfs/shares'
 	$(call put,755,/usr/lib/pvfs,$(SERVICE)/hugepages $(SERVICE)/prepare)
 	$(call put,644,/usr/lib/systemd/system,$(SERVICE)/*.service)
 	install -D -m 644 $(SERVICE)/apparmor '$(DESTDIR)/etc/apparmor.d/abstractions/libvirt-qemu.d/pvfs'
@@ -39,8 +40,11 @@ install-host: build/bin/pvfsd build/bin/pvfsctl
 	mk/python-launcher pvfsctl.rpc '$(DESTDIR)/usr/bin/rpc.py' $(PYTHON_HOME)
 	build/bin/pvfsctl completion bash >'$(DESTDIR)/usr/share/bash-completion/completions/pvfsctl'
 	cp -r grafana/{dashboards,provisioning,rules.yml} '$(DESTDIR)/usr/share/pvfs'
-	help2man --no-info --section=8 --version-string=$(VERSION) --include=$(SERVICE)/pvfsd.help2man \
-		--output='$(DESTDIR)/usr/share/man/man8/pvfsd.8' build/bin/pvfsd
+	for program in pvfsd pvfs-share; do \
+		help2man --no-info --section=8 --version-string=$(VERSION) \
+			--include=$(SERVICE)/$$program.help2man \
+			--output='$(DESTDIR)/usr/share/man/man8/'$$program.8 build/bin/$$program || exit; \
+	done
 	$(call put,644,/usr/share/man/man1,$(SERVICE)/rpc.py.1)
 	PYTHONPATH=vhost-target python3 -B -c '$(MANUALS)' '$(DESTDIR)/usr/share/man/man1'
 	$(call put,644,/usr/share/doc/pvfs/licenses/spdk,$(SPDK)/LICENSE $(SPDK)/licenses/bsd-*)

@@ -17,8 +17,9 @@ def unpacked(tmp_path_factory):
     return root
 
 
-def test_nothing_points_to_the_checkout_or_the_cache(unpacked):
-    linking = run("readelf", "--program-headers", "--dynamic", unpacked / "usr/sbin/pvfsd")
+@pytest.mark.parametrize("program", ["pvfsd", "pvfs-share"])
+def test_nothing_points_to_the_checkout_or_the_cache(unpacked, program):
+    linking = run("readelf", "--program-headers", "--dynamic", unpacked / "usr/sbin" / program)
     scripts = "".join(path.read_text() for path in (unpacked / "usr/bin").iterdir())
     assert "/lib64/ld-linux-x86-64.so.2" in linking
     for place in (str(TOP), os.environ["PVFS_CACHE"]):
@@ -39,10 +40,26 @@ def test_the_programs_run_and_have_manuals(unpacked, start_daemon):
     assert daemon.call("pvfs_pool_list")[0]["name"] == "packaged"
     for page, word in (
         ("8/pvfsd.8", "idle"),
+        ("8/pvfs-share.8", "writeback"),
         ("1/pvfsctl-attach.1", "xml"),
+        ("1/pvfsctl-share-create.1", "xattrmap"),
         ("1/rpc.py.1", "SPDK"),
     ):
         assert word in run("zcat", unpacked / f"usr/share/man/man{page}.gz")
+
+
+def test_shares_have_a_folder_and_neither_upgrades_nor_virtiofsd_are_touched(unpacked, folder):
+    assert (unpacked / "etc/pvfs/shares").is_dir()
+    assert '"fs"' in run(unpacked / "usr/sbin/pvfs-share", "--print-capabilities")
+    assert not list(unpacked.rglob("vhost-user"))
+
+    (package,) = (BUILD / "deb").glob("pvfs_*.deb")
+    run("dpkg-deb", "--control", package, folder)
+    scripts = "".join(path.read_text() for path in folder.glob("p*"))
+    assert "pvfsd.service" in scripts
+    assert "pvfs-share" not in scripts
+    unit = (unpacked / "usr/lib/systemd/system/pvfsd.service").read_text()
+    assert "RuntimeDirectoryPreserve=yes" in unit.splitlines()
 
 
 def test_dkms_has_every_source(unpacked):
