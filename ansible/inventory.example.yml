@@ -12,6 +12,9 @@ pvfs_hosts:
         - {name: db-root, vm: db, size: 20G, image: /srv/debian-13.qcow2, image_format: qcow2}
         - {name: db-data, vm: db, size: 500G}
         - {name: ci-work, vm: ci, size: 1T, thin: true}
+      pvfs_host_shares:
+        # The directory must exist. In the guest: mount -t virtiofs dumps /mnt
+        - {name: dumps, vm: db, path: /srv/dumps}
       pvfs_host_vms:
         # Defined and started, if libvirt has no such domain. It boots from its first volume.
         - {name: db, priority: high, libvirt: true, memory: 16G, vcpus: 4}

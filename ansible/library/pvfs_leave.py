@@ -1,4 +1,4 @@
-"""Refuses while a VM uses a volume. Otherwise keeps those that have one from starting at boot."""
+"""Refuses while a VM uses a volume or share. Otherwise keeps such VMs from starting at boot."""
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.pvfs.commands import Actual, run

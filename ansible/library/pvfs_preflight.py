@@ -12,7 +12,8 @@ from ansible.module_utils.pvfs.machine import check_metrics, check_system, lay_o
 
 
 def main() -> None:
-    lists = {name: {"type": "list", "elements": "dict"} for name in ("pools", "volumes", "vms")}
+    kinds = ("pools", "volumes", "shares", "vms")
+    lists = {name: {"type": "list", "elements": "dict"} for name in kinds}
     texts = {name: {"type": "str"} for name in ("cores", "hugepages", "metrics")}
     module = AnsibleModule(lists | texts, supports_check_mode=True)
     try:

@@ -1,4 +1,4 @@
-"""Makes the declared drives, pools, volumes, policies and domains. `commands` says how."""
+"""Makes the declared drives, pools, volumes, shares, policies and domains, by `commands`."""
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.pvfs.commands import Actual
@@ -7,7 +7,8 @@ from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
 
 
 def main() -> None:
-    lists = {name: {"type": "list", "elements": "dict"} for name in ("pools", "volumes", "vms")}
+    kinds = ("pools", "volumes", "shares", "vms")
+    lists = {name: {"type": "list", "elements": "dict"} for name in kinds}
     module = AnsibleModule(lists, supports_check_mode=True)
     done: list[str] = []
     try:

@@ -25,9 +25,11 @@ def run_tasks(folder, tasks, *flags, variables=None, **environment):
 def declare(daemon, folder):
     def declare(volumes, *flags, vms=()):
         pools = [{"name": "pool", "device": str(folder / "a pool"), "size": "64 mib"}]
-        task = {"pvfs_storage": {"pools": pools, "volumes": volumes, "vms": list(vms)}}
+        shares = [{"name": "src", "vm": ODD, "path": str(folder)}] if vms else []
+        lists = {"pools": pools, "volumes": volumes, "shares": shares, "vms": list(vms)}
         path = f"{BUILD}/bin:{os.environ['PATH']}"
-        return run_tasks(folder, [task], *flags, PATH=path, PVFS_RUN_DIR=str(daemon.run_dir))
+        places = {"PVFS_RUN_DIR": str(daemon.run_dir), "PVFS_SHARES_DIR": str(folder / "shares")}
+        return run_tasks(folder, [{"pvfs_storage": lists}], *flags, PATH=path, **places)
 
     return declare
 
@@ -43,6 +45,7 @@ def test_storage_follows_the_inventory_and_loses_nothing(daemon, declare, folder
 
     assert declare(volumes, "--check", vms=vms) == 1
     assert not (folder / "a pool").exists()
+    assert not (folder / "shares").exists()
     assert declare(volumes, vms=vms) == 1
     assert declare(volumes, vms=vms) == 0
     first = daemon.volume("a")
@@ -59,6 +62,7 @@ def test_storage_follows_the_inventory_and_loses_nothing(daemon, declare, folder
         declare([{"name": "a", "state": "absent"}])
     declare([{"name": "b", "state": "absent"}])
     assert [volume["name"] for volume in daemon.call("bdev_pvfs_list")] == ["a"]
+    assert f"vm={ODD}\n" in (folder / "shares/src.conf").read_text()
 
 
 def test_the_example_inventory_fits_the_argument_spec(folder):

@@ -7,9 +7,14 @@ from collections.abc import Callable, Iterable
 from .commands import Actual, run
 from .declaration import Declaration, RefusalError
 from .domains import domain_steps
-from .storage import Step, drive_steps, policy_steps, pool_steps, volume_steps
+from .storage import Step, drive_steps, policy_steps, pool_steps, share_steps, volume_steps
 
 PATIENCE_S = 120
+
+
+def _vm_steps(declared: Declaration, actual: Actual) -> list[Step]:
+    """Shares change nothing in pvfsd, so no fresh look is needed between these two."""
+    return [*share_steps(declared, actual), *domain_steps(declared, actual)]
 
 
 def plan(declared: Declaration, actual: Actual) -> list[str]:
@@ -18,7 +23,7 @@ def plan(declared: Declaration, actual: Actual) -> list[str]:
     # The volumes of a pool that is yet to be imported cannot be seen.
     imports = any(step.words[2] == "import" for step in pools)
     steps = [*drive_steps(declared), *pools, *([] if imports else volume_steps(declared, actual))]
-    steps += [*policy_steps(declared, actual), *domain_steps(declared, actual)]
+    steps += [*policy_steps(declared, actual), *_vm_steps(declared, actual)]
     return [shlex.join(step.words) for step in steps]
 
 
@@ -62,10 +67,12 @@ def converge(
                     raise
                 step = _import(*step.words[-2:])
             done.append(shlex.join(step.words))
+            if step.words[1:3] == ["share", "set"]:
+                warn(f"share '{step.words[-1]}' changes at its VM's next start")
         return wait_for(offline, None if listed else actual)
 
     actual = wait_for(lambda _: [], actual)
     actual = carry_out([*drive_steps(declared), *pool_steps(declared, actual)])
     # Twice, because an imported image may have to grow.
-    for steps in (volume_steps, volume_steps, policy_steps, domain_steps):
+    for steps in (volume_steps, volume_steps, policy_steps, _vm_steps):
         actual = carry_out(steps(declared, actual))

@@ -1,4 +1,4 @@
-"""The pools, volumes and VMs of an inventory, checked beyond the role's argument spec."""
+"""The pools, volumes, shares and VMs of an inventory, checked beyond the role's argument spec."""
 
 import re
 from collections import Counter
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .nvme import pci_address
+from .share_file import LISTS, SWITCHES, TEXTS, Share, ShareError, file_of
 from .units import MIB, parse_size, whole_mib
 
 MAX_VOLUMES = 1024
@@ -19,6 +20,7 @@ DEFAULT_POLICY = {
     "latency_target_us": 0,
 }
 _MAX_LIMIT = 100_000_000
+_TRUE = ("true", "yes", "on", "y", "t", "1", "1.0")
 _LINK_FOLDERS = r"/dev/(disk/by-[a-z]+|mapper)/[\w.:+@=,#-]+"
 
 Item = Mapping[str, Any]
@@ -123,13 +125,42 @@ def _volume(item: Item, pools: list[str]) -> Volume:
     return volume
 
 
-def _vm(item: Item, owners: set[str]) -> Vm:
+def _share_options(item: Item) -> dict[str, Any]:
+    """The argument spec checks types, but does not convert to them."""
+    given = {key: value for key, value in item.items() if value is not None}
+    options: dict[str, Any] = {key: str(given.get(key, "")) for key in TEXTS}
+    for key in LISTS:
+        value = given.get(key, [])
+        options[key] = value.split(",") if isinstance(value, str) else list(map(str, value))
+    for key in SWITCHES.keys() & given.keys():
+        options[key] = str(given[key]).strip().lower() in _TRUE
+    # YAML reads a bare `off` as false.
+    if given.get("idle_sleep") is False:
+        options["idle_sleep"] = "off"
+    return options | {"path": str(Path(options["path"])), "cache": options["cache"].lower()}
+
+
+def _shares(items: list[Item], vms: set[str]) -> tuple[list[Share], list[str]]:
+    """Those that are wanted, and the names of those that are not."""
+    try:
+        absent = [file_of(str(i["name"])).stem for i in items if i.get("state") == "absent"]
+        wanted = (item for item in items if item.get("state") != "absent")
+        shares = [Share.new(str(item["name"]), _share_options(item)) for item in wanted]
+    except ShareError as error:
+        raise RefusalError(str(error)) from error
+    for share in shares:
+        if (vm := share.options["vm"]) not in vms:
+            raise RefusalError(f"share '{share.name}': VM '{vm}' is not declared")
+    return shares, absent
+
+
+def _vm(item: Item, owners: set[str], sharers: set[str]) -> Vm:
     name = str(item["name"])
     given = {key: item[key] for key in DEFAULT_POLICY if item.get(key) is not None}
     policy: dict[str, Any] = DEFAULT_POLICY | given
     policy["priority"] = str(policy["priority"]).strip().lower()
-    if name not in owners:
-        raise RefusalError(f"VM '{name}' has no volume among those declared")
+    if name not in owners | sharers:
+        raise RefusalError(f"VM '{name}' has no volume or share among those declared")
     if policy["priority"] not in ("high", "normal", "low"):
         raise RefusalError(f"VM '{name}': priority must be high, normal or low")
     for key in list(DEFAULT_POLICY)[1:]:
@@ -137,6 +168,8 @@ def _vm(item: Item, owners: set[str]) -> Vm:
         policy[key] = int(policy[key])
         if not least <= policy[key] <= most:
             raise RefusalError(f"VM '{name}': {key} must be from {least} to {most}")
+    if name not in owners and policy != DEFAULT_POLICY:
+        raise RefusalError(f"VM '{name}' has only shares, to which no policy applies")
 
     memory = size_of(f"VM '{name}'", item.get("memory"))
     if memory and not item.get("libvirt"):
@@ -164,6 +197,8 @@ class Declaration:
     volumes: list[Volume]
     absent: list[str]
     vms: list[Vm]
+    shares: list[Share]
+    absent_shares: list[str]
 
     @classmethod
     def of(cls, variables: Item) -> "Declaration":
@@ -174,12 +209,19 @@ class Declaration:
         absent = [_name("volume", item) for item in items if item.get("state") == "absent"]
         names = [pool.name for pool in pools]
         volumes = [_volume(item, names) for item in items if item.get("state") != "absent"]
-        vms = [_vm(item, {volume.vm for volume in volumes}) for item in variables["vms"]]
+        owners = {volume.vm for volume in volumes}
+        shares, absent_shares = _shares(
+            variables.get("shares") or [], owners | {str(vm["name"]) for vm in variables["vms"]}
+        )
+        sharers = {share.options["vm"] for share in shares}
+        vms = [_vm(item, owners, sharers) for item in variables["vms"]]
 
         _refuse_repeats("pool", names)
         _refuse_repeats(
             "device", (p.device if p.is_nvme else str(Path(p.device).resolve()) for p in pools)
         )
         _refuse_repeats("volume", absent + [volume.name for volume in volumes])
+        _refuse_repeats("share", absent_shares + [share.name for share in shares])
+        _refuse_repeats("volume or share", [*(v.name for v in volumes), *(s.name for s in shares)])
         _refuse_repeats("VM", (vm.name for vm in vms))
-        return cls(pools, volumes, absent, vms)
+        return cls(pools, volumes, absent, vms, shares, absent_shares)

@@ -1,4 +1,4 @@
-"""The commands that give declared VMs their volumes in libvirt, and make those that are missing."""
+"""The commands that give declared VMs their volumes and shares in libvirt, and make missing VMs."""
 
 import shutil
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from xml.etree.ElementTree import Element, SubElement
 
 from .commands import Actual, run
 from .declaration import Declaration, RefusalError, Vm
-from .storage import Step
+from .share_file import ALIAS_PREFIX, PREFIX, SERVER
+from .storage import LIBVIRT, Step
 from .units import MIB
 
-_URI = "--connect=qemu:///system"
+_URI = f"--connect={LIBVIRT}"
 _SOCKETS = "/run/pvfs/vhost/"
 _HOTPLUG_PORTS = 14
 
@@ -51,9 +52,22 @@ def new_domain(vm: Vm, memory: int) -> str:
     return ElementTree.tostring(top, encoding="unicode")
 
 
-def _sockets(name: str, *view: str) -> set[str]:
-    top = ElementTree.fromstring(run(*_virsh("dumpxml", *view, f"--domain={name}")))
+def _definition(name: str, *view: str) -> Element:
+    return ElementTree.fromstring(run(*_virsh("dumpxml", *view, f"--domain={name}")))
+
+
+def _sockets(top: Element) -> set[str]:
     return {source.get("path", "") for source in top.findall("devices/disk/source")}
+
+
+def _directories(top: Element, share: str) -> set[str]:
+    sources = f"devices/filesystem/alias[@name='{ALIAS_PREFIX}{share}']/../source"
+    return {source.get("dir", "") for source in top.findall(sources)}
+
+
+def _needs_pvfs(top: Element) -> bool:
+    has_share = top.find(f"devices/filesystem/binary[@path='{SERVER}']") is not None
+    return has_share or any(path.startswith(_SOCKETS) for path in _sockets(top))
 
 
 def _network_steps(networks: set[str]) -> Iterator[Step]:
@@ -64,7 +78,7 @@ def _network_steps(networks: set[str]) -> Iterator[Step]:
 
 
 def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
-    """A domain that exists is only given disks, and is never started."""
+    """A domain that exists is only given disks and shares, and is never started."""
     vms = [vm for vm in declared.vms if vm.libvirt]
     existing = _names("list", "--all") if vms else []
     yield from _network_steps({vm.network for vm in vms if vm.name not in existing} - {""})
@@ -78,11 +92,15 @@ def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
         if is_new and vm.memory:
             yield Step(_virsh("define", "/dev/stdin"), new_domain(vm, vm.memory))
 
-        sockets = set() if is_new else _sockets(vm.name, "--inactive")
+        saved = Element("domain") if is_new else _definition(vm.name, "--inactive")
+        sockets = _sockets(saved)
         for volume in (volume for volume in declared.volumes if volume.vm == vm.name):
             found = actual.volumes.get(volume.name, {})
             if found.get("socket") not in sockets or "client_uid" not in found:
                 yield Step(["pvfsctl", "attach", _URI, "--", vm.name, volume.name])
+        for share in (share for share in declared.shares if share.options["vm"] == vm.name):
+            if share.options["path"] not in _directories(saved, share.name):
+                yield Step(["pvfsctl", "attach", _URI, "--", vm.name, PREFIX + share.name])
         if is_new:
             yield from (
                 Step(_virsh(verb, f"--domain={vm.name}")) for verb in ("autostart", "start")
@@ -92,11 +110,11 @@ def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
 def leaving_steps(actual: Actual) -> Iterator[Step]:
     """A running domain counts also if it is only waiting for pvfsd."""
 
-    def with_volumes(*which: str) -> list[str]:
+    def dependents(*which: str) -> list[str]:
         names = filter(None, _names("list", *which))
-        return [n for n in names if any(path.startswith(_SOCKETS) for path in _sockets(n))]
+        return [n for n in names if _needs_pvfs(_definition(n))]
 
-    if users := [f"VM '{name}'" for name in with_volumes()] or actual.connected:
+    if users := [f"VM '{name}'" for name in dependents()] or actual.connected:
         raise RefusalError("shut these down first, or their clients: " + ", ".join(users))
-    for name in with_volumes("--all", "--autostart"):
+    for name in dependents("--all", "--autostart"):
         yield Step(_virsh("autostart", "--disable", f"--domain={name}"))

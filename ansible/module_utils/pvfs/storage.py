@@ -1,13 +1,16 @@
-"""The pvfsctl commands that make a host's pools, volumes and policies what was declared."""
+"""The pvfsctl commands that make a host's pools, volumes, shares and policies what was declared."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from .commands import Actual
 from .declaration import DEFAULT_POLICY, Declaration, Item, Pool, RefusalError, Volume
 from .nvme import Drive, DriveError, content, holds_data
+from .share_file import LISTS, SWITCHES, Share, ShareError, names
 from .units import MIB, show_size
+
+LIBVIRT = "qemu:///system"
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,40 @@ def volume_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
             yield from _growth(volume, actual.volumes[volume.name])
         else:
             yield _new_volume(volume)
+
+
+def _share_step(verb: str, share: Share, keys: Iterable[str]) -> Step:
+    flags = []
+    for key in keys:
+        flag, value = key.replace("_", "-"), share.options[key]
+        if key in SWITCHES:
+            flags.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            flags += [f"--{flag}={each}" for each in (value or [""] if key in LISTS else [value])]
+    return Step(["pvfsctl", "share", verb, *flags, "--", share.name])
+
+
+def share_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
+    """A share that is not declared is left alone. Their files are read here, without a command."""
+    existing = names() if declared.shares or declared.absent_shares else []
+    for name in (name for name in declared.absent_shares if name in existing):
+        yield _pvfsctl("share delete", name, connect=LIBVIRT)
+    for share in declared.shares:
+        wanted, is_new = share.options, share.name not in existing
+        if not Path(wanted["path"]).is_dir():
+            raise RefusalError(f"share '{share.name}': the host has no directory {wanted['path']}")
+        if is_new and share.name in actual.volumes and share.name not in declared.absent:
+            raise RefusalError(f"share '{share.name}' has the name of a volume")
+        try:
+            found = {} if is_new else Share.load(share.name).options
+        except ShareError as error:
+            raise RefusalError(str(error)) from error
+        if found != wanted:
+            # Always xattr, which acl and xattrmap may have been standing in for.
+            keys = (
+                k for k, v in wanted.items() if k == "xattr" or (found.get(k) or "") != (v or "")
+            )
+            yield _share_step("create" if is_new else "set", share, keys)
 
 
 def policy_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:

@@ -10,4 +10,5 @@ pvfs_host_exit_reasons: false
 pvfs_host_install_libvirt: true
 pvfs_host_pools: []
 pvfs_host_volumes: []
+pvfs_host_shares: []
 pvfs_host_vms: []

@@ -62,18 +62,46 @@ argument_specs:
             type: str
             choices: [present, absent]
             description: With absent, a detached volume is deleted with its data.
+      pvfs_host_shares:
+        type: list
+        elements: dict
+        description: >-
+          Directories that VMs mount. One that is not listed is left alone. What a listed one leaves
+          out returns to its default. A change applies at the VM's next start.
+        options:
+          name: {type: str, required: true, description: "The tag to mount: up to 30 letters, digits, _ or -."}
+          vm: {type: str, description: A VM of pvfs_host_vms or of a volume.}
+          path: {type: str, description: The absolute path of a directory that the host has.}
+          cache:
+            type: str
+            choices: [never, none, auto, always, metadata]
+            description: What the guest keeps; by default auto.
+          writeback: {type: bool, description: Lets the guest hold writes until close or fsync.}
+          read_only: {type: bool, description: Refuses every change.}
+          xattr: {type: bool, description: Serves extended attributes; by default true.}
+          acl: {type: bool, description: Serves POSIX ACLs.}
+          xattrmap: {type: str, description: Rules that rename extended attributes.}
+          translate_uid: {type: list, elements: str, description: "Gives users other numbers, as in map:0:1000:1."}
+          translate_gid: {type: list, elements: str, description: The same for groups.}
+          cores: {type: str, description: "The server's CPUs, as in 2,4-5."}
+          idle_sleep: {type: raw, description: "The quiet time after which it stops polling, or off; by default 10ms."}
+          local_locks: {type: bool, description: Keeps file locks inside the guest.}
+          state:
+            type: str
+            choices: [present, absent]
+            description: With absent, a detached share is deleted. Its directory stays.
       pvfs_host_vms:
         type: list
         elements: dict
         description: Policies. What a listed VM leaves out returns to its default.
         options:
-          name: {type: str, required: true, description: As in its volumes' vm.}
+          name: {type: str, required: true, description: As in its volumes' and shares' vm.}
           priority: {type: str, description: "high, normal or low."}
           weight: {type: int, description: 1 to 10000; by default 100.}
           max_iops: {type: int, description: 0 is no cap.}
           max_mbps: {type: int, description: Millions of bytes a second; 0 is no cap.}
           latency_target_us: {type: int, description: 0 is automatic.}
-          libvirt: {type: bool, description: Attaches its volumes to the domain of its name.}
+          libvirt: {type: bool, description: Attaches its volumes and shares to the domain of its name.}
           memory: {type: str, description: Defines and starts that domain if it is missing.}
           vcpus: {type: int, description: For a new domain; by default 1.}
           network: {type: str, description: "For a new domain, libvirt's network: default, or empty for none."}

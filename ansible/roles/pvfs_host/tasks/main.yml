@@ -14,8 +14,9 @@
     wait_for: "{{ pvfs_host_layout.connected }}"
   when: pvfs_host_layout.connected | length > 0 and pvfs_host_reboot is skipped
 
-- name: Make the declared pools, volumes and VMs
+- name: Make the declared pools, volumes, shares and VMs
   pvfs_storage:
     pools: "{{ pvfs_host_pools }}"
     volumes: "{{ pvfs_host_volumes }}"
+    shares: "{{ pvfs_host_shares }}"
     vms: "{{ pvfs_host_vms }}"

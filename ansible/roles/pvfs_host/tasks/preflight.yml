@@ -26,6 +26,7 @@
   pvfs_preflight:
     pools: "{{ pvfs_host_pools }}"
     volumes: "{{ pvfs_host_volumes }}"
+    shares: "{{ pvfs_host_shares }}"
     vms: "{{ pvfs_host_vms }}"
     cores: "{{ pvfs_host_cores | string }}"
     hugepages: "{{ pvfs_host_hugepages }}"

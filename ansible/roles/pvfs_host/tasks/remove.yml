@@ -1,5 +1,5 @@
 ---
-- name: Check that no VM runs on a volume, and turn off the autostart of those that would
+- name: Check that no VM runs with a volume or a share, and turn off the autostart of those that would
   pvfs_leave:
 
 - name: Remove the package, which gives the drives and the hugepages back

@@ -1,0 +1,1 @@
+../../../vhost-target/pvfsctl/share_file.py
