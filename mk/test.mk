@@ -3,18 +3,19 @@
 includes.tests/client := -Ivhost-target/vhost
 includes.tests/sim := -Ispdk-bdev-pvfs/sched -Ispdk-bdev-pvfs/include
 includes.tests/unit := -Ivhost-target/ring
-includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd
+includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd -Ivhost-target/share
 includes.tests/scheduling := $(SPDK_INCLUDES)
 includes.tests/powercut := $(SPDK_INCLUDES)
 includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 
 TEST_SOURCES := $(wildcard tests/*/*.c)
-GUEST := build/bin/pvfsd build/bin/rpc.py build/bin/pvfsctl build/guest/initramfs
+GUEST := build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl build/guest/initramfs
+CRATES = PVFS_CRATES='$(or $(shell mk/from-crates),$(error pjdfstest and fsx are missing))'
 PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
 	$(PYPI)/bin/python3
 
-build/tests/ringload build/tests/ringcheck: build/tests/%: \
-		$(call objects,tests/client/%.c tests/client/frontend.c)
+build/tests/ringload build/tests/ringcheck build/tests/fuseload build/tests/smallfiles: \
+		build/tests/%: $(call objects,tests/client/%.c tests/client/frontend.c)
 	$(call link,$(RELEASE))
 
 build/tests/ring_test: $(call asan_objects,tests/unit/ring_test.c $(RING_SOURCES))
@@ -37,11 +38,12 @@ build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libs
 	$(call link,$(RELEASE),$(call whole,build/lib/libspdk_bdev_pvfs.a) \
 		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc lvol))
 
-FUZZERS := build/fuzz/ring build/fuzz/message
+FUZZERS := build/fuzz/ring build/fuzz/message build/fuzz/fuse
 FUZZ_SECONDS ?= 600
 
 build/fuzz/ring: $(RING_SOURCES) vhost-target/pvfsd/blk.c
 build/fuzz/message: $(VHOST_SOURCES)
+build/fuzz/fuse: vhost-target/share/decode.c vhost-target/ring/chain.c
 $(FUZZERS): build/fuzz/%: tests/fuzz/%.c $(wildcard vhost-target/*/*.h) $(INPUTS)
 	$(call show,LINK,$@)
 	@mkdir -p $@.corpus
@@ -60,7 +62,7 @@ build/bin/peer-spdk-vhost: $(INPUTS)
 
 PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
 
-.PHONY: test test-lab fuzz bench demo dashboards
+.PHONY: test test-lab test-conformance fuzz bench demo dashboards
 
 dashboards:
 	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
@@ -68,14 +70,18 @@ dashboards:
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
 test: all deb $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
-		$(addprefix build/tests/,ringload ringcheck ring_test other_app simulate)
-	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
+		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate)
+	$(Q)exec env $(CRATES) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
+
+test-conformance: $(GUEST)
+	$(Q)exec env $(CRATES) $(PYTHON) -m pytest --long -rP $(or $(TESTS),tests/conformance)
 
 test-lab: deb build/bin/peer-spdk-vhost
 	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(PYTHON) -m pytest --exitfirst --verbose \
 		--timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
-bench: $(GUEST) build/bin/peer-spdk-vhost build/tests/ringload build/tests/simulate
+bench: $(GUEST) build/bin/peer-spdk-vhost \
+		$(addprefix build/tests/,ringload simulate fuseload smallfiles)
 	$(Q)exec env $(PYTHON) -m bench $(BENCH)
 
 demo: $(GUEST)

@@ -60,15 +60,23 @@ static void tell_number(const struct frontend *frontend, uint32_t request, uint6
 	tell(frontend, request, &value, sizeof(value), fd);
 }
 
+/* virtio-fs's first queue is not for ordinary requests. */
+static uint32_t queue_of(const struct frontend *frontend)
+{
+	return frontend->is_share;
+}
+
 static void tell_state(const struct frontend *frontend, uint32_t request, uint32_t value)
 {
-	tell(frontend, request, &(struct vhost_ring_state){ 0, value }, sizeof(uint64_t), -1);
+	tell(frontend, request, &(struct vhost_ring_state){ queue_of(frontend), value },
+	     sizeof(uint64_t), -1);
 }
 
 static void negotiate(struct frontend *frontend)
 {
-	uint64_t wanted = VHOST_F_PROTOCOL_FEATURES | UINT64_C(1) << VIRTIO_F_VERSION_1 |
-			  UINT64_C(1) << VIRTIO_BLK_F_FLUSH;
+	uint64_t wanted =
+		VHOST_F_PROTOCOL_FEATURES | UINT64_C(1) << VIRTIO_F_VERSION_1 |
+		UINT64_C(1) << (frontend->is_share ? VIRTIO_RING_F_EVENT_IDX : VIRTIO_BLK_F_FLUSH);
 	uint64_t features = ask(frontend, VHOST_GET_FEATURES) & wanted;
 	uint64_t protocol = ask(frontend, VHOST_GET_PROTOCOL_FEATURES) & VHOST_PROTOCOL_F_CONFIG;
 	struct vhost_config config = { .size = offsetof(struct virtio_blk_config, unused1) + 3 };
@@ -76,10 +84,13 @@ static void negotiate(struct frontend *frontend)
 
 	tell_number(frontend, VHOST_SET_PROTOCOL_FEATURES, protocol, -1);
 	tell(frontend, VHOST_SET_OWNER, NULL, 0, -1);
-	tell(frontend, VHOST_GET_CONFIG, &config, config_size, -1);
-	hear(frontend, &config, config_size);
-	memcpy(&frontend->capacity, config.bytes, sizeof(frontend->capacity));
-	frontend->capacity *= 512;
+	if (!frontend->is_share) {
+		tell(frontend, VHOST_GET_CONFIG, &config, config_size, -1);
+		hear(frontend, &config, config_size);
+		memcpy(&frontend->capacity, config.bytes, sizeof(frontend->capacity));
+		frontend->capacity *= 512;
+	}
+	frontend->has_event_indices = features >> VIRTIO_RING_F_EVENT_IDX & 1;
 	tell_number(frontend, VHOST_SET_FEATURES, features, -1);
 }
 
@@ -90,6 +101,7 @@ static void start_ring(const struct frontend *frontend)
 		.regions = { { 0, frontend->memory_size, (uintptr_t)frontend->memory, 0 } },
 	};
 	struct vhost_ring_addr addresses = {
+		.index = queue_of(frontend),
 		.desc = (uintptr_t)frontend->ring.desc,
 		.used = (uintptr_t)frontend->ring.used,
 		.avail = (uintptr_t)frontend->ring.avail,
@@ -100,8 +112,8 @@ static void start_ring(const struct frontend *frontend)
 	tell_state(frontend, VHOST_SET_VRING_NUM, frontend->ring.num);
 	tell_state(frontend, VHOST_SET_VRING_BASE, frontend->ring.used->idx);
 	tell(frontend, VHOST_SET_VRING_ADDR, &addresses, sizeof(addresses), -1);
-	tell_number(frontend, VHOST_SET_VRING_CALL, 0, frontend->call_fd);
-	tell_number(frontend, VHOST_SET_VRING_KICK, 0, frontend->kick_fd);
+	tell_number(frontend, VHOST_SET_VRING_CALL, queue_of(frontend), frontend->call_fd);
+	tell_number(frontend, VHOST_SET_VRING_KICK, queue_of(frontend), frontend->kick_fd);
 	tell_state(frontend, VHOST_SET_VRING_ENABLE, 1);
 	/* An answer shows that all before it is done. */
 	ask(frontend, VHOST_GET_FEATURES);

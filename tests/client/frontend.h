@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A vhost-user-blk front end with one polled queue, for load on any back end. It keeps to
+ * A vhost-user front end with one polled queue, for load on any back end. It keeps to
  * SET_MEM_TABLE, because SPDK's vhost has no memory slots. Any failure ends the process.
  */
 #pragma once
 
 #include <linux/virtio_ring.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 struct frontend {
+	bool is_share; /* the caller sets this: virtio-fs, and not virtio-blk */
+	bool has_event_indices;
 	int socket, memory_fd, kick_fd, call_fd;
 	uint8_t *memory; /* guest address 0 */
 	size_t memory_size;

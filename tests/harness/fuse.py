@@ -110,9 +110,13 @@ class Fuse:
 
     def start(self, op: int, node: int, body: bytes = b"", room: int = 4096) -> Call:
         ring, unique = self.frontend.rings[self.queue], next(self._uniques)
-        header = struct.pack("<IIQQIIII", 40 + len(body), op, unique, node, self.uid, self.gid, 1, 0)
+        header = struct.pack(
+            "<IIQQIIII", 40 + len(body), op, unique, node, self.uid, self.gid, 1, 0
+        )
         reply = self.memory.writable(16 + room)
-        return Call(ring, ring.post([self.memory.readable(header + body), reply], reply), reply, unique)
+        return Call(
+            ring, ring.post([self.memory.readable(header + body), reply], reply), reply, unique
+        )
 
     def call(self, op: int, node: int, body: bytes = b"", room: int = 4096) -> bytes:
         top = self.memory.top
@@ -170,4 +174,6 @@ class Fuse:
         op: Op = Op.SETLK,
         flock: bool = False,
     ) -> Call:
-        return self.start(op, 0, struct.pack("<QQQQIIII", handle, owner, *extent, kind, 0, flock, 0), 24)
+        return self.start(
+            op, 0, struct.pack("<QQQQIIII", handle, owner, *extent, kind, 0, flock, 0), 24
+        )

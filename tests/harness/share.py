@@ -9,6 +9,7 @@ from harness.process import BUILD, CPUS, Process, Word
 from harness.targets import qemu_text
 
 VIRTIOFSD = Path("/usr/libexec/virtiofsd")
+_RECORD_TEXTS = 8 + 256 + 256 + 4096 + 16 + 48
 
 
 class Share(Process):
@@ -39,6 +40,13 @@ class Share(Process):
     def cpu_seconds(self) -> float:
         threads = Path(f"/proc/{self.server_pid}/task").glob("*/schedstat")
         return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+    def counts(self) -> tuple[int, int]:
+        """Kicks and requests, from the server's record."""
+        record = (self.socket.parent / f"run/shares/{self.child.pid}.stats").read_bytes()
+        numbers = memoryview(record[_RECORD_TEXTS:]).cast("Q")
+        ops = (numbers[start : start + 27] for start in range(9, 9 + 27 * 10, 27))
+        return numbers[1], sum(sum(counts[2:]) for counts in ops)
 
     def device(self, options: str = "") -> list[str]:
         """QEMU's arguments."""

@@ -17,7 +17,9 @@ WRITEBACK, POSIX_LOCKS = 1 << 16, 1 << 1
 
 
 def complaint(*flags):
-    done = subprocess.run([PROGRAM, *flags], capture_output=True, text=True, timeout=30, check=False)
+    done = subprocess.run(
+        [PROGRAM, *flags], capture_output=True, text=True, timeout=30, check=False
+    )
     assert bool(done.returncode) == bool(done.stderr)
     return done.stderr
 
@@ -65,7 +67,9 @@ def test_a_typed_file_of_options_reads_like_a_clean_one(serve, folder):
 
 def test_a_socket_has_one_server_and_goes_with_it(serve, shared):
     fuse = serve("--tag=mine")
-    assert "another server" in complaint("--shared-dir", shared, "--socket-path", fuse.server.socket, "--run-dir", shared / "run")
+    assert "another server" in complaint(
+        "--shared-dir", shared, "--socket-path", fuse.server.socket, "--run-dir", shared / "run"
+    )
     assert fuse.server.socket.stat().st_mode & 0o777 == 0o600
     assert fuse.frontend.config(0, "<I") == int.from_bytes(b"mine", "little")
     assert not list(shared.glob("run/shares/*"))

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The input says how a chain is cut, and then is its contents. Whatever the decoder accepts must
+ * keep the promises of decode.h.
+ */
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "decode.h"
+
+#define PIECES 4
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static void require(bool condition)
+{
+	if (!condition)
+		abort();
+}
+
+static void check_name(const char *name)
+{
+	require(!name || (*name && !strchr(name, '/') && strlen(name) <= NAME_MAX &&
+			  strcmp(name, ".") != 0 && strcmp(name, "..") != 0));
+}
+
+static void check(const struct message *message)
+{
+	uint32_t opcode = message->header.opcode;
+	size_t listed = opcode == FUSE_SETXATTR	    ? message->setxattr.size :
+			opcode == FUSE_BATCH_FORGET ? message->batch_forget.count * 16UL :
+						      0;
+	size_t total = 0;
+
+	check_name(message->name);
+	check_name(message->new_name);
+	require(!message->text || strlen(message->text) < PATH_MAX);
+	require(!listed || (size_t)(message->list - message->tail) + listed <= message->header.len);
+	for (unsigned int i = 0; i < message->data_count; i++) {
+		memset(message->data[i].iov_base, 1, message->data[i].iov_len);
+		total += message->data[i].iov_len;
+	}
+	require(total == (opcode == FUSE_READ || opcode == FUSE_WRITE ? message->read.size : 0));
+}
+
+/* Each buffer is an allocation of its own, so that ASan sees any step outside. */
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static struct message message;
+	struct iovec iov[2 * PIECES];
+	void *buffers[2 * PIECES];
+	struct ring_chain chain = { .iov = iov };
+	const uint8_t *cuts = data;
+	unsigned int count = 0;
+
+	if (size <= sizeof(buffers) / sizeof(*buffers))
+		return 0;
+	data += sizeof(buffers) / sizeof(*buffers);
+	size -= sizeof(buffers) / sizeof(*buffers);
+	for (int i = 0; i < 2 * PIECES; i++) {
+		bool readable = i < PIECES;
+		size_t length = readable && (i == PIECES - 1 || cuts[i] > size) ? size : cuts[i];
+
+		if (!length)
+			continue;
+		buffers[count] = calloc(1, length);
+		iov[count] = (struct iovec){ buffers[count], length };
+		require(buffers[count++]);
+		*(readable ? &chain.readable : &chain.writable) += 1;
+		*(readable ? &chain.readable_bytes : &chain.writable_bytes) += length;
+		if (readable) {
+			memcpy(buffers[count - 1], data, length);
+			data += length;
+			size -= length;
+		}
+	}
+	if (decode_message(&chain, cuts[PIECES - 1] & 1 ? FUSE_SETXATTR_EXT : 0, &message) == 0)
+		check(&message);
+	while (count)
+		free(buffers[--count]);
+	return 0;
+}
