@@ -29,7 +29,7 @@ def test_it_takes_only_pvfs_volumes(daemon, socket_path, folder, boot):
             fio(guest, f"--filename=/dev/{disk} --direct=1 --rw=randrw --number_ios=50")
 
 
-def test_unload(daemon, socket_path, boot):
+def test_unload(daemon, socket_path, boot, scale):
     guest = boot(vhost_disk(socket_path), 2)
     serial = daemon.volume("disk")["serial"]
     guest.mount_new(DISK, "ext4")
@@ -42,7 +42,9 @@ def test_unload(daemon, socket_path, boot):
     assert guest.sh("mount -t ext4 /dev/vda /mnt; cat /mnt/file; umount /mnt") == "kept"
 
     read = f"dd if=/dev/{DISK} of=/dev/null bs=64k count=8"
-    guest.sh(f"rmmod virtio_blk; for i in $(seq 15); do modprobe pvfs; {read}; rmmod pvfs; done")
+    guest.sh(
+        f"rmmod virtio_blk; for i in $(seq {scale(4, 15)}); do modprobe pvfs; {read}; rmmod pvfs; done"
+    )
     assert guest.sh("pgrep pvfs-poll || echo none") == "none"
 
 
@@ -69,12 +71,12 @@ def test_unplug_under_load_and_plug_again(daemon, socket_path, boot):
 
 
 @pytest.mark.parametrize("driver", ["pvfs", "strict"])
-def test_vcpu_hotplug_and_suspend_under_load(daemon, boot, driver):
+def test_vcpu_hotplug_and_suspend_under_load(daemon, boot, driver, scale):
     base = daemon.add_delay_bdev("slow", daemon.add_memory_bdev("memory", 16), 5_000)
     guest = boot(vhost_disk(daemon.export("disk", base)), 2, driver)
     guest.sh("dmesg -n 8")
     load = VerifiedLoad(guest, DISK)
-    for state in (0, 1) * 3:
+    for state in (0, 1) * scale(1, 3):
         guest.sh(f"echo {state} >/sys/devices/system/cpu/cpu1/online")
         guest.sh("for p in $(pidof fio); do taskset -p 2 $p || true; done")
         load.wait_for_requests()

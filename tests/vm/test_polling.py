@@ -81,9 +81,16 @@ def raw_reads(guest, options):
 
 
 @pytest.mark.parametrize("driver", ["pvfs", "strict"])
-@pytest.mark.parametrize("kind", ["ext4", "xfs"])
-def test_fio_verifies_with_each_engine(machine, guest, kind, driver):
+def test_fio_verifies_with_each_engine(machine, guest, driver, scale):
     guest.use_driver(driver)
+    # Each file system still meets each mode, and each number of vCPUs.
+    one = "ext4" if (driver == "pvfs") == (machine.vcpus == 1) else "xfs"
+    for kind in scale([one], ["ext4", "xfs"]):
+        verify_with_each_engine(machine, guest, kind, driver)
+        guest.sh("umount /mnt")
+
+
+def verify_with_each_engine(machine, guest, kind, driver):
     guest.mount_new(DISK, kind)
     job = f"--directory=/mnt {on_each_vcpu(machine)} --size=4M --bsrange=4k-16k --rw=randwrite"
     with counting(machine) as added:
