@@ -34,6 +34,10 @@ class Lab:
                 {"name": "extra", "vm": "db-extra", "pool": "disk", "size": "16m"},
                 {"name": "secret", "vm": "other", "pool": "file", "size": "16M"},
             ],
+            "pvfs_host_shares": [
+                {"name": "src", "vm": "db", "path": "/srv/src", "cache": "never"}
+                | {"cores": "1", "idle_sleep": "500ms"}
+            ],
             "pvfs_host_vms": [
                 {"name": "db", "priority": "High", "libvirt": True, "memory": "512M"},
                 {"name": "other", "weight": 50},
@@ -67,7 +71,7 @@ class Lab:
         self.host.sh("""
             echo 'w /sys/kernel/mm/transparent_hugepage/shmem_enabled - - - - always' \
                 >/etc/tmpfiles.d/lab.conf
-            systemd-tmpfiles --create lab.conf
+            systemd-tmpfiles --create lab.conf; mkdir /srv/src
         """)
 
     def shut_guest_down(self):

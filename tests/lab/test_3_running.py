@@ -61,10 +61,19 @@ def test_a_qemu_opens_only_its_own_volumes(lab):
     assert "client_uid" not in volume(lab, "secret")
 
 
+def test_libvirt_starts_a_shares_server(lab):
+    host = lab.host
+    lab.guest.sh("mkdir -p /src; mount -t virtiofs src /src; echo from the guest >/src/file")
+    assert host.sh("cat /srv/src/file") == "from the guest"
+    status = host.sh("cat /proc/$(pgrep -n pvfs-share)/status")
+    for line in ("CapBnd:\t0000000000000000", "Seccomp:\t2", "Cpus_allowed_list:\t1\n"):
+        assert line in status
+
+
 def test_restarts_and_an_upgrade_under_load(lab):
     host, guest = lab.host, lab.guest
     data = guest.sh("umount /mnt; basename $(findfs LABEL=data)")
-    load = VerifiedLoad(guest, data)
+    load, servers = VerifiedLoad(guest, data), host.sh("pgrep pvfs-share")
     for restart in ("systemctl restart pvfsd", "systemctl kill --signal=KILL pvfsd", None):
         before = host.sh(MAIN_PID)
         if restart:
@@ -79,6 +88,8 @@ def test_restarts_and_an_upgrade_under_load(lab):
 
     assert host.sh("dpkg-query -W pvfs").endswith("+next")
     assert guest.sh(f"blockdev --getsize64 /dev/{data}") == str(160 << 20)
+    assert host.sh("pgrep pvfs-share") == servers
+    assert guest.sh("cat /src/file; umount /src") == "from the guest"
     assert guest.kernel_trouble() == []
 
 
@@ -98,9 +109,26 @@ def test_attaching_and_detaching_live(lab):
     )
 
 
+def test_a_filesystem_of_ones_own_needs_only_the_binarys_path(lab):
+    host, guest = lab.host, lab.guest
+    host.sh("""
+        mkdir /srv/own; echo mine >/srv/own/file
+        echo "<filesystem type='mount'><driver type='virtiofs'/><binary path='/usr/sbin/pvfs-share'/>
+            <source dir='/srv/own'/><target dir='own'/></filesystem>" >own.xml
+        virsh attach-device db own.xml
+    """)
+    mount = "until grep -q own /sys/fs/virtiofs/*/tag; do sleep 1; done; mount -t virtiofs own /mnt"
+    assert guest.sh(f"{mount}; cat /mnt/file; umount /mnt") == "mine"
+    host.sh("virsh detach-device db own.xml; pvfsctl detach db src")
+    host.sh("while pgrep pvfs-share; do sleep 1; done; pvfsctl attach db src")
+    assert (
+        guest.sh(f"{mount.replace('own', 'src')}; cat /mnt/file; umount /mnt") == "from the guest"
+    )
+
+
 def test_it_neither_shrinks_a_volume_nor_leaves_under_a_guest(lab):
     smaller = [lab.variables["pvfs_host_volumes"][1] | {"size": "64M"}]
     with pytest.raises(PlaybookError, match="volumes never shrink"):
-        lab.play(pvfs_host_volumes=smaller, pvfs_host_vms=[])
+        lab.play(pvfs_host_volumes=smaller, pvfs_host_vms=[], pvfs_host_shares=[])
     with pytest.raises(PlaybookError, match=r"shut these down first.*VM 'db'"):
         lab.play(book="remove.yml")

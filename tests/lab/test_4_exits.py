@@ -145,6 +145,7 @@ def test_prometheus_has_the_counts(lab, counter):
     assert counted < scraped <= int(lab.host.sh("cat /sys/kernel/debug/kvm/*-*/exits"))
     assert query('pvfs_vm_exit_reasons_total{vm="db"}') > counted
     assert query('pvfs_requests_total{volume="data"}') > sum(r["requests"] for r in counter.rows)
+    assert query('pvfs_requests_total{vm="db",volume="share:src",op="read"}') > 0
     assert query('prometheus_rule_group_rules{rule_group=~".*pvfs"}') > 10
 
 
