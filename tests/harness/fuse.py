@@ -49,6 +49,7 @@ class Op(IntEnum):
     INTERRUPT = 36
     DESTROY = 38
     READDIRPLUS = 44
+    SYNCFS = 50
 
 
 class Entry(NamedTuple):

@@ -71,10 +71,22 @@ def test_data_that_must_come_from_the_disk(serve, shared, flags):
 
     ring, direct = fuse.frontend.rings[1], fuse.open(node, os.O_RDONLY | os.O_DIRECT)
     header, page = fuse.memory.writable(16), fuse.memory.writable(4096, 4096)
-    asked = struct.pack("<IIQ24xQQI20x", 80, Op.READ, 5, direct, 4096, 4096)
+    asked = struct.pack("<IIQ24xQQI12xI4x", 80, Op.READ, 5, direct, 4096, 4096, os.O_DIRECT)
     request = ring.post([fuse.memory.readable(asked), header, page], header)
     fuse.server.wait_for(lambda: ring.done(request), "the direct read")
     assert fuse.memory.read(page) == data[4096:8192]
+
+    assert fuse.write(fuse.open(node, os.O_RDWR | os.O_DIRECT), b"tail", 1, how=CACHE) == 4
+    assert fuse.read(direct, 4, 1) == b"tail"
+
+
+def test_other_file_systems_in_a_guest_that_takes_them_for_one(serve, shared):
+    script = 'for n in a b; do mkdir "$0/$n"; mount -t tmpfs none "$0/$n"; done; exec "$@"'
+    fuse = serve(
+        "--no-announce-submounts", wrapper=["unshare", "--mount", "sh", "-ec", script, shared]
+    )
+    assert fuse.lookup("a").inode != fuse.lookup("b").inode
+    assert fuse.call(Op.SYNCFS, ROOT, bytes(8)) == b""
 
 
 def test_a_short_write_of_cached_pages_is_an_error(serve):

@@ -95,6 +95,32 @@ def test_locks_end_with_their_owner_their_handle_and_the_guest(fuse, shared):
     assert host_can_lock(path)
 
 
+def test_one_of_two_owners_that_wait_for_each_other_gives_up(fuse):
+    _, handle = fuse.create("file")
+    for owner in (0, 1):
+        fuse.lock(handle, owner, F_WRLCK, (owner, owner)).result()
+    calls = [fuse.lock(handle, 1 - byte, F_WRLCK, (byte, byte), Op.SETLKW) for byte in (1, 0)]
+    wait_until(lambda: any(call.is_done for call in calls), "the deadlock to be found")
+    loser = int(calls[1].is_done)
+    with fails_with(errno.EDEADLK):
+        calls[loser].result()
+    fuse.lock(handle, loser, F_UNLCK).result()
+    assert calls[1 - loser].result() == b""
+
+
+def test_a_ring_that_starts_late_after_a_reboot_undoes_no_mount(serve):
+    fuse = serve(queues=3)
+    for fuse.queue in (1, 2):
+        fuse.getattr(ROOT)
+        fuse.frontend.stop_ring(fuse.queue)
+        fuse.frontend.rings[fuse.queue] = Ring(fuse.memory, 128)
+    fuse.queue = 1
+    fuse.frontend.start_ring(1)
+    fuse.mount()
+    fuse.frontend.start_ring(2)
+    assert fuse.getattr(ROOT).node == ROOT
+
+
 def test_random_ranges_are_those_of_a_model(fuse, shared):
     chance, model, (_, handle) = random.Random(7), set(), fuse.create("file")
     for _ in range(300):

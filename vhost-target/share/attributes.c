@@ -6,17 +6,11 @@
 #include <unistd.h>
 
 #include "identity.h"
+#include "mounts.h"
 #include "operations.h"
 
 #define SECONDS_A_DAY 86400
 #define TIMES (FATTR_ATIME | FATTR_MTIME)
-
-static atomic_bool met_hidden_mount;
-
-bool has_hidden_mounts(void)
-{
-	return met_hidden_mount;
-}
 
 static uint64_t lifetime_s(void)
 {
@@ -30,7 +24,6 @@ uint64_t guest_inode_number(const struct node *node, uint64_t inode)
 
 	if (device == nodes_root()->key.device || (dispatch_negotiated() & FUSE_SUBMOUNTS))
 		return inode;
-	met_hidden_mount = true;
 	return inode ^ ((device * UINT64_C(0x9e3779b97f4a7c15) >> 42 | 1) << 41);
 }
 
@@ -55,16 +48,22 @@ static struct fuse_attr to_guest(const struct node *node, const struct statx *st
 	};
 }
 
-void fill_entry(struct fuse_entry_out *entry, const struct node *parent, const struct node *node,
+void fill_entry(struct fuse_entry_out *entry, const struct node *parent, struct node *node,
 		const struct statx *status)
 {
 	*entry = (struct fuse_entry_out){ .nodeid = node->id,
 					  .entry_valid = lifetime_s(),
 					  .attr_valid = lifetime_s(),
 					  .attr = to_guest(node, status) };
-	if ((dispatch_negotiated() & FUSE_SUBMOUNTS) && node->type == S_IFDIR &&
-	    (node->key.device != parent->key.device || node->key.mount != parent->key.mount))
-		entry->attr.flags = FUSE_ATTR_SUBMOUNT;
+
+	bool other_mount = node->key.mount != parent->key.mount;
+
+	if ((dispatch_negotiated() & FUSE_SUBMOUNTS) && node->type == S_IFDIR) {
+		if (other_mount || node->key.device != parent->key.device)
+			entry->attr.flags = FUSE_ATTR_SUBMOUNT;
+	} else if (other_mount) {
+		mounts_note(node);
+	}
 }
 
 int op_get_attributes(struct request *request)

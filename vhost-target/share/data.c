@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "identity.h"
+#include "mounts.h"
 #include "operations.h"
 
 /* A VM cannot be paused during a request, and a caller goes on after a short copy. */
@@ -50,6 +51,23 @@ int transfer_finish(const struct transfer *transfer, int result)
 	return judge(transfer, result);
 }
 
+/* The guest moves its cached pages by any handle, and a program may turn O_DIRECT off. */
+static int move_through_cache(struct request *request)
+{
+	const struct handle *direct = request->handle;
+	struct handle cached = { .flags = direct->flags & (O_ACCMODE | O_APPEND) };
+	struct transfer transfer = request->transfer;
+
+	cached.fd = open(fd_path(direct->fd).text, cached.flags | O_CLOEXEC);
+	if (cached.fd < 0)
+		return -errno;
+	transfer.handle = &cached;
+
+	int rc = judge(&transfer, move_all(&transfer, request->in.data, request->in.data_count));
+
+	return close(cached.fd) && rc >= 0 ? -errno : rc;
+}
+
 int op_read(struct request *request)
 {
 	struct message *in = &request->in;
@@ -59,7 +77,7 @@ int op_read(struct request *request)
 	*transfer = (struct transfer){ TRANSFER_READ, handle, in->read.offset,
 				       in->read.size, 0,      false };
 	if (handle->flags & O_DIRECT)
-		return MUST_TRANSFER;
+		return in->read.flags & O_DIRECT ? MUST_TRANSFER : move_through_cache(request);
 
 	if (!handle->lacks_nowait) {
 		struct transfer cached = *transfer;
@@ -81,8 +99,12 @@ static int write_flags(const struct fuse_write_in *in)
 {
 	int flags = (in->flags & O_SYNC) == O_SYNC ? RWF_SYNC : in->flags & O_DSYNC ? RWF_DSYNC : 0;
 
-	/* A guest that caches writes has chosen the place. Otherwise others may have appended. */
-	if ((in->flags & O_APPEND) && !(in->write_flags & FUSE_WRITE_CACHE) &&
+	/*
+	 * Others may have appended. But a guest that caches writes has chosen the place, and the
+	 * pieces of a long direct write come in no order.
+	 */
+	if ((in->flags & (O_APPEND | O_DIRECT)) == O_APPEND &&
+	    !(in->write_flags & FUSE_WRITE_CACHE) &&
 	    !(dispatch_negotiated() & FUSE_WRITEBACK_CACHE))
 		flags |= RWF_APPEND;
 	return flags;
@@ -101,6 +123,11 @@ int op_write(struct request *request)
 		TRANSFER_WRITE, request->handle,	 in->write.offset,
 		in->write.size, write_flags(&in->write), in->write.write_flags & FUSE_WRITE_CACHE
 	};
+	if (transfer->all_or_none && (request->handle->flags & O_APPEND))
+		return -EPERM;
+	if ((request->handle->flags & O_DIRECT) &&
+	    (transfer->all_or_none || !(in->write.flags & O_DIRECT)))
+		return move_through_cache(request);
 	if ((transfer->flags & (RWF_SYNC | RWF_DSYNC)) || (request->handle->flags & O_DIRECT))
 		return MUST_TRANSFER;
 	return judge(transfer, move_all(transfer, in->data, in->data_count));
@@ -118,17 +145,7 @@ int op_fsync(struct request *request)
 
 int op_syncfs(struct request *request)
 {
-	int fd = openat(request->node->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	if (fd < 0)
-		return -errno;
-
-	int rc = checked(syncfs(fd));
-
-	close(fd);
-	if (has_hidden_mounts())
-		sync();
-	return rc;
+	return mounts_sync(request->node);
 }
 
 /* For these two, the guest has cleared the setuid bit beforehand if that was due. */

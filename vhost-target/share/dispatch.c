@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include <string.h>
 
+#include "mounts.h"
 #include "operations.h"
 
 /* virtio-fs is no older. */
@@ -19,6 +20,7 @@ void dispatch_reset(void)
 {
 	mounted = false;
 	handles_close_all();
+	mounts_forget();
 	nodes_forget_all();
 }
 

@@ -46,8 +46,11 @@ int identity_keep_setid(bool keep)
 
 void identity_leave(void)
 {
-	if (has_uid)
+	if (has_uid) {
 		setfsuid(own_uid);
+		/* Where the sandbox could not forbid it, that has raised our capabilities. */
+		setid = UNKNOWN;
+	}
 	if (has_gid)
 		setfsgid(own_gid);
 	if (has_group)

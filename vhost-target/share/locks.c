@@ -8,7 +8,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "deadlocks.h"
 #include "operations.h"
+
+#define MAX_OWNERS_OF_A_FILE 4096
 
 struct lock_owner {
 	uint64_t id;
@@ -17,7 +20,7 @@ struct lock_owner {
 	atomic_uint references;
 	LIST_ENTRY(lock_owner) link;
 
-	/* What it holds, in order. Kept only to limit the kernel's memory for locks. */
+	/* What it holds, in order. For limiting the kernel's memory, and finding deadlocks. */
 	pthread_mutex_t changing;
 	struct fuse_file_lock *ranges;
 	long count;
@@ -42,13 +45,15 @@ static void put_owner(struct lock_owner *owner)
 static struct lock_owner *get_owner(struct node *node, uint64_t id, struct lock_owner *candidate)
 {
 	struct lock_owner *owner;
+	unsigned int others = 0;
 
 	pthread_mutex_lock(&lock);
 	LIST_FOREACH(owner, &node->lock_owners, link) {
 		if (owner->id == id)
 			break;
+		others++;
 	}
-	if (!owner && candidate) {
+	if (!owner && candidate && others < MAX_OWNERS_OF_A_FILE) {
 		owner = candidate;
 		owner->references++;
 		LIST_INSERT_HEAD(&node->lock_owners, owner, link);
@@ -180,9 +185,43 @@ static int change_ranges(struct lock_owner *owner, const struct fuse_file_lock *
 	}
 	all_ranges += growth;
 	free(owner->ranges);
-	owner->ranges = after;
+	owner->ranges = reallocarray(after, (size_t)count + 1, sizeof(*after)) ?: after;
 	owner->count = count;
 	return 0;
+}
+
+static bool is_in_the_way(struct lock_owner *owner, const struct fuse_file_lock *wanted)
+{
+	bool found = false;
+
+	/* One that is changing its locks is not stuck. */
+	if (pthread_mutex_trylock(&owner->changing))
+		return false;
+	for (long i = 0; i < owner->count && !found; i++) {
+		const struct fuse_file_lock *held = &owner->ranges[i];
+
+		found = held->start <= wanted->end && wanted->start <= held->end &&
+			(held->type == F_WRLCK || wanted->type == F_WRLCK);
+	}
+	pthread_mutex_unlock(&owner->changing);
+	return found;
+}
+
+static bool would_deadlock(const struct request *request)
+{
+	const struct fuse_lk_in *in = &request->in.lock;
+	struct lock_owner *other;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(other, &request->handle->node->lock_owners, link) {
+		if (other->id != in->owner && is_in_the_way(other, &in->lk))
+			break;
+	}
+
+	bool would = other && deadlocks_note(in->owner, request->in.header.unique, other->id);
+
+	pthread_mutex_unlock(&lock);
+	return would;
 }
 
 static int set_range(const struct request *request)
@@ -202,6 +241,10 @@ static int set_range(const struct request *request)
 
 	pthread_mutex_unlock(&owner->changing);
 	put_owner(owner);
+	if (rc != -EAGAIN)
+		deadlocks_clear(in->owner);
+	else if (request->in.header.opcode == FUSE_SETLKW && would_deadlock(request))
+		return -EDEADLK;
 	return rc;
 }
 

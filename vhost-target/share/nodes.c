@@ -59,18 +59,18 @@ static struct node_key key_of(const struct statx *status)
 				  status->stx_ino };
 }
 
-/* A hash of the file's handle, which has the inode's generation. 0 where there are no handles. */
-static uint64_t fingerprint_of(int fd)
+/* A hash of the file's birth, and of its handle, which has the inode's generation. */
+static uint64_t fingerprint_of(int fd, const struct statx *status)
 {
 	union {
 		struct file_handle handle;
 		uint8_t bytes[sizeof(struct file_handle) + MAX_HANDLE_SZ];
 	} room = { .handle.handle_bytes = MAX_HANDLE_SZ };
-	uint64_t hash = 0;
+	uint64_t hash = (uint64_t)status->stx_btime.tv_sec << 32 | status->stx_btime.tv_nsec;
 	int mount;
 
 	if (name_to_handle_at(fd, "", &room.handle, &mount, AT_EMPTY_PATH))
-		return 0;
+		return hash;
 	for (size_t i = 0; i < sizeof(room.handle) + room.handle.handle_bytes; i++)
 		hash = (hash ^ room.bytes[i]) * UINT64_C(0x100000001b3);
 	return hash;
@@ -135,14 +135,14 @@ static void release(struct node *node)
 /* Drops the lock for a while. Returns the descriptor to close, or -1. */
 static int evict(struct node *node)
 {
-	struct statx status;
+	struct statx status = { 0 };
 	int fd = -1;
 
 	hold(node);
 	pthread_mutex_unlock(&lock);
 
-	uint64_t fingerprint = fingerprint_of(node->fd);
 	bool is_nameless = node_status(node, &status) == 0 && status.stx_nlink == 0;
+	uint64_t fingerprint = fingerprint_of(node->fd, &status);
 
 	pthread_mutex_lock(&lock);
 	/* Without a name it could never be found again, so it gets one more round. */
@@ -270,7 +270,7 @@ int node_adopt(struct node *parent, const char *name, int fd, struct statx *stat
 	if (node && node->fd < 0) {
 		pthread_mutex_unlock(&lock);
 
-		uint64_t fingerprint = fingerprint_of(fd);
+		uint64_t fingerprint = fingerprint_of(fd, status);
 
 		pthread_mutex_lock(&lock);
 		node = find(status);
@@ -350,7 +350,7 @@ static int reopen(struct node *node)
 
 	int fd = open_path(parent, name);
 	int rc = fd < 0 ? fd : read_status(fd, "", &status);
-	uint64_t fingerprint = rc ? 0 : fingerprint_of(fd);
+	uint64_t fingerprint = rc ? 0 : fingerprint_of(fd, &status);
 
 	pthread_mutex_lock(&lock);
 	if (!rc && node->indexed && is_same_file(node, &status, fingerprint))

@@ -53,8 +53,9 @@ static int open_file(struct node *node, uint32_t guests, uint32_t open_flags,
 
 	int fd = open(path.text, flags);
 
-	/* An append-only file opens in no other way. */
-	if (fd < 0 && errno == EPERM && (guests & O_APPEND))
+	/* An append-only file opens in no other way. Writing back would append whole pages. */
+	if (fd < 0 && errno == EPERM && (guests & O_APPEND) &&
+	    !(dispatch_negotiated() & FUSE_WRITEBACK_CACHE))
 		fd = open(path.text, flags |= O_APPEND);
 	return fd < 0 ? -errno : answer_open(node, fd, flags, out);
 }

@@ -18,10 +18,8 @@ int op_statx(struct request *request);
 int op_set_attributes(struct request *request);
 int op_statfs(struct request *request);
 uint64_t guest_inode_number(const struct node *node, uint64_t inode);
-void fill_entry(struct fuse_entry_out *entry, const struct node *parent, const struct node *node,
+void fill_entry(struct fuse_entry_out *entry, const struct node *parent, struct node *node,
 		const struct statx *status);
-/* Whether the guest has met other file systems in the share, and takes them all for one. */
-bool has_hidden_mounts(void);
 
 /* names.c */
 int op_look_up(struct request *request);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
 
@@ -45,12 +46,15 @@ static void give_order(enum order wanted, struct vhost_queue *queue)
 
 void poller_add(struct vhost_queue *queue)
 {
-	/*
-	 * A guest that has rebooted may never mount the share again, and its locks would stay. No
-	 * driver sends requests before all of its rings have started.
-	 */
-	if (queue_was_reset(&queues[queue->index], queue))
+	/* Stopped rings whose reset has been seen to. A guest resets them all at once. */
+	static bool is_known[VHOST_MAX_QUEUES];
+
+	/* A guest that has rebooted may never mount the share again, and its locks would stay. */
+	if (!is_known[queue->index] && queue_was_reset(&queues[queue->index], queue)) {
 		dispatch_reset();
+		memset(is_known, true, sizeof(is_known));
+	}
+	is_known[queue->index] = false;
 	give_order(ADD, queue);
 }
 

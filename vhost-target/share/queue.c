@@ -185,7 +185,8 @@ static void fail_waiter(struct job *waiter, int error, struct workbench *bench)
 	free(waiter);
 }
 
-/* One that is being tried just now is missed. The guest asks again. */
+/* One that is being tried just now is missed. Our driver asks again, and the stock one never asks.
+ */
 static void interrupt(uint64_t unique, struct workbench *bench)
 {
 	struct job *waiter;

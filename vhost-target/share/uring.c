@@ -8,12 +8,13 @@ static bool is_usable;
 
 int uring_start(void)
 {
-	/* Not allowed, and so refused: all flags of an entry, and every registration. */
+	/* Not allowed, and so refused: other flags of an entry, and every registration. */
 	struct io_uring_restriction allowed[] = {
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_READV },
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_WRITEV },
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_FSYNC },
 		{ .opcode = IORING_RESTRICTION_SQE_OP, .sqe_op = IORING_OP_NOP },
+		{ .opcode = IORING_RESTRICTION_SQE_FLAGS_ALLOWED, .sqe_flags = IOSQE_ASYNC },
 	};
 	int rc = io_uring_queue_init(URING_DEPTH, &ring, IORING_SETUP_R_DISABLED);
 
@@ -48,6 +49,9 @@ bool uring_submit(const struct transfer *transfer, const struct iovec *data, uns
 		io_uring_prep_fsync(entry, fd,
 				    transfer->flags == RWF_DSYNC ? IORING_FSYNC_DATASYNC : 0);
 	io_uring_sqe_set_data(entry, tag);
+	/* XFS would otherwise wait for the device within our call. */
+	if (transfer->kind == TRANSFER_WRITE && (transfer->flags & (RWF_SYNC | RWF_DSYNC)))
+		io_uring_sqe_set_flags(entry, IOSQE_ASYNC);
 
 	io_uring_submit(&ring);
 	if (io_uring_sq_ready(&ring) == 0)

@@ -9,18 +9,21 @@
 
 #define CAPABILITY "security.capability"
 
-static bool is_hidden_acl(const char *name)
+/* These keep their names, since the host must act on them too. */
+static bool is_acl(const char *name)
 {
-	return !options.posix_acl && strncmp(name, "system.posix_acl_", 17) == 0;
+	return strncmp(name, "system.posix_acl_", 17) == 0;
 }
 
 static int host_name(const struct request *request, char name[XATTR_NAME_MAX + 1])
 {
+	static struct xattr_map unmapped;
+
 	if (!options.xattr)
 		return -ENOSYS;
-	if (is_hidden_acl(request->in.text))
-		return -EOPNOTSUPP;
-	return xattr_to_host(&options.xattr_map, request->in.text, name);
+	if (!is_acl(request->in.text))
+		return xattr_to_host(&options.xattr_map, request->in.text, name);
+	return options.posix_acl ? xattr_to_host(&unmapped, request->in.text, name) : -EOPNOTSUPP;
 }
 
 /* Asked with a size of 0, the guest wants to know the size. */
@@ -90,9 +93,9 @@ int op_list_xattrs(struct request *request)
 	if (length < 0)
 		return length;
 	for (const char *name = names; name < names + length; name += strlen(name) + 1) {
-		const char *shown = xattr_to_guest(&options.xattr_map, name);
+		const char *shown = is_acl(name) ? name : xattr_to_guest(&options.xattr_map, name);
 
-		if (shown && !is_hidden_acl(shown))
+		if (shown && (!is_acl(shown) || (options.posix_acl && shown == name)))
 			out = stpcpy(out, shown) + 1;
 	}
 	length = (int)(out - request->out.bytes);
