@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import in_guest, isolation, many, models, native, observing, pool
+from bench import dax, in_guest, isolation, many, models, native, observing, pool
 from bench.compare import Comparison, Figure, figure_table, table
 from harness.process import BUILD, CPUS, scratch_folder
 from harness.qemu import acceleration
@@ -25,6 +25,7 @@ PARTS: dict[str, tuple[str, Part]] = {
     "metrics": ("What metrics cost", observing.measure),
     "guest": (f"ext4 in an idle guest, {acceleration()}", in_guest.measure),
     "busy": (f"ext4 beside a CPU-bound task on its vCPU, {acceleration()}", in_guest.measure_busy),
+    "dax": (f"A share with DAX, {acceleration()}", dax.measure),
 }
 
 

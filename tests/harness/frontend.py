@@ -41,6 +41,7 @@ class Message(IntEnum):
     GET_MAX_MEM_SLOTS = 36
     ADD_MEM_REG = 37
     REM_MEM_REG = 38
+    GET_SHMEM_CONFIG = 44
 
 
 class Feature(IntFlag):

@@ -49,11 +49,12 @@ class Qemu(Process):
         shared: bool = True,
         emulate: bool = False,
         cpus: Sequence[int] = CLIENT_CPUS,
+        program: Word = "qemu-system-x86_64",
     ) -> None:
         folder.mkdir(exist_ok=True)
         self._monitor = folder / "qmp"
         backend = "memory-backend-memfd,share=on" if shared else "memory-backend-ram"
-        command: list[Word] = ["qemu-system-x86_64", "-nodefaults", "-display", "none"]
+        command: list[Word] = [program, "-nodefaults", "-display", "none"]
         command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg"]
         # Five levels of page tables make an emulated nested guest much slower.
         command += ["-cpu", "max,la57=off"]

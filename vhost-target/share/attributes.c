@@ -52,6 +52,7 @@ static struct fuse_attr to_guest(const struct node *node, const struct statx *st
 		.gid = id_to_guest(&options.gids, status->stx_gid),
 		.rdev = (uint32_t)makedev(status->stx_rdev_major, status->stx_rdev_minor),
 		.blksize = status->stx_blksize,
+		.flags = suits_dax(node, status) ? FUSE_ATTR_DAX : 0,
 	};
 }
 

@@ -62,6 +62,8 @@ static const struct shape {
 	[FUSE_GETLK] = { true, IN(lk), 0, OUT(lk) },
 	[FUSE_SETLK] = { true, IN(lk) },
 	[FUSE_SETLKW] = { true, IN(lk) },
+	[FUSE_SETUPMAPPING] = { true, IN(setupmapping) },
+	[FUSE_REMOVEMAPPING] = { true, IN(removemapping) },
 };
 
 struct cursor {
@@ -156,6 +158,8 @@ static int take_tail(struct ring_chain *chain, size_t size, unsigned int strings
 		listed = message->setxattr.size;
 	if (message->header.opcode == FUSE_BATCH_FORGET)
 		listed = message->batch_forget.count * sizeof(struct fuse_forget_one);
+	if (message->header.opcode == FUSE_REMOVEMAPPING)
+		listed = message->unmap.count * sizeof(struct fuse_removemapping_one);
 	message->list = cursor.at;
 	return rc ?: listed > cursor.left ? -EINVAL : 0;
 }

@@ -43,12 +43,14 @@ struct message {
 		struct fuse_setxattr_in setxattr;
 		struct fuse_getxattr_in getxattr;
 		struct fuse_lk_in lock;
+		struct fuse_setupmapping_in map;
+		struct fuse_removemapping_in unmap;
 	};
 
 	/* Names in a directory: each has no slash, and is neither empty, "." nor "..". */
 	const char *name, *new_name;
 	const char *text;    /* a link's target, or an xattr's name */
-	const uint8_t *list; /* an xattr's value, or what to forget: as long as its argument says */
+	const uint8_t *list; /* an xattr's value, or what to forget or unmap: as long as is said */
 	bool has_group;	     /* the caller is also in `group`, which is the directory's */
 	uint32_t group;
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include <string.h>
 
+#include "dax.h"
 #include "operations.h"
 
 /* virtio-fs is no older. */
@@ -18,6 +19,7 @@ uint64_t dispatch_negotiated(void)
 void dispatch_reset(void)
 {
 	mounted = false;
+	dax_unmap_all();
 	handles_close_all();
 	nodes_forget_all();
 }
@@ -39,6 +41,7 @@ static uint64_t wanted_flags(void)
 	flags |= options.posix_acl ? FUSE_POSIX_ACL | FUSE_DONT_MASK : 0;
 	flags |= options.submounts ? FUSE_SUBMOUNTS : 0;
 	flags |= options.killpriv ? FUSE_HANDLE_KILLPRIV_V2 : 0;
+	flags |= dax_has_window() ? FUSE_MAP_ALIGNMENT | FUSE_HAS_INODE_DAX : 0;
 	flags |= options.flock ? FUSE_FLOCK_LOCKS : 0;
 	return flags | (options.posix_lock ? FUSE_POSIX_LOCKS : 0);
 }
@@ -66,6 +69,7 @@ static int op_init(struct request *request)
 		.max_write = SHARE_MAX_TRANSFER,
 		.max_pages = SHARE_MAX_TRANSFER / 4096,
 		.time_gran = 1,
+		.map_alignment = flags & FUSE_MAP_ALIGNMENT ? VHOST_WINDOW_CHUNK_SHIFT : 0,
 	};
 	return sizeof(request->out.init);
 }
@@ -142,6 +146,8 @@ static const struct operation {
 	[FUSE_GETLK] = { op_get_lock, HANDLE, SHARE_LOCK },
 	[FUSE_SETLK] = { op_set_lock, HANDLE, SHARE_LOCK },
 	[FUSE_SETLKW] = { op_set_lock, HANDLE, SHARE_LOCK },
+	[FUSE_SETUPMAPPING] = { op_map, NODE | CHANGES, SHARE_OTHER },
+	[FUSE_REMOVEMAPPING] = { op_unmap, 0, SHARE_OTHER },
 };
 
 static struct operation operation_of(uint32_t opcode)

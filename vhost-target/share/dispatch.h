@@ -8,7 +8,7 @@
 
 /* What a request may come to, besides the size of its reply or an error. */
 enum {
-	MUST_WAIT = INT32_MIN, /* for a lock: carry it out again later */
+	MUST_WAIT = INT32_MIN, /* for a lock or a mapping: carry it out again later */
 	MUST_TRANSFER,	       /* `transfer` is to be done, which waits for a device */
 };
 

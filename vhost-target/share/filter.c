@@ -2,6 +2,7 @@
 /* The system calls that are left to the server. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -22,7 +23,7 @@ static const int allowed[] = {
 	CALL(mknodat), CALL(symlinkat), CALL(linkat), CALL(unlinkat), CALL(renameat), CALL(renameat2),
 	CALL(chmod), CALL(fchownat), CALL(truncate), CALL(ftruncate), CALL(utimensat), CALL(flock),
 	CALL(preadv2), CALL(pwritev2), CALL(fallocate), CALL(copy_file_range), CALL(fsync),
-	CALL(fdatasync), CALL(syncfs), CALL(sync), CALL(io_uring_enter),
+	CALL(fdatasync), CALL(syncfs), CALL(sync), CALL(io_uring_enter), CALL(faccessat2),
 	CALL(getxattr), CALL(setxattr), CALL(listxattr), CALL(removexattr),
 	CALL(setfsuid), CALL(setfsgid), CALL(setgroups), CALL(capset),
 	/* The front end */
@@ -51,6 +52,9 @@ static int add_rules(scmp_filter_ctx filter)
 		{ CALL(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0) },
 		{ CALL(fcntl), SCMP_A1(SCMP_CMP_EQ, F_OFD_SETLK) },
 		{ CALL(fcntl), SCMP_A1(SCMP_CMP_EQ, F_OFD_GETLK) },
+#ifndef __SANITIZE_ADDRESS__
+		{ CALL(ioctl), SCMP_A1(SCMP_CMP_EQ, SIOCOUTQ) },
+#endif
 	};
 	/* A filter cannot read clone3's flags. libc then uses clone. */
 	int rc = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(clone3), 0);

@@ -59,6 +59,12 @@ int op_remove_xattr(struct request *request);
 /* Before a file's data or owner changes. The host does this itself, unless the xattr is mapped. */
 int drop_file_capabilities(const struct node *node);
 
+/* dax.c */
+int op_map(struct request *request);
+int op_unmap(struct request *request);
+/* Whether the guest should use the window for this file. */
+bool suits_dax(const struct node *node, const struct statx *status);
+
 /* locks.c */
 int op_get_lock(struct request *request);
 int op_set_lock(struct request *request);

@@ -98,6 +98,10 @@ static void check_whole(void)
 	if ((options.uids.in_namespace.count || options.gids.in_namespace.count) &&
 	    options.sandbox != SANDBOX_NAMESPACE)
 		errx(EXIT_USAGE, "--uid-map and --gid-map need --sandbox=namespace");
+	if (options.dax_window && !options.tag)
+		errx(EXIT_USAGE, "--dax-window needs --tag");
+	if (options.dax_window && options.read_only)
+		errx(EXIT_USAGE, "--dax-window cannot be --readonly: QEMU maps all files writable");
 
 	options.xattr |= options.posix_acl || options.xattr_map.count;
 	options.name = options.name ?: options.tag ?: options.shared_dir;

@@ -26,6 +26,7 @@ struct options {
 	enum cache_mode cache;
 	bool read_only, writeback, xattr, posix_acl, readdirplus, submounts, killpriv;
 	bool flock, posix_lock, allow_direct_io, preserve_noatime;
+	uint64_t dax_window; /* in bytes, or 0 */
 	struct id_map uids, gids;
 	struct xattr_map xattr_map;
 

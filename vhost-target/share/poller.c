@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "crew.h"
+#include "dax.h"
 #include "event.h"
 #include "options.h"
 #include "queue.h"
@@ -49,8 +50,10 @@ void poller_add(struct vhost_queue *queue)
 	 * A guest that has rebooted may never mount the share again, and its locks would stay. No
 	 * driver sends requests before all of its rings have started.
 	 */
-	if (queue_was_reset(&queues[queue->index], queue))
+	if (queue_was_reset(&queues[queue->index], queue)) {
+		dax_note_device_reset();
 		dispatch_reset();
+	}
 	give_order(ADD, queue);
 }
 

@@ -11,6 +11,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "dax.h"
 #include "event.h"
 #include "identity.h"
 #include "log.h"
@@ -27,6 +28,9 @@ static void read_config(void *context, uint8_t *bytes)
 {
 	struct virtio_fs_config config = { .num_request_queues = VHOST_MAX_QUEUES - 1 };
 
+	/* QEMU's device with a window leaves the count to us, and cannot tell us its own. */
+	if (dax_has_window())
+		config.num_request_queues = 1;
 	if (options.tag)
 		memcpy(config.tag, options.tag, strlen(options.tag));
 	memcpy(bytes, &config, sizeof(config));
@@ -43,6 +47,7 @@ static void remove_memory(void *context, const struct guest_region *region)
 
 static int start_queue(void *context, struct vhost_queue *queue)
 {
+	dax_check_front_end();
 	poller_add(queue);
 	return 0;
 }
@@ -62,8 +67,11 @@ static void set_client(void *context, bool connected, pid_t process)
 {
 	record->connected = connected;
 	say(LEVEL_INFO, connected ? "a client has connected" : "the client has left");
-	if (!connected)
+	if (!connected) {
+		dax_check_front_end();
+		dax_check_files();
 		_exit(0);
+	}
 }
 
 __attribute__((format(printf, 2, 3))) static void complain(void *context, const char *format, ...)
@@ -110,6 +118,7 @@ void serve(int listener, int lifeline)
 	sigset_t blocked;
 
 	device.kicks = &record->kicks;
+	device.window = dax_init();
 	/* There is no state to resume from. QEMU 7.1 to 8.0 fail on a config space. */
 	device.withheld_protocol_features =
 		VHOST_PROTOCOL_F_INFLIGHT | (options.tag ? 0 : VHOST_PROTOCOL_F_CONFIG);
@@ -131,7 +140,9 @@ void serve(int listener, int lifeline)
 	identity_start();
 	sandbox_filter_calls();
 
-	must(poller_start() ?: -pthread_create(&thread, NULL, run_server, server),
+	must(dax_start()	    ?:
+		     poller_start() ?:
+				      -pthread_create(&thread, NULL, run_server, server),
 	     "starting threads");
 	say(LEVEL_INFO, "waiting for a client of %s", options.shared_dir);
 	while (poll(endings, 2, -1) <= 0)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dax.h"
 #include "flags.h"
 #include "options.h"
 
@@ -103,6 +104,7 @@ READER(read_socket_group, options.socket_group = value)
 READER(read_fd, options.fd = (int)number(setting, value, INT_MAX))
 READER(read_tag, options.tag = text(setting, value, SHARE_MAX_TAG))
 READER(read_cache, options.cache = choose(setting, value, cache_names) % (CACHE_ALWAYS + 1))
+READER(read_dax_window, check(setting, value, dax_parse_size(value, &options.dax_window)))
 READER(read_xattr_map, check(setting, value, xattr_map_parse(&options.xattr_map, strdup(value))))
 READER(translate_uids, check(setting, value, id_map_add_translation(&options.uids, value)))
 READER(translate_gids, check(setting, value, id_map_add_translation(&options.gids, value)))
@@ -142,6 +144,7 @@ const struct setting settings[] = {
 	VALUE("cache", "never|auto|metadata|always", read_cache, "what the guest keeps (default auto)"),
 	ON("writeback", writeback, "let the guest hold writes back until close or fsync"),
 	ON("readonly", read_only, "refuse every change"),
+	VALUE("dax-window", "SIZE", read_dax_window, "experimental: map files into the guest, 16M to 512M at a time; needs QEMU 11.1"),
 	ON("xattr", xattr, "serve extended attributes"),
 	ON("posix-acl", posix_acl, "serve them, and ACLs"),
 	VALUE("xattrmap", "RULES", read_xattr_map, "serve them by other names, as in :map:trusted.:user.virtiofs.:"),

@@ -4,6 +4,7 @@
 
 #include "message.h"
 #include "ring.h"
+#include "window.h"
 
 /* A queue's index has 8 bits in some messages. */
 #define VHOST_MAX_QUEUES 256
@@ -48,5 +49,6 @@ struct vhost_device {
 	uint64_t features;	 /* the device's own; the server adds those of the transport */
 	_Atomic uint64_t *kicks; /* where the server counts them, up to 10 ms late */
 	uint64_t withheld_protocol_features;
+	struct vhost_window *window; /* or NULL */
 	bool reads_kicks; /* the device reads and counts those of running queues itself */
 };

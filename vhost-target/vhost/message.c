@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+_Static_assert(sizeof(struct vhost_config) >= sizeof(struct vhost_table), "the longest request");
+
 /* Keeps the descriptors that came with some bytes. False if there were too many. */
 static bool collect_fds(struct msghdr *received, struct vhost_message *message)
 {
@@ -67,7 +69,7 @@ int vhost_message_receive(int socket, struct vhost_message *message)
 		return rc;
 	if ((message->header.flags & VHOST_FLAG_VERSION_MASK) != VHOST_FLAG_VERSION)
 		return -EPROTO;
-	if (message->header.size > sizeof(message->payload))
+	if (message->header.size > sizeof(message->payload.config))
 		return -EMSGSIZE;
 	return receive_bytes(socket, &message->payload, message->header.size, message);
 }

@@ -30,10 +30,14 @@ enum vhost_request {
 	VHOST_GET_MAX_MEM_SLOTS = 36,
 	VHOST_ADD_MEM_REG = 37,
 	VHOST_REM_MEM_REG = 38,
+	VHOST_GET_SHMEM_CONFIG = 44,
 };
 
-/* The one request that we send, on a socket of its own. */
+/* The requests that we send, on a socket of their own. */
 #define VHOST_BACKEND_CONFIG_CHANGE 2
+#define VHOST_BACKEND_SHARED_OBJECT_REMOVE 7
+#define VHOST_BACKEND_SHMEM_MAP 9
+#define VHOST_BACKEND_SHMEM_UNMAP 10
 
 #define VHOST_FLAG_VERSION_MASK 0x3U
 #define VHOST_FLAG_VERSION 0x1U
@@ -46,9 +50,11 @@ enum vhost_request {
 #define VHOST_PROTOCOL_F_REPLY_ACK (UINT64_C(1) << 3)
 #define VHOST_PROTOCOL_F_BACKEND_REQ (UINT64_C(1) << 5)
 #define VHOST_PROTOCOL_F_CONFIG (UINT64_C(1) << 9)
+#define VHOST_PROTOCOL_F_BACKEND_SEND_FD (UINT64_C(1) << 10)
 #define VHOST_PROTOCOL_F_INFLIGHT (UINT64_C(1) << 12)
 #define VHOST_PROTOCOL_F_RESET_DEVICE (UINT64_C(1) << 13)
 #define VHOST_PROTOCOL_F_MEM_SLOTS (UINT64_C(1) << 15)
+#define VHOST_PROTOCOL_F_SHMEM (UINT64_C(1) << 22)
 
 /* In the payload of SET_VRING_KICK, _CALL and _ERR. */
 #define VHOST_VRING_INDEX_MASK 0xffU
@@ -56,6 +62,7 @@ enum vhost_request {
 
 #define VHOST_TABLE_REGIONS 8
 #define VHOST_CONFIG_BYTES 256
+#define VHOST_SHMEM_REGIONS 256
 
 struct vhost_region {
 	uint64_t guest_addr, size, user_addr, offset;
@@ -86,6 +93,10 @@ union vhost_payload {
 		uint32_t offset, size, flags;
 		uint8_t bytes[VHOST_CONFIG_BYTES];
 	} config;
+	struct vhost_shmem_config { /* only in a reply */
+		uint32_t count, padding;
+		uint64_t sizes[VHOST_SHMEM_REGIONS];
+	} shmem;
 };
 
 struct vhost_message {

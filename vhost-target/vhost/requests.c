@@ -14,6 +14,7 @@
 	(VHOST_PROTOCOL_F_MQ | VHOST_PROTOCOL_F_REPLY_ACK | VHOST_PROTOCOL_F_CONFIG |              \
 	 VHOST_PROTOCOL_F_BACKEND_REQ | VHOST_PROTOCOL_F_INFLIGHT |                                \
 	 VHOST_PROTOCOL_F_RESET_DEVICE | VHOST_PROTOCOL_F_MEM_SLOTS)
+#define WINDOW_FEATURES (VHOST_PROTOCOL_F_SHMEM | VHOST_PROTOCOL_F_BACKEND_SEND_FD)
 
 #define CONFIG_HEADER offsetof(struct vhost_config, bytes)
 #define INFLIGHT_SIZE (offsetof(struct vhost_inflight, ring_size) + sizeof(uint16_t))
@@ -50,7 +51,8 @@ static const char *set_features(struct vhost_session *session, struct vhost_mess
 
 static uint64_t offered_protocol_features(const struct vhost_session *session)
 {
-	return PROTOCOL_FEATURES & ~session->device->withheld_protocol_features;
+	return (PROTOCOL_FEATURES | (session->device->window ? WINDOW_FEATURES : 0)) &
+	       ~session->device->withheld_protocol_features;
 }
 
 static const char *get_protocol_features(struct vhost_session *session,
@@ -145,7 +147,8 @@ static const char *rem_mem_reg(struct vhost_session *session, struct vhost_messa
 		return "there is no such memory region";
 	session_pause_all(session);
 	session_remove_region(session, region);
-	session->swapping_memory = true;
+	/* No other region follows a chunk that has left the window. */
+	session->swapping_memory |= !session->device->window || named->size != VHOST_WINDOW_CHUNK;
 	return NULL;
 }
 
@@ -155,6 +158,22 @@ static const char *set_backend_fd(struct vhost_session *session, struct vhost_me
 		return "it needs one descriptor";
 	session_set_fd(&session->backend_fd, message->fds[--message->fd_count]);
 	return NULL;
+}
+
+static const char *get_shmem_config(struct vhost_session *session, struct vhost_message *message)
+{
+	struct vhost_window *window = session->device->window;
+
+	if (!(session->protocol_features & VHOST_PROTOCOL_F_SHMEM))
+		return "it was not agreed on";
+	if (window->channel < 0) {
+		window->channel = session->backend_fd;
+		session->backend_fd = -1;
+	}
+	message->payload.shmem =
+		(struct vhost_shmem_config){ .count = 1, .sizes = { window->size } };
+	message->header.size = sizeof(message->payload.shmem);
+	return window->channel < 0 ? "there is no socket for our requests" : NULL;
 }
 
 static const char *get_inflight_fd(struct vhost_session *session, struct vhost_message *message)
@@ -310,6 +329,7 @@ static const struct handler {
 	HANDLER(GET_MAX_MEM_SLOTS, get_max_mem_slots, 0, true),
 	HANDLER(ADD_MEM_REG, add_mem_reg, sizeof(struct vhost_slot), false),
 	HANDLER(REM_MEM_REG, rem_mem_reg, sizeof(struct vhost_slot), false),
+	HANDLER(GET_SHMEM_CONFIG, get_shmem_config, 0, true),
 #undef HANDLER
 };
 
@@ -333,6 +353,8 @@ static bool dispatch(struct vhost_session *session, int socket, struct vhost_mes
 	if (!session->swapping_memory ||
 	    (request != VHOST_REM_MEM_REG && request != VHOST_ADD_MEM_REG))
 		session_resume_all(session);
+	if (device->window)
+		device->window->started = session->queues[0].started;
 
 	if (handler->answers)
 		return !why && !vhost_message_reply(socket, message);
