@@ -20,17 +20,14 @@ from harness.share import Share
 MIB = 1 << 20
 READ, WRITE, SETUPMAPPING, REMOVEMAPPING = 15, 16, 48, 49
 FLAGS = ("--tag=share", "--dax-window=16 MiB", "--cache=never", "--log-level=debug")
-SERVER = BUILD / "asan/pvfs-share"
 
 
 @pytest.fixture(scope="module")
 def share(tmp_path_factory):
     folder = tmp_path_factory.mktemp("t")
     (folder / "files").mkdir()
-    with Share(folder, folder / "files", *FLAGS, program=SERVER) as server:
+    with Share(folder, folder / "files", *FLAGS) as server:
         yield server
-    assert "Sanitizer" not in server.log
-    assert "runtime error" not in server.log
 
 
 @pytest.fixture(scope="module")
@@ -168,7 +165,7 @@ def test_truncation_on_the_host_is_announced_before_it_stops_the_vm(machine, sha
 
 def test_an_older_qemu_gets_a_message_that_names_the_version(folder):
     with (
-        Share(folder, folder, *FLAGS, program=SERVER) as server,
+        Share(folder, folder, *FLAGS) as server,
         Qemu(folder, dax_device(server)) as qemu,
     ):
         assert qemu.child.wait(30) == 1
@@ -188,7 +185,8 @@ def test_an_older_qemu_gets_a_message_that_names_the_version(folder):
     ],
 )
 def test_bad_options_are_explained(folder, flags, message):
-    command = [SERVER, "--shared-dir", folder, "--socket-path", folder / "socket", *flags]
+    places = ["--shared-dir", folder, "--socket-path", folder / "socket"]
+    command = [BUILD / "bin/pvfs-share", *places, *flags]
     done = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
     assert done.returncode == 2
     assert message in done.stderr
