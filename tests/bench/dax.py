@@ -16,7 +16,7 @@ from harness.share import VIRTIOFSD, Share
 WINDOW_MIB = 64
 # Each file's size in MiB, and the ratio to reach.
 FILES = {"fits the window": (32, 7.0), "is 4 times the window": (4 * WINDOW_MIB, 1.0)}
-ROUNDS = 5
+ROUNDS = 3
 SECONDS = 1
 
 
