@@ -111,8 +111,23 @@ def test_a_mapping_is_answered_once_it_is_visible_and_ends_with_the_mount(client
     assert client.answer()[0] == BARRIER
     assert client.finish(request)[0] == 0
 
-    assert client.call(DESTROY, 0, b"")[0] == 0
+    request = client.post(DESTROY, 0, b"")
+    assert client.was_asked(30)
+    assert not client.front.ring.done(request)
     assert client.answer() == (UNMAP, 0, 3 * CHUNK)
+    assert client.finish(request)[0] == 0
+
+
+def test_nothing_is_unmapped_after_a_reset_has_emptied_the_window(client):
+    request = client.map()
+    assert [client.answer()[0] for _ in range(2)] == [MAP, BARRIER]
+    assert client.finish(request)[0] == 0
+    client.front.stop_ring(0)
+    client.front.rings.pop().close()
+    client.front.add_ring()
+
+    Client(client.front, client.channel).map()
+    assert client.answer()[0] == MAP
 
 
 def test_the_front_ends_refusal_reaches_the_guest(client):

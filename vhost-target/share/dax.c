@@ -80,12 +80,17 @@ static void vacate(struct chunk *chunk)
 	pthread_cond_signal(&changed);
 }
 
-void dax_unmap_all(void)
+bool dax_unmap_all(void)
 {
+	bool empty = true;
+
 	pthread_mutex_lock(&lock);
-	for (unsigned int i = 0; i < window.size / CHUNK; i++)
+	for (unsigned int i = 0; i < window.size / CHUNK; i++) {
 		vacate(&chunks[i]);
+		empty &= chunks[i].done == chunks[i].changes;
+	}
 	pthread_mutex_unlock(&lock);
+	return empty;
 }
 
 void dax_note_device_reset(void)
@@ -215,7 +220,7 @@ int dax_start(void)
 	if (!window.size)
 		return 0;
 	say(LEVEL_WARN, "DAX is experimental: if the host truncates a file that the guest has "
-			"mapped, the VM may stop");
+			"mapped, or the guest is reset before it unmounts, the VM may stop");
 	return -pthread_create(&thread, NULL, keep_window, NULL);
 }
 

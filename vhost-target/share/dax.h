@@ -25,8 +25,8 @@ bool dax_has_window(void);
 void dax_check_front_end(void);
 void dax_check_files(void);
 
-/* Does not wait for the front end. */
-void dax_unmap_all(void);
+/* Does not wait for the front end. Returns whether that has emptied the window by now. */
+bool dax_unmap_all(void);
 
 /* The front end has emptied the window by itself. */
 void dax_note_device_reset(void);

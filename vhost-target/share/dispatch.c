@@ -76,6 +76,9 @@ static int op_init(struct request *request)
 
 static int op_destroy(struct request *request)
 {
+	/* A reboot may follow, which QEMU 11.1 survives only with an empty window. */
+	if (!dax_unmap_all())
+		return MUST_WAIT;
 	dispatch_reset();
 	return 0;
 }
