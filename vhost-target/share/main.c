@@ -151,14 +151,16 @@ int main(int argc, char **argv)
 	options_parse(argc, argv);
 	check_share();
 	limit_descriptors();
+	if (options.check_only)
+		return EXIT_SUCCESS;
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	log_start();
-	statistics_open();
 
 	int listener = options.socket_path ? make_socket() : options.fd;
 
+	statistics_open();
 	sandbox_prepare();
 
 	int status = supervise(listener);
