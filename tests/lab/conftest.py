@@ -67,11 +67,13 @@ class Lab:
             devices += [*drive(name, path), "-device", f"{device},drive={name},serial={name}"]
         self.machine = System(self.folder, "host", devices, 4096)
         self.host = self.machine.remote
-        # Or each page that the KVM guest first touches is an exit, of a millisecond.
+        # Or each page that the KVM guest first touches is an exit, of a millisecond; and a busy
+        # guest makes the playbook, which shares its CPU, ten times slower.
         self.host.sh("""
             echo 'w /sys/kernel/mm/transparent_hugepage/shmem_enabled - - - - always' \
                 >/etc/tmpfiles.d/lab.conf
             systemd-tmpfiles --create lab.conf; mkdir /srv/src
+            systemctl set-property machine.slice CPUWeight=5
         """)
 
     def shut_guest_down(self):

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include <string.h>
 
+#include "dax.h"
 #include "mounts.h"
 #include "operations.h"
 
@@ -19,6 +20,7 @@ uint64_t dispatch_negotiated(void)
 void dispatch_reset(void)
 {
 	mounted = false;
+	dax_unmap_all();
 	handles_close_all();
 	mounts_forget();
 	nodes_forget_all();
@@ -41,6 +43,7 @@ static uint64_t wanted_flags(void)
 	flags |= options.posix_acl ? FUSE_POSIX_ACL | FUSE_DONT_MASK : 0;
 	flags |= options.submounts ? FUSE_SUBMOUNTS : 0;
 	flags |= options.killpriv ? FUSE_HANDLE_KILLPRIV_V2 : 0;
+	flags |= dax_has_window() ? FUSE_MAP_ALIGNMENT | FUSE_HAS_INODE_DAX : 0;
 	flags |= options.flock ? FUSE_FLOCK_LOCKS : 0;
 	return flags | (options.posix_lock ? FUSE_POSIX_LOCKS : 0);
 }
@@ -68,12 +71,16 @@ static int op_init(struct request *request)
 		.max_write = SHARE_MAX_TRANSFER,
 		.max_pages = SHARE_MAX_TRANSFER / 4096,
 		.time_gran = 1,
+		.map_alignment = flags & FUSE_MAP_ALIGNMENT ? VHOST_WINDOW_CHUNK_SHIFT : 0,
 	};
 	return sizeof(request->out.init);
 }
 
 static int op_destroy(struct request *request)
 {
+	/* A reboot may follow, which QEMU 11.1 survives only with an empty window. */
+	if (!dax_unmap_all())
+		return MUST_WAIT;
 	dispatch_reset();
 	return 0;
 }
@@ -144,6 +151,8 @@ static const struct operation {
 	[FUSE_GETLK] = { op_get_lock, HANDLE, SHARE_LOCK },
 	[FUSE_SETLK] = { op_set_lock, HANDLE, SHARE_LOCK },
 	[FUSE_SETLKW] = { op_set_lock, HANDLE, SHARE_LOCK },
+	[FUSE_SETUPMAPPING] = { op_map, NODE | CHANGES, SHARE_OTHER },
+	[FUSE_REMOVEMAPPING] = { op_unmap, 0, SHARE_OTHER },
 };
 
 static struct operation operation_of(uint32_t opcode)

@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #include "crew.h"
+#include "dax.h"
 #include "event.h"
 #include "options.h"
 #include "queue.h"
@@ -51,6 +52,7 @@ void poller_add(struct vhost_queue *queue)
 
 	/* A guest that has rebooted may never mount the share again, and its locks would stay. */
 	if (!is_known[queue->index] && queue_was_reset(&queues[queue->index], queue)) {
+		dax_note_device_reset();
 		dispatch_reset();
 		memset(is_known, true, sizeof(is_known));
 	}
