@@ -144,7 +144,9 @@ static uint64_t run(uint32_t opcode, unsigned int depth, double seconds)
 	for (unsigned int turns = 1; next_used != next_avail; turns++) {
 		uint16_t used = __atomic_load_n(&ring->used->idx, __ATOMIC_ACQUIRE);
 
-		if (turns % 1024 == 0 && !(going = now_s() < end) && now_s() > end + STALL_S)
+		if (turns % 1024 == 0)
+			going = now_s() < end;
+		if (turns % 1024 == 0 && !going && now_s() > end + STALL_S)
 			errx(1, "requests were never completed");
 		for (; next_used != used; next_used++, done++) {
 			unsigned int number = ring->used->ring[next_used % RING_SIZE].id / 3;

@@ -113,7 +113,8 @@ def test_a_filesystem_of_ones_own_needs_only_the_binarys_path(lab):
     host, guest = lab.host, lab.guest
     host.sh("""
         mkdir /srv/own; echo mine >/srv/own/file
-        echo "<filesystem type='mount'><driver type='virtiofs'/><binary path='/usr/sbin/pvfs-share'/>
+        echo "<filesystem type='mount'><driver type='virtiofs'/>
+            <binary path='/usr/sbin/pvfs-share'/>
             <source dir='/srv/own'/><target dir='own'/></filesystem>" >own.xml
         virsh attach-device db own.xml
     """)

@@ -42,9 +42,8 @@ def test_unload(daemon, socket_path, boot, scale):
     assert guest.sh("mount -t ext4 /dev/vda /mnt; cat /mnt/file; umount /mnt") == "kept"
 
     read = f"dd if=/dev/{DISK} of=/dev/null bs=64k count=8"
-    guest.sh(
-        f"rmmod virtio_blk; for i in $(seq {scale(4, 15)}); do modprobe pvfs; {read}; rmmod pvfs; done"
-    )
+    guest.sh("rmmod virtio_blk")
+    guest.sh(f"for i in $(seq {scale(4, 15)}); do modprobe pvfs; {read}; rmmod pvfs; done")
     assert guest.sh("pgrep pvfs-poll || echo none") == "none"
 
 

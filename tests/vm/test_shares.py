@@ -201,7 +201,8 @@ def test_walking_more_files_than_there_are_descriptors(scene, scale):
         path.write_text("x")
     # The second round opens nodes that the guest still knows, and the server has closed.
     found = scene.second.sh(
-        "cd /mnt/always/tree; find . -size 1c | wc -l; mv 1 moved; find . -type f | xargs cat | wc -c",
+        "cd /mnt/always/tree; find . -size 1c | wc -l; mv 1 moved\n"
+        "find . -type f | xargs cat | wc -c",
         600,
     )
     assert found.split() == [str(count)] * 2
@@ -232,7 +233,8 @@ def test_a_guest_boots_with_a_share_as_its_root(folder):
     with (BUILD / "guest/initramfs").open() as image:
         subprocess.run(["cpio", "--quiet", "-i", "-D", root], stdin=image, check=True)
     (root / "init").write_text(
-        "#!/bin/sh\nbusybox mount -t proc proc /proc; busybox cp /proc/mounts /; busybox poweroff -f"
+        "#!/bin/sh\nbusybox mount -t proc proc /proc; busybox cp /proc/mounts /\n"
+        "busybox poweroff -f"
     )
     line = "root=share rootfstype=virtiofs rw init=/init quiet panic=-1"
     with Share(folder, root) as share:

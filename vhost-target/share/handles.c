@@ -23,7 +23,7 @@ void handles_start(unsigned int descriptors)
 
 bool descriptors_take(unsigned int wanted)
 {
-	if ((allowance -= wanted) >= 0)
+	if (atomic_fetch_sub(&allowance, wanted) >= wanted)
 		return true;
 	allowance += wanted;
 	return false;

@@ -11,10 +11,10 @@ static const char *take_numbers(const char *text, char separator, uint32_t *numb
 	for (int i = 0; i < count; i++) {
 		char *end;
 
-		if (!separator || *text++ != separator || !isdigit((unsigned char)*text))
+		if (!separator || *text != separator || !isdigit((unsigned char)text[1]))
 			return NULL;
 
-		unsigned long long number = strtoull(text, &end, 10);
+		unsigned long long number = strtoull(text + 1, &end, 10);
 
 		if (number > UINT32_MAX)
 			return NULL;

@@ -84,7 +84,7 @@ static struct lock_owner *make_owner(const struct handle *handle, uint64_t id)
 	struct lock_owner *owner = made->fd < 0 ? NULL : get_owner(handle->node, id, made);
 
 	put_owner(made);
-	return owner;
+	return owner; /* NOLINT(clang-analyzer-unix.Malloc): it does not follow the count */
 }
 
 /* By `handle`, or else by `id`. */
@@ -95,6 +95,8 @@ static void drop_owners(struct node *node, const struct handle *handle, uint64_t
 
 		pthread_mutex_lock(&lock);
 		LIST_FOREACH(owner, &node->lock_owners, link) {
+			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow
+			 * LIST_REMOVE */
 			if (handle ? owner->handle == handle : owner->id == id)
 				break;
 		}

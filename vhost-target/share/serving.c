@@ -126,11 +126,13 @@ void serve(int listener, int lifeline)
 
 	struct pollfd endings[] = { { lifeline, POLLIN, 0 },
 				    { signalfd(-1, &blocked, 0), POLLIN, 0 } };
-	int rc;
 
 	log_start();
 	must(poller_init(), "setting up interrupts");
-	if ((rc = uring_start()))
+
+	int rc = uring_start();
+
+	if (rc)
 		say(LEVEL_INFO, "no io_uring, so threads will wait for the disk: %s",
 		    strerrordesc_np(-rc));
 	must(vhost_server_adopt(listener, &device, &server), "the socket");

@@ -69,9 +69,9 @@ static char *take_old_option(char **list)
 {
 	char *start = *list, *from = start, *to = start;
 
-	for (; *from && (*from != ',' || *++from == ','); from++)
+	for (; *from && (*from != ',' || from[1] == ','); from += *from == ',' ? 2 : 1)
 		*to++ = *from;
-	*list = from;
+	*list = *from ? from + 1 : from;
 	*to = '\0';
 	return start;
 }
@@ -238,6 +238,7 @@ void settings_load(const char *path)
 
 	loading = true;
 	all += strncmp(all, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the options point into it, for good */
 	for (char *value; (value = strsep(&all, "\r\n"));) {
 		const char *name = trim(strsep(&value, "="));
 

@@ -23,7 +23,8 @@ static char name[32];
 /* Those of servers that were killed. One that is still empty may be about to be locked. */
 static void remove_dead_records(void)
 {
-	DIR *listing = fdopendir(openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	int readable = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	DIR *listing = readable < 0 ? NULL : fdopendir(readable);
 
 	for (const struct dirent *entry; listing && (entry = readdir(listing));) {
 		struct flock holder = { .l_type = F_RDLCK };

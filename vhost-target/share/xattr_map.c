@@ -67,7 +67,7 @@ const char *xattr_map_parse(struct xattr_map *map, char *text)
 		const char *key = take_field(&text, separator);
 		const char *prepend = take_field(&text, separator);
 
-		if (!text)
+		if (!text || !type || !scope)
 			return "a rule is :type:scope:key:prepend: or :map:key:prepend:";
 		if (map->count + RULES_IN_A_MAP > MAX_XATTR_RULES)
 			return "there are too many rules: 20 always fit";
