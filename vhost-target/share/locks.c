@@ -95,8 +95,7 @@ static void drop_owners(struct node *node, const struct handle *handle, uint64_t
 
 		pthread_mutex_lock(&lock);
 		LIST_FOREACH(owner, &node->lock_owners, link) {
-			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not follow
-			 * LIST_REMOVE */
+			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it was unlisted first */
 			if (handle ? owner->handle == handle : owner->id == id)
 				break;
 		}
