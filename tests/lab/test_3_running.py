@@ -104,7 +104,7 @@ def test_attaching_and_detaching_live(lab):
     assert "extra.sock" not in host.sh("virsh dumpxml db; virsh dumpxml --inactive db")
     guest.sh(f"udevadm settle; [ ! -e {link} ]")
     assert (
-        host.sh("pvfsctl volume export extra extra.img --format raw >log 2>&1; head -1 extra.img")
+        host.sh("pvfsctl volume export extra extra.img --format raw >out 2>&1; head -1 extra.img")
         == "new"
     )
 
