@@ -42,7 +42,7 @@ MODULE_PARM_DESC(late_us, "Stop polling after so long without an answer (default
 #define MAX_STRIKES 12
 #define RETRY_JIFFIES (HZ / 4)
 
-/* Used on its own vCPU alone, with interrupts off. */
+/* Used on its own vCPU alone. The list needs interrupts off, and the rest are only hints. */
 struct vcpu {
 	struct list_head watches; /* all that have requests, and some that had */
 	u64 progress_ns;	  /* the last submission or answer */
@@ -263,22 +263,25 @@ static void on_watchdog(struct timer_list *timer)
 
 void pvfs_submit(struct pvfs_queue *queue, struct pvfs_request *request)
 {
-	guard(irqsave)();
-
 	struct pvfs_watch *watch = this_cpu_ptr(queue->watches);
 	struct vcpu *vcpu = this_cpu_ptr(&vcpus);
+	u64 now = local_clock();
+	unsigned long flags;
+	LIST_HEAD(done);
 
+	local_irq_save(flags);
 	/* This task has the vCPU, and is the only one waiting: it needs no help for now. */
 	if (!vcpu->distrust && belongs_to(watch, current))
 		uncover(watch);
-	pvfs_queue_add(watch, request);
-	if (!READ_ONCE(watch->pending))
-		return;
-
-	if (list_empty(&watch->link))
-		list_add(&watch->link, &vcpu->watches);
-	vcpu->progress_ns = vcpu->polled_ns = local_clock();
-	start_watchdog(vcpu);
+	pvfs_queue_add(watch, request, &done);
+	if (READ_ONCE(watch->pending)) {
+		if (list_empty(&watch->link))
+			list_add(&watch->link, &vcpu->watches);
+		vcpu->progress_ns = vcpu->polled_ns = now;
+		start_watchdog(vcpu);
+	}
+	local_irq_restore(flags);
+	pvfs_finish(&done);
 }
 
 void pvfs_poll_later(void)
@@ -305,25 +308,33 @@ struct vigil {
 
 /*
  * One look at this vCPU's rings: all of them, or those where `only` is alone in waiting. Returns
- * true if requests remain there.
+ * true if requests remain there. Preemption is off.
+ *
+ * Interrupts are off as briefly as can be, because one that finds them off costs a VM exit more.
  */
 static bool look(struct vcpu *vcpu, const struct task_struct *only, struct vigil *vigil)
 {
 	struct pvfs_watch *watch, *next;
+	u64 now = local_clock();
+	unsigned long flags;
+	LIST_HEAD(done);
 
 	vigil->count = 0;
-	vcpu->polled_ns = local_clock();
+	local_irq_save(flags);
+	vcpu->polled_ns = now;
 	for_each_busy_watch(watch, next, vcpu) {
 		if (only && !belongs_to(watch, only))
 			continue;
 		uncover(watch);
-		if (pvfs_queue_reap(watch->queue))
-			vcpu->progress_ns = vcpu->polled_ns;
+		if (pvfs_queue_collect(watch->queue, &done))
+			vcpu->progress_ns = now;
 		if (READ_ONCE(watch->pending) && vigil->count++ < ARRAY_SIZE(vigil->markers))
 			vigil->markers[vigil->count - 1] = pvfs_queue_marker(watch);
 	}
 	if (vigil->count)
 		start_watchdog(vcpu);
+	local_irq_restore(flags);
+	pvfs_finish(&done);
 	return vigil->count;
 }
 
@@ -338,10 +349,7 @@ static bool has_news(const struct vigil *vigil)
 	return false;
 }
 
-/*
- * Interrupts are on, because one that finds them off costs a VM exit more. There is no cpu_relax(),
- * because a run of PAUSE instructions is a VM exit too.
- */
+/* There is no cpu_relax(), because a run of PAUSE instructions is a VM exit. */
 static void keep_vigil(struct vcpu *vcpu, const struct vigil *vigil, u64 deadline_ns)
 {
 	WRITE_ONCE(vcpu->spinning, true);
@@ -354,7 +362,7 @@ void pvfs_poll_once(void)
 {
 	struct vigil vigil;
 
-	guard(irqsave)();
+	guard(preempt)();
 	look(this_cpu_ptr(&vcpus), current, &vigil);
 }
 
@@ -390,8 +398,7 @@ void pvfs_poll_in_place(void)
 	bool remain;
 
 	for (;;) {
-		scoped_guard(irqsave)
-			remain = look(vcpu, current, &vigil);
+		remain = look(vcpu, current, &vigil);
 		if (!remain || need_resched() || vcpu->polled_ns >= deadline)
 			break;
 		keep_vigil(vcpu, &vigil, deadline);
@@ -414,16 +421,20 @@ static void poller_run(unsigned int cpu)
 	struct vigil vigil;
 
 	preempt_disable();
-	scoped_guard(irq) {
-		vcpu->poller_wanted = look(vcpu, NULL, &vigil);
-		if (vcpu->poller_wanted &&
-		    vcpu->polled_ns - vcpu->progress_ns > (u64)READ_ONCE(late_us) * NSEC_PER_USEC) {
-			cover_all(vcpu, PVFS_FALLBACKS_LATE);
-			vcpu->poller_wanted = false;
-		}
-		if (single_task_running())
-			vcpu->contended = false;
+	/* First, so that a wish from an interrupt meanwhile is not lost. */
+	WRITE_ONCE(vcpu->poller_wanted, false);
+
+	bool remain = look(vcpu, NULL, &vigil);
+	s64 waited_ns = vcpu->polled_ns - vcpu->progress_ns;
+
+	if (remain && waited_ns > (s64)READ_ONCE(late_us) * NSEC_PER_USEC) {
+		guard(irq)();
+		cover_all(vcpu, PVFS_FALLBACKS_LATE);
+	} else if (remain) {
+		WRITE_ONCE(vcpu->poller_wanted, true);
 	}
+	if (single_task_running())
+		vcpu->contended = false;
 	if (vcpu->poller_wanted && single_task_running())
 		keep_vigil(vcpu, &vigil, vcpu->polled_ns + POLLER_SLICE_NS);
 	preempt_enable();

@@ -46,16 +46,19 @@ static void retire(struct pvfs_queue *queue, struct pvfs_request *request, int e
 	list_add_tail(&request->link, done);
 }
 
-static void finish_all(struct pvfs_queue *queue, struct list_head *done)
+void pvfs_finish(struct list_head *done)
 {
 	struct pvfs_request *request, *next;
 
-	if (list_empty(done))
-		return;
-	list_for_each_entry_safe(request, next, done, link)
+	list_for_each_entry_safe(request, next, done, link) {
+		struct pvfs_queue *queue = request->watch->queue;
+		bool is_queues_last = &next->link == done || next->watch != request->watch;
+
 		queue->ops->finish(request);
-	if (wq_has_sleeper(&queue->room))
-		wake_up(&queue->room);
+		if (is_queues_last && wq_has_sleeper(&queue->room))
+			wake_up(&queue->room);
+	}
+	INIT_LIST_HEAD(done);
 }
 
 /*
@@ -131,10 +134,9 @@ struct pvfs_marker pvfs_queue_marker(const struct pvfs_watch *watch)
 				     reaped };
 }
 
-unsigned int pvfs_queue_reap(struct pvfs_queue *queue)
+unsigned int pvfs_queue_collect(struct pvfs_queue *queue, struct list_head *done)
 {
 	unsigned int count = 0;
-	LIST_HEAD(done);
 
 	lockdep_assert_irqs_disabled();
 	if (!has_work(queue))
@@ -142,45 +144,49 @@ unsigned int pvfs_queue_reap(struct pvfs_queue *queue)
 
 	spin_lock(&queue->lock);
 	if (queue->vq) {
-		count = collect(queue, &done);
-		fill_ring(queue, &done);
+		count = collect(queue, done);
+		fill_ring(queue, done);
 	}
 	spin_unlock(&queue->lock);
-
-	finish_all(queue, &done);
 	return count;
 }
 
-void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request)
+unsigned int pvfs_queue_reap(struct pvfs_queue *queue)
+{
+	LIST_HEAD(done);
+	unsigned int count = pvfs_queue_collect(queue, &done);
+
+	pvfs_finish(&done);
+	return count;
+}
+
+void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request, struct list_head *done)
 {
 	struct pvfs_queue *queue = watch->queue;
-	LIST_HEAD(done);
 
+	request->watch = watch;
 	spin_lock(&queue->lock);
 	if (!queue->vq) {
 		spin_unlock(&queue->lock);
 		request->err = -ENODEV;
-		queue->ops->finish(request);
+		list_add_tail(&request->link, done);
 		return;
 	}
 	if (answers_waiting(queue, queue->vring) >= COLLECT_BATCH)
-		collect(queue, &done);
+		collect(queue, done);
 
 	if (watch->owner != current) {
 		WRITE_ONCE(watch->owner, current);
 		WRITE_ONCE(watch->others, watch->pending);
 		watch->generation++;
 	}
-	request->watch = watch;
 	request->generation = watch->generation;
 	WRITE_ONCE(watch->pending, watch->pending + 1);
 	WRITE_ONCE(queue->pending, queue->pending + 1);
 
 	list_add_tail(&request->link, &queue->backlog);
-	fill_ring(queue, &done);
+	fill_ring(queue, done);
 	spin_unlock(&queue->lock);
-
-	finish_all(queue, &done);
 }
 
 void pvfs_queue_interrupt(struct pvfs_queue *queue)
@@ -232,7 +238,7 @@ void pvfs_queue_stop(struct pvfs_queue *queue)
 	WRITE_ONCE(queue->vring, NULL);
 	spin_unlock(&queue->lock);
 
-	finish_all(queue, &failed);
+	pvfs_finish(&failed);
 	local_irq_enable();
 }
 

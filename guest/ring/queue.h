@@ -25,7 +25,7 @@ struct pvfs_queue_ops {
 	int (*add)(struct pvfs_queue *queue, struct pvfs_request *request);
 	/* Under the lock: the device has answered. Returns true if another step follows. */
 	bool (*advance)(struct pvfs_request *request);
-	/* With interrupts off, once. */
+	/* Once. It may not sleep, and interrupts may be on or off. */
 	void (*finish)(struct pvfs_request *request);
 };
 
@@ -99,10 +99,14 @@ static inline bool pvfs_queue_is_full(const struct pvfs_queue *queue)
 
 /* The rest is for poll.c, with interrupts off. */
 
-/* May also finish requests that are done. */
-void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request);
+/* These two add requests that have ended to `done`. This one returns the number of answers. */
+unsigned int pvfs_queue_collect(struct pvfs_queue *queue, struct list_head *done);
+void pvfs_queue_add(struct pvfs_watch *watch, struct pvfs_request *request, struct list_head *done);
 
-/* Finishes the requests that are done. Returns the number of answers that it found. */
+/* Empties such a list, before preemption is next allowed. Interrupts may be on. */
+void pvfs_finish(struct list_head *done);
+
+/* Collects and finishes. */
 unsigned int pvfs_queue_reap(struct pvfs_queue *queue);
 
 /* Where a ring stood. It may be followed until preemption is next allowed. */

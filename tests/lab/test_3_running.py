@@ -118,7 +118,9 @@ def test_a_filesystem_of_ones_own_needs_only_the_binarys_path(lab):
             <source dir='/srv/own'/><target dir='own'/></filesystem>" >own.xml
         virsh attach-device db own.xml
     """)
-    mount = "until grep -q own /sys/fs/virtiofs/*/tag; do sleep 1; done; mount -t virtiofs own /mnt"
+    mount = (
+        "until grep -qs own /sys/fs/virtiofs/*/tag; do sleep 1; done; mount -t virtiofs own /mnt"
+    )
     assert guest.sh(f"{mount}; cat /mnt/file; umount /mnt") == "mine"
     host.sh("virsh detach-device db own.xml; pvfsctl detach db src")
     host.sh("while pgrep pvfs-share; do sleep 1; done; pvfsctl attach db src")

@@ -24,6 +24,8 @@ class Counter:
         self.lab, self.rows = lab, []
         lab.host.put(Path(__file__).with_name("window.py"), "/run/window.py")
         lab.machine.put_devices_first()
+        # A sleeping pvfsd's timer would go to the guest's CPU, and raise the floor in our favour.
+        lab.host.sh("echo 0 >/proc/sys/kernel/timer_migration")
 
     def window(self, title, command, source):
         """The guest does nothing else. fio's parent, which wakes every 10 ms, is stopped."""
@@ -89,8 +91,10 @@ class Counter:
             mke2fs -qF -t ext4 -b 4096 -E lazy_itable_init=0,lazy_journal_init=0,nodiscard {disk}
             mount -o noatime {disk} /mnt; fio {FILE} --rw=write --bs=1M; sync
         """)
-        yield
-        self.lab.guest.sh("umount /mnt")
+        try:
+            yield
+        finally:
+            self.lab.guest.sh("umount /mnt")
 
     @contextlib.contextmanager
     def peer_disk(self, xml):

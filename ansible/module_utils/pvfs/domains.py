@@ -36,6 +36,8 @@ def new_domain(vm: Vm, memory: int) -> str:
     SubElement(SubElement(top, "os"), "type", arch="x86_64", machine="q35").text = "hvm"
     SubElement(top, "features").extend([Element("acpi"), Element("apic")])
     SubElement(top, "cpu", mode="host-passthrough")
+    # Linux leaves an HPET running unused, and each of its ticks wakes QEMU.
+    SubElement(SubElement(top, "clock", offset="utc"), "timer", name="hpet", present="no")
 
     devices = SubElement(top, "devices")
     SubElement(devices, "console", type="pty")
