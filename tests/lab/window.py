@@ -1,6 +1,6 @@
 """Runs in the lab's host: window.py SECONDS SOURCE prints what VM db did in that time, as JSON.
 
-SOURCE counts the requests: pvfs, qemu or spdk.
+SOURCE counts the requests: pvfs, share, qemu or spdk.
 """
 
 import json
@@ -36,8 +36,9 @@ def sample(source):
         return sum(int(float(line.split()[-1])) for line in chosen)
 
     counts["exits"] = total("vm_exits")
-    counts |= {name: total(name, '"data"') for name in ("requests", "kicks", "interrupts")}
-    if source != "pvfs":
+    volume = '"share:src"' if source == "share" else '"data"'
+    counts |= {name: total(name, volume) for name in ("requests", "kicks", "interrupts")}
+    if source in ("qemu", "spdk"):
         counts["requests"] = peer_requests(source)
     for reason in re.findall(r'reasons_total{.*reason="(\w+)"', "\n".join(lines)):
         counts[f"reason {reason}"] = total("vm_exit_reasons", f'"{reason}"')
