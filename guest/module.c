@@ -2,6 +2,7 @@
 #include <linux/module.h>
 
 #include "block/disk.h"
+#include "fs/share.h"
 #include "ring/poll.h"
 
 static int __init pvfs_init(void)
@@ -12,17 +13,25 @@ static int __init pvfs_init(void)
 		return err;
 	err = pvfs_block_init();
 	if (err)
-		pvfs_poll_exit();
+		goto exit_poll;
+	err = pvfs_fs_init();
+	if (!err)
+		return 0;
+
+	pvfs_block_exit();
+exit_poll:
+	pvfs_poll_exit();
 	return err;
 }
 
 static void __exit pvfs_exit(void)
 {
+	pvfs_fs_exit();
 	pvfs_block_exit();
 	pvfs_poll_exit();
 }
 
 module_init(pvfs_init);
 module_exit(pvfs_exit);
-MODULE_DESCRIPTION("Polled I/O on pvfs volumes");
+MODULE_DESCRIPTION("Polled I/O on pvfs volumes and shares");
 MODULE_LICENSE("Dual BSD/GPL");

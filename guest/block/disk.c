@@ -47,11 +47,8 @@ static DEVICE_ATTR_RO(serial);
 static ssize_t show_counter(struct device *dev, enum pvfs_counter counter, char *page)
 {
 	const struct pvfs_disk *disk = dev_to_disk(dev)->private_data;
-	unsigned long sum = 0;
 
-	for (unsigned int i = 0; i < disk->queue_count; i++)
-		sum += data_race(disk->queues[i].queue.counters[counter]);
-	return sysfs_emit(page, "%lu\n", sum);
+	return sysfs_emit(page, "%lu\n", pvfs_device_counter(&disk->device, counter));
 }
 
 #define COUNTER_FILE(name, counter)                                                                \
@@ -90,7 +87,7 @@ static const struct attribute_group *groups[] = { &identity_group, &counter_grou
 
 static struct queue_limits read_limits(const struct pvfs_disk *disk)
 {
-	struct virtio_device *vdev = disk->vdev;
+	struct virtio_device *vdev = disk->device.vdev;
 	u32 block_size = config_of(vdev, VIRTIO_BLK_F_BLK_SIZE, u32, blk_size);
 	u32 exponent = config_of(vdev, VIRTIO_BLK_F_TOPOLOGY, u8, physical_block_exp);
 	u32 segments = min(config_of(vdev, VIRTIO_BLK_F_SEG_MAX, u32, seg_max), PVFS_MAX_SEGMENTS);
@@ -98,8 +95,8 @@ static struct queue_limits read_limits(const struct pvfs_disk *disk)
 			     min_t(size_t, virtio_max_dma_size(vdev), MAX_REQUEST_BYTES));
 
 	/* Any one request must fit its ring, even when there is no memory for an indirect table. */
-	for (unsigned int i = 0; i < disk->queue_count; i++)
-		segments = min(segments, disk->queues[i].queue.depth - 2);
+	pvfs_for_each_queue(queue, &disk->device)
+		segments = min(segments, queue->depth - 2);
 
 	return (struct queue_limits){
 		.features = BLK_FEAT_WRITE_CACHE | BLK_FEAT_FUA | BLK_FEAT_IO_STAT |
@@ -132,7 +129,7 @@ static void resize(struct work_struct *work)
 {
 	struct pvfs_disk *disk = container_of(work, struct pvfs_disk, resize_work);
 
-	set_capacity_and_notify(disk->gendisk, read_capacity(disk->vdev));
+	set_capacity_and_notify(disk->gendisk, read_capacity(disk->device.vdev));
 }
 
 /*
@@ -151,7 +148,7 @@ static void set_name(struct gendisk *gendisk, int index)
 int pvfs_disk_add(struct pvfs_disk *disk)
 {
 	struct queue_limits limits = read_limits(disk);
-	struct virtio_device *vdev = disk->vdev;
+	struct virtio_device *vdev = disk->device.vdev;
 	struct gendisk *gendisk;
 	int err;
 
@@ -176,7 +173,7 @@ int pvfs_disk_add(struct pvfs_disk *disk)
 	if (!err) {
 		dev_info(&vdev->dev, "%s is volume %s: %llu sectors, %u queues\n",
 			 gendisk->disk_name, disk->serial, get_capacity(gendisk),
-			 disk->queue_count);
+			 disk->device.queue_count);
 		return 0;
 	}
 	/* free_disk() is not called for a disk that was never added. */

@@ -8,28 +8,19 @@
 #include <linux/scatterlist.h>
 #include <linux/virtio_blk.h>
 
-#include "ring/queue.h"
+#include "ring/device.h"
 
 /* Data buffers in one request. The device and the ring may allow fewer. */
 #define PVFS_MAX_SEGMENTS 126
 
-struct pvfs_disk_queue {
-	struct pvfs_queue queue;
-	struct scatterlist data[PVFS_MAX_SEGMENTS]; /* scratch, under the queue's lock */
-	char name[16];
-} ____cacheline_aligned_in_smp;
-
 /* Until pvfs_disk_add() succeeds, the probe owns it. Then it lives as long as its gendisk. */
 struct pvfs_disk {
-	struct virtio_device *vdev; /* not for use once the device is removed */
+	struct pvfs_device device;
 	struct gendisk *gendisk;
 	struct work_struct resize_work;
 	mempool_t requests;
 	int index;
 	char serial[VIRTIO_BLK_ID_BYTES + 1];
-	u16 *queue_of_cpu;
-	unsigned int queue_count;
-	struct pvfs_disk_queue queues[] __counted_by(queue_count);
 };
 
 /* probe.c */

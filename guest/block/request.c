@@ -71,7 +71,7 @@ static void map_bio(struct bio *bio, struct scatterlist *table)
 static int add(struct pvfs_queue *queue, struct pvfs_request *request)
 {
 	struct block_request *block = container_of(request, struct block_request, request);
-	struct scatterlist *data = container_of(queue, struct pvfs_disk_queue, queue)->data;
+	struct scatterlist *data = queue->scratch;
 	struct scatterlist header, status, *parts[3] = { &header, data, &status };
 	struct bio *bio = block->bio;
 	u32 type = current_type(block);
@@ -193,22 +193,16 @@ static u8 steps_for(const struct bio *bio)
 	return op_is_flush(bio->bi_opf) ? STEP_FLUSH_BEFORE : 0;
 }
 
-static struct pvfs_queue *this_vcpus_queue(struct pvfs_disk *disk)
-{
-	return &disk->queues[disk->queue_of_cpu[raw_smp_processor_id()]].queue;
-}
-
-/* Another vCPU's queue would not do: its interrupt stops when that vCPU goes offline. */
 static void submit(struct pvfs_disk *disk, struct block_request *block)
 {
 	guard(preempt)();
-	pvfs_submit(this_vcpus_queue(disk), &block->request);
+	pvfs_submit(pvfs_this_vcpus_queue(&disk->device), &block->request);
 }
 
 void pvfs_submit_bio(struct bio *bio)
 {
 	struct pvfs_disk *disk = bio->bi_bdev->bd_disk->private_data;
-	struct pvfs_queue *queue = this_vcpus_queue(disk);
+	struct pvfs_queue *queue = pvfs_this_vcpus_queue(&disk->device);
 	struct block_request *block = NULL;
 
 	if (!steps_for(bio)) {

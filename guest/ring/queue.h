@@ -62,13 +62,15 @@ struct pvfs_queue {
 	unsigned int pending;
 	unsigned int armed;	  /* watches that want the interrupt */
 	struct list_head backlog; /* accepted, and waiting for room on the ring */
+	struct scatterlist *scratch; /* for `ops->add` */
 	unsigned long counters[PVFS_COUNTERS];
 
 	const struct pvfs_queue_ops *ops;
 	unsigned int depth;
 	wait_queue_head_t room;
 	struct pvfs_watch __percpu *watches;
-};
+	char name[16];
+} ____cacheline_aligned_in_smp;
 
 int pvfs_queue_init(struct pvfs_queue *queue, const struct pvfs_queue_ops *ops);
 void pvfs_queue_destroy(struct pvfs_queue *queue);

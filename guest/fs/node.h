@@ -1,0 +1,159 @@
+/* SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only */
+/*
+ * A server's node as an inode.
+ *
+ * Locks are taken in this order: the inode's, the mapping's invalidate_lock, a folio's, i_lock.
+ * User memory is never touched under the last three.
+ */
+#ifndef PVFS_FS_NODE_H
+#define PVFS_FS_NODE_H
+
+#include <linux/pagemap.h>
+
+#include "share.h"
+
+/* "Ticks" are values of the share's clock. They tell a reply that predates what we know. */
+struct pvfs_node {
+	struct inode inode;
+	u64 id, generation;
+	atomic64_t lookups; /* what the server has counted */
+
+	/* Guarded by i_lock. */
+	struct list_head writers; /* handles that can write dirty pages */
+	unsigned int changes;	  /* to the data, under way */
+	u64 attributes_tick;
+	u64 compared_tick; /* when the cached data was last checked, */
+	struct timespec64 compared_mtime; /* and against what */
+
+	/* Each is read and written whole, without a lock. */
+	u64 data_tick;		/* the end of our last change to the data */
+	unsigned long expiry;	/* of the attributes, in jiffies */
+	unsigned long visit;	/* the system call that last looked it up */
+	bool times_stale;	/* by our own doing; only stat() cares */
+	bool wants_attributes;	/* of a directory's entries */
+	bool was_locked;
+
+	struct mutex locking; /* keeps the server's record of file locks and ours in step */
+};
+
+static inline struct pvfs_node *pvfs_node_of(const struct inode *inode)
+{
+	return container_of(inode, struct pvfs_node, inode);
+}
+
+static inline struct pvfs_call *pvfs_call_on(struct inode *inode, u32 opcode, size_t in_size,
+					     size_t out_size)
+{
+	return pvfs_call_alloc(pvfs_share_of(inode), opcode, pvfs_node_of(inode)->id, in_size,
+			       out_size, 0, GFP_KERNEL | __GFP_NOWARN);
+}
+
+static inline bool pvfs_has(const struct inode *inode, u64 feature)
+{
+	return pvfs_share_of(inode)->features & feature;
+}
+
+/* Past this size, a deleted file's space on the host is given back without delay. */
+static inline bool pvfs_is_large(const struct inode *inode)
+{
+	return i_size_read(inode) >= SZ_1M;
+}
+
+/* inode.c */
+extern const struct inode_operations pvfs_file_inode_ops;
+
+/* A call with arguments and a reply of fixed sizes. Returns 0 or an error. */
+int pvfs_ask(struct inode *inode, u32 opcode, const void *in, size_t in_size, void *out,
+	     size_t out_size);
+unsigned long pvfs_expiry(u64 seconds, u32 nanoseconds);
+
+/* Takes over the entry's lookup, also when it fails. `tick` is the call's `unique`. */
+struct inode *pvfs_inode_get(struct super_block *sb, const struct fuse_entry_out *entry, u64 tick);
+
+/* The same for a known inode. Returns false, and takes nothing, if the entry is another's. */
+bool pvfs_inode_confirm(struct inode *inode, const struct fuse_entry_out *entry, u64 tick);
+bool pvfs_is_fresh(struct inode *inode);
+void pvfs_expire(struct inode *inode);
+
+/* Fetches the attributes, if they have expired. */
+int pvfs_refresh(struct inode *inode);
+
+/* Between these, the server's word on the size may be behind. The file is at least `end` long. */
+void pvfs_begin_change(struct inode *inode);
+void pvfs_end_change(struct inode *inode, loff_t end);
+
+/* With interrupts off too. */
+void pvfs_note_change(struct inode *inode);
+
+int pvfs_permission(struct mnt_idmap *idmap, struct inode *inode, int mask);
+int pvfs_getattr(struct mnt_idmap *idmap, const struct path *path, struct kstat *stat, u32 mask,
+		 unsigned int flags);
+int pvfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry, struct iattr *attr);
+
+/* names.c */
+extern const struct inode_operations pvfs_directory_inode_ops;
+extern const struct dentry_operations pvfs_dentry_ops;
+
+/* Gives an unhashed dentry the entry's inode, and returns as d_splice_alias() does. */
+struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick);
+
+/* listing.c */
+extern const struct file_operations pvfs_directory_ops;
+
+/* xattr.c */
+extern const struct xattr_handler *const pvfs_xattr_handlers[];
+ssize_t pvfs_listxattr(struct dentry *dentry, char *list, size_t size);
+struct posix_acl *pvfs_get_acl(struct inode *inode, int type, bool rcu);
+int pvfs_set_acl(struct mnt_idmap *idmap, struct dentry *dentry, struct posix_acl *acl, int type);
+
+/* file.c */
+extern const struct file_operations pvfs_file_ops;
+u32 pvfs_open_flags(unsigned int flags);
+struct pvfs_handle *pvfs_open_handle(struct inode *inode, unsigned int flags);
+
+/* Uses the handle in `private_data`, if there is one. */
+int pvfs_open(struct inode *inode, struct file *file);
+int pvfs_release(struct inode *inode, struct file *file);
+int pvfs_fsync(struct file *file, loff_t start, loff_t end, int datasync);
+
+static inline struct pvfs_handle *pvfs_handle_of(const struct file *file)
+{
+	return file->private_data;
+}
+
+/* transfer.c */
+ssize_t pvfs_read_iter(struct kiocb *iocb, struct iov_iter *to);
+ssize_t pvfs_write_iter(struct kiocb *iocb, struct iov_iter *from);
+
+/* READ or WRITE. The caller adds pages, and then sets the size with pvfs_transfer_seal(). */
+struct pvfs_call *pvfs_transfer_alloc(struct inode *inode, struct pvfs_handle *handle, u32 opcode,
+				      loff_t position, unsigned int pages, gfp_t gfp);
+
+static inline struct pvfs_call *pvfs_transfer_seal(struct pvfs_call *call)
+{
+	((struct fuse_read_in *)call->in)->size = call->data_size;
+	return call;
+}
+
+/* cache.c */
+extern const struct address_space_operations pvfs_address_space_ops;
+int pvfs_mmap(struct file *file, struct vm_area_struct *vma);
+
+/* Writes dirty pages, and waits unless killed. The server's errors stay in the mapping. */
+int pvfs_write_back(struct inode *inode, loff_t start, loff_t end);
+
+/* Dirty pages stay. */
+void pvfs_drop_pages(struct inode *inode, loff_t start, loff_t end);
+
+/* Under the inode's lock. Between these, the server has all our writes and none can begin. */
+int pvfs_quiesce(struct inode *inode);
+void pvfs_resume(struct inode *inode, loff_t end);
+
+/* lock.c */
+int pvfs_lock(struct file *file, int command, struct file_lock *lock);
+int pvfs_flock(struct file *file, int command, struct file_lock *lock);
+
+/* FLUSH, which also ends the owner's fcntl locks. */
+int pvfs_flush_owner(struct file *file, fl_owner_t owner);
+
+#endif
