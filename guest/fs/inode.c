@@ -345,12 +345,14 @@ static void encode_changes(const struct iattr *attr, struct fuse_setattr_in *in)
 static void take_truncation(struct inode *inode, loff_t size, u64 tick)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
+	u64 now = atomic64_read(&pvfs_share_of(inode)->clock);
 	loff_t old_size;
 
 	scoped_guard(spinlock, &inode->i_lock) {
 		old_size = inode->i_size;
 		i_size_write(inode, size);
-		node->attributes_tick = max(node->attributes_tick, tick);
+		/* Any other call that has begun may have seen the old size. */
+		node->attributes_tick = now + (now != tick);
 	}
 	truncate_pagecache(inode, min(size, old_size));
 }
@@ -371,7 +373,7 @@ int pvfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry, struct iattr *a
 		call->handle = pvfs_handle_of(attr->ia_file);
 	err = pvfs_call_run(call);
 	if (err >= 0 && (attr->ia_valid & ATTR_SIZE))
-		take_truncation(inode, attr->ia_size, atomic64_read(&call->share->clock));
+		take_truncation(inode, attr->ia_size, call->header.unique);
 	/* A reply that has overtaken ours may be from before the change. */
 	if (err < 0 || READ_ONCE(pvfs_node_of(inode)->attributes_tick) > call->header.unique)
 		pvfs_expire(inode);
