@@ -101,7 +101,8 @@ static int judge_reply(const struct pvfs_call *call)
 
 	if (call->request.err)
 		return -ENOTCONN;
-	if (reply->unique != call->header.unique || reply->error > 0 || reply->error < -HIGHEST_ERRNO)
+	if (reply->unique != call->header.unique || reply->error > 0 ||
+	    reply->error < -HIGHEST_ERRNO)
 		return -EIO;
 	if (reply->error)
 		return reply->error;
@@ -182,7 +183,9 @@ static void finish(struct pvfs_request *request)
 	}
 }
 
-const struct pvfs_queue_ops pvfs_share_queue_ops = { .add = add, .advance = advance, .finish = finish };
+const struct pvfs_queue_ops pvfs_share_queue_ops = { .add = add,
+						     .advance = advance,
+						     .finish = finish };
 
 static void submit(struct pvfs_call *call)
 {
@@ -193,7 +196,8 @@ static void submit(struct pvfs_call *call)
 	call->header.len = sizeof(call->header) + call->in_size +
 			   (call->header.opcode == FUSE_WRITE ? call->data_size : 0);
 	guard(preempt)();
-	pvfs_submit(is_notice(call) ? device->queues : pvfs_this_vcpus_queue(device), &call->request);
+	pvfs_submit(is_notice(call) ? device->queues : pvfs_this_vcpus_queue(device),
+		    &call->request);
 }
 
 static void hold_handle(struct pvfs_call *call)

@@ -9,7 +9,18 @@ from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import dax, in_guest, isolation, many, models, native, observing, pool, shares
+from bench import (
+    dax,
+    filesystem,
+    in_guest,
+    isolation,
+    many,
+    models,
+    native,
+    observing,
+    pool,
+    shares,
+)
 from bench.compare import Comparison, Figure, figure_table, table
 from harness.process import BUILD, CPUS, scratch_folder
 from harness.qemu import acceleration
@@ -27,6 +38,8 @@ PARTS: dict[str, tuple[str, Part]] = {
     "busy": (f"ext4 beside a CPU-bound task on its vCPU, {acceleration()}", in_guest.measure_busy),
     "share": ("A share on tmpfs, from a native polling client", shares.measure_native),
     "virtiofs": (f"A share under the stock driver, {acceleration()}", shares.measure_stock_guest),
+    "fs": (f"mount -t pvfs, {acceleration()}", filesystem.measure),
+    "boot": (f"From QEMU's start to a first program, {acceleration()}", filesystem.measure_boot),
     "dax": (f"A share with DAX, {acceleration()}", dax.measure),
 }
 

@@ -85,7 +85,9 @@ COLUMNS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
 
 
 def table(comparisons: Sequence[Comparison]) -> str:
-    columns = dict(column for key, column in COLUMNS.items() if key in comparisons[0].ours[0])
+    columns = dict(
+        column for key, column in COLUMNS.items() if all(key in c.ours[0] for c in comparisons)
+    )
     rows = []
     for comparison in comparisons:
         ratios = comparison.ratios()

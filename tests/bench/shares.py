@@ -15,7 +15,7 @@ from bench.compare import Comparison, Figure, Sample, interleave, median
 from harness.fio import fio
 from harness.guest import Guest, initramfs_with
 from harness.inner import LOADER
-from harness.process import BUILD, CLIENT_CPUS, REACTOR_CPU, pinned
+from harness.process import BUILD, CLIENT_CPUS, REACTOR_CPU, pinned, run
 from harness.share import VIRTIOFSD, Share
 
 FILE_MIB = 128
@@ -66,6 +66,12 @@ def _client(stack: contextlib.ExitStack, share: Share) -> Callable[[str], Sample
     return load
 
 
+def _on_the_host(file: Path, op: str) -> float:
+    job = f"--name=job --rw=rand{op} --norandommap --gtod_reduce=1 --time_based --runtime=500ms"
+    command = ["fio", f"--filename={file}", "--output-format=json", *job.split()]
+    return float(json.loads(run(*pinned([REACTOR_CPU], command)))["jobs"][0][op]["iops"])
+
+
 def measure_native(folder: Path) -> Iterator[Comparison | Figure]:
     with servers(folder, "never", SERVERS) as shares, contextlib.ExitStack() as stack:
         clients = {tag: _client(stack, share) for tag, share in shares.items()}
@@ -73,6 +79,10 @@ def measure_native(folder: Path) -> Iterator[Comparison | Figure]:
             for depth in (1, 16):
                 loads = {tag: partial(load, f"{op} {depth} 0.2") for tag, load in clients.items()}
                 yield against_best(f"{op}, depth {depth}", 2, interleave(loads, 7))
+
+        for op in ("read", "write"):
+            rates = [_on_the_host(shares["pvfs"].directory / "file", op) for _ in range(3)]
+            yield Figure(f"The host itself: fio's {op}s a second, on that file", rates, ",.0f")
 
         before = shares["pvfs"].cpu_seconds()
         time.sleep(3)
@@ -99,9 +109,9 @@ def measure_stock_guest(folder: Path) -> Iterator[Comparison | Figure]:
                 guest.sh(f"mkdir /mnt/{tag}; mount -t virtiofs {tag} /mnt/{tag}")
             for work, job in FIO_JOBS.items():
                 loads = {tag: partial(fio_on, guest, tag, job) for tag in shares}
-                yield against_best(work, 1, interleave(loads, 5))
+                yield against_best(work, 1, interleave(loads, 3))
             loads = {tag: partial(small_files, guest, tag, 1000) for tag in shares}
-            yield against_best("create, stat and delete", 1, interleave(loads, 5))
+            yield against_best("create, stat and delete", 1, interleave(loads, 3))
 
             guest.sh("fio --name=a --filename=/mnt/pvfs/file --direct=1 --time_based --runtime=9 &")
             time.sleep(3)

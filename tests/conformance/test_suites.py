@@ -18,7 +18,7 @@ MODES = {
     "always": ["--cache=always"],
     "always-writeback": ["--cache=always", "--writeback"],
 }
-DRIVERS = ["virtiofs"]
+DRIVERS = ["virtiofs", "pvfs"]
 PJDFSTEST = """
 [features]
 posix_fallocate = {}
@@ -45,7 +45,7 @@ FSX = "[weights]\n" + "".join(
 def pytest_generate_tests(metafunc):
     modes = list(MODES)
     if not metafunc.config.getoption("--long"):
-        modes = ["auto"] if metafunc.function.__name__ == "test_pjdfstest" else modes[::2]
+        modes = ["auto"] if metafunc.function.__name__ == "test_pjdfstest" else modes[:3:2]
     metafunc.parametrize("driver", DRIVERS)
     metafunc.parametrize("mode", modes)
 

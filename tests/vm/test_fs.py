@@ -180,11 +180,14 @@ def test_a_killed_writers_data_does_not_land_on_later_data(spare):
     """)
     os.kill(share.server_pid, signal.SIGSTOP)
     try:
-        guest.sh("""
+        guest.sh(
+            """
             echo >/run/go; sleep 0.3; read pid </run/writer; kill -9 $pid
             while grep -qs 'State:.[^Z]' /proc/$pid/status; do sleep 0.1; done
             (printf new >/mnt/order; : >/run/written) >/dev/null 2>&1 &
-        """, timeout=20)
+        """,
+            timeout=20,
+        )
     finally:
         os.kill(share.server_pid, signal.SIGCONT)
     guest.sh("until [ -e /run/written ]; do sleep 0.1; done; umount /mnt", timeout=20)
