@@ -52,24 +52,25 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="module")
 def tools(tmp_path_factory):
-    """A guest with a share for each mode, from our server and from virtiofsd."""
+    """A guest with a share in each mode for each driver, and one from virtiofsd."""
     folder = tmp_path_factory.mktemp("t")
     with contextlib.ExitStack() as stack:
         shares = [stack.enter_context(tools_share(folder))]
         for mode, flags in MODES.items():
-            for tag, how in ((mode, {}), (f"peer-{mode}", {"program": VIRTIOFSD})):
+            for user in (*DRIVERS, "peer"):
+                tag, how = f"{user}-{mode}", {"program": VIRTIOFSD} if user == "peer" else {}
                 (folder / tag).mkdir(mode=0o755)
                 share = Share(folder, folder / tag, "--posix-acl", *flags, tag=tag, **how)
                 shares.append(stack.enter_context(share))
-        shutil.copytree(Path(os.environ["PVFS_CRATES"], "bin"), folder / "auto/bin")
-        (folder / "auto/bin/pjdfstest.toml").write_text(PJDFSTEST)
-        (folder / "auto/bin/fsx.toml").write_text(FSX)
+        shutil.copytree(Path(os.environ["PVFS_CRATES"], "bin"), folder / "virtiofs-auto/bin")
+        (folder / "virtiofs-auto/bin/pjdfstest.toml").write_text(PJDFSTEST)
+        (folder / "virtiofs-auto/bin/fsx.toml").write_text(FSX)
 
         devices = [word for share in shares for word in share.device()]
         with Guest(folder / "guest", devices) as guest:
             toolbox = Toolbox(guest)
             guest.sh("modprobe pvfs")
-            toolbox.sh("mount -t virtiofs auto /mnt; cp /mnt/bin/* /tmp; umount /mnt")
+            toolbox.sh("mount -t virtiofs virtiofs-auto /mnt; cp /mnt/bin/* /tmp; umount /mnt")
             yield toolbox
             assert guest.kernel_trouble() == []
 
@@ -100,7 +101,7 @@ def pjdfstest(tools, driver, tag, patterns):
 
 def test_pjdfstest(tools, driver, mode, scale):
     patterns = scale("open:: truncate:: chmod:: unlink::", "")
-    ours = pjdfstest(tools, driver, mode, patterns)
+    ours = pjdfstest(tools, driver, f"{driver}-{mode}", patterns)
     assert len(ours["ok"]) > scale(80, 300)
     if ours["FAILED"]:
         theirs = pjdfstest(tools, "virtiofs", f"peer-{mode}", " ".join(ours["FAILED"]))
@@ -108,6 +109,6 @@ def test_pjdfstest(tools, driver, mode, scale):
 
 
 def test_fsx(tools, driver, mode, scale):
-    with mounted(tools, driver, mode):
+    with mounted(tools, driver, f"{driver}-{mode}"):
         command = f"/tmp/fsx -f /tmp/fsx.toml -P /tmp -S 1 -N {scale(300, 5000)} /tmp/share/fsx"
         assert "All operations completed A-OK" in tools.sh(command, 600)

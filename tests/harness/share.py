@@ -72,6 +72,7 @@ class Toolbox:
             mkdir /tools; cd /tools; mkdir usr etc dev proc sys run mnt tmp
             ln -s usr/bin usr/sbin usr/lib usr/lib64 .; chmod 1777 tmp
             mount -t virtiofs usr usr
+            mkdir etc/alternatives; ln -s /usr/bin/which.debianutils etc/alternatives/which
             for folder in dev proc sys run mnt; do mount --rbind /$folder $folder; done
             for user in root:0 nobody:65534 tests:1001 pjdfstest:1002; do
                 echo ${user%:*}:x:${user#*:}:${user#*:}::/tmp:/bin/sh >>etc/passwd
