@@ -148,7 +148,7 @@ static int write_folio(struct writing *writing, struct folio *folio,
 	size_t length = clamp_t(loff_t, size - position, 0, PAGE_SIZE);
 	int err = length ? prepare_write(writing, inode, position, size) : 0;
 
-	if (err == -ENOMEM || err == -EINTR || err == -ENFILE) {
+	if (err == -ENOMEM || err == -EINTR || err == -ENFILE || err == -EMFILE) {
 		folio_redirty_for_writepage(control, folio);
 		folio_unlock(folio);
 		return err;
@@ -203,6 +203,15 @@ static int write_pages(struct address_space *mapping, struct writeback_control *
 	return err;
 }
 
+static int wait_until_written(struct folio *folio)
+{
+	if (!pvfs_is_dying())
+		return folio_wait_writeback_killable(folio);
+	for (int i = 0; i < PVFS_GRACE_JIFFIES && folio_test_writeback(folio); i++)
+		schedule_timeout_uninterruptible(1);
+	return folio_test_writeback(folio) ? -EINTR : 0;
+}
+
 int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 {
 	struct address_space *mapping = inode->i_mapping;
@@ -217,7 +226,7 @@ int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 	while (!err && filemap_get_folios_tag(mapping, &index, end >> PAGE_SHIFT,
 					      PAGECACHE_TAG_WRITEBACK, &batch)) {
 		for (unsigned int i = 0; i < folio_batch_count(&batch) && !err; i++)
-			err = folio_wait_writeback_killable(batch.folios[i]);
+			err = wait_until_written(batch.folios[i]);
 		folio_batch_release(&batch);
 	}
 	return err;
@@ -303,12 +312,19 @@ static int write_end(struct file *file, struct address_space *mapping, loff_t po
 	return copied;
 }
 
+/* A direct read may be on its way into a page of a shared mapping. */
+static bool release_folio(struct folio *folio, gfp_t gfp)
+{
+	return !folio_maybe_dma_pinned(folio);
+}
+
 const struct address_space_operations pvfs_address_space_ops = {
 	.read_folio = read_folio,
 	.readahead = read_ahead,
 	.writepages = write_pages,
 	.write_begin = write_begin,
 	.write_end = write_end,
+	.release_folio = release_folio,
 	.dirty_folio = filemap_dirty_folio,
 	.migrate_folio = filemap_migrate_folio,
 };
@@ -342,6 +358,11 @@ static const struct vm_operations_struct mapping_ops = {
 
 int pvfs_mmap(struct file *file, struct vm_area_struct *vma)
 {
+	/* The mapping is counted by now. This waits for the writes that began without knowing. */
+	if (vma_is_shared_maywrite(vma)) {
+		filemap_invalidate_lock(file->f_mapping);
+		filemap_invalidate_unlock(file->f_mapping);
+	}
 	vma->vm_ops = &mapping_ops;
 	return pvfs_refresh(file_inode(file));
 }

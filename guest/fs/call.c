@@ -8,9 +8,6 @@
 #include "ring/poll.h"
 #include "share.h"
 
-/* A killed task waits so long for its reply, so that only a stuck server leaves calls behind. */
-#define GRACE_JIFFIES (HZ / 2)
-
 /* Higher numbers are the kernel's own. */
 #define HIGHEST_ERRNO 511
 
@@ -216,8 +213,8 @@ static bool is_done(const struct pvfs_call *call)
 static int sleep_on(struct pvfs_call *call)
 {
 	if (atomic_cmpxchg(&call->state, POLLED, SLEPT_ON) == POLLED &&
-	    wait_var_event_killable(call, is_done(call)) &&
-	    !wait_var_event_timeout(call, is_done(call), GRACE_JIFFIES)) {
+	    (pvfs_is_dying() || wait_var_event_killable(call, is_done(call))) &&
+	    !wait_var_event_timeout(call, is_done(call), PVFS_GRACE_JIFFIES)) {
 		hold_handle(call);
 		refcount_inc(&call->references);
 		count_stray(call, 1);
@@ -233,7 +230,8 @@ int pvfs_call_run(struct pvfs_call *call)
 {
 	struct pvfs_share *share = call->share;
 
-	if (follows_stray(call) && wait_var_event_killable(share->strays, !follows_stray(call)))
+	if (follows_stray(call) &&
+	    (pvfs_is_dying() || wait_var_event_killable(share->strays, !follows_stray(call))))
 		return -EINTR;
 	if (!list_empty(&share->errands))
 		pvfs_errands_post(share);

@@ -67,8 +67,11 @@ void pvfs_expire(struct inode *inode)
 void pvfs_note_change(struct inode *inode)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
+	u64 now = atomic64_read(&pvfs_share_of(inode)->clock), old = READ_ONCE(node->data_tick);
 
-	WRITE_ONCE(node->data_tick, atomic64_read(&pvfs_share_of(inode)->clock));
+	/* An interrupt, or another vCPU, may have noted a later one. */
+	while (old < now && !try_cmpxchg64(&node->data_tick, &old, now))
+		;
 	WRITE_ONCE(node->times_stale, true);
 }
 
@@ -210,6 +213,7 @@ static int set_up(struct inode *inode, void *argument)
 	if (S_ISREG(inode->i_mode)) {
 		inode->i_fop = &pvfs_file_ops;
 		inode->i_data.a_ops = &pvfs_address_space_ops;
+		mapping_set_release_always(&inode->i_data);
 	} else if (S_ISDIR(inode->i_mode)) {
 		inode->i_op = &pvfs_directory_inode_ops;
 		inode->i_fop = &pvfs_directory_ops;

@@ -125,6 +125,8 @@ static struct pvfs_call *next_call(struct kiocb *iocb, struct iov_iter *iter, lo
 		if (!cap_raised(current_cap(), CAP_FSETID) || current_user_ns() != &init_user_ns)
 			in->write_flags = FUSE_WRITE_KILL_SUIDGID;
 	}
+	if ((iocb->ki_flags & IOCB_DIRECT) && !copies)
+		((struct fuse_read_in *)call->in)->flags |= O_DIRECT;
 	return pvfs_transfer_seal(call);
 }
 
@@ -181,11 +183,16 @@ static int run_write(struct kiocb *iocb, struct pvfs_call *call)
 {
 	struct inode *inode = file_inode(iocb->ki_filp);
 	loff_t start = iocb->ki_pos, last = start + call->data_size - 1;
-	bool is_mapped = mapping_writably_mapped(inode->i_mapping);
+	bool is_mapped;
 	int moved;
 
-	if (is_mapped)
+	/* A first mapping waits for this: see pvfs_mmap(). */
+	filemap_invalidate_lock_shared(inode->i_mapping);
+	is_mapped = mapping_writably_mapped(inode->i_mapping);
+	if (is_mapped) {
+		filemap_invalidate_unlock_shared(inode->i_mapping);
 		filemap_invalidate_lock(inode->i_mapping);
+	}
 	pvfs_begin_change(inode);
 	moved = pvfs_write_back(inode, start, last) ?: bytes_moved(call, pvfs_call_run(call));
 	if (moved < 0)
@@ -197,6 +204,8 @@ static int run_write(struct kiocb *iocb, struct pvfs_call *call)
 	pvfs_end_change(inode, moved > 0 ? start + moved : 0);
 	if (is_mapped)
 		filemap_invalidate_unlock(inode->i_mapping);
+	else
+		filemap_invalidate_unlock_shared(inode->i_mapping);
 	return moved;
 }
 
@@ -263,9 +272,9 @@ static ssize_t land(struct flight *flight, bool wrote)
 		if (result > 0)
 			pvfs_drop_pages(inode, iocb->ki_pos, flight->end - 1);
 		pvfs_end_change(inode, 0);
+		inode_dio_end(inode);
 	}
 	iocb->ki_pos = flight->end;
-	inode_dio_end(inode);
 	kfree(flight);
 	return result;
 }
@@ -304,9 +313,10 @@ static ssize_t transfer_and_return(struct kiocb *iocb, struct iov_iter *iter)
 		return -ENOMEM;
 	*flight = (struct flight){ iocb, REFCOUNT_INIT(1), .end = position + iov_iter_count(iter) };
 	spin_lock_init(&flight->lock);
-	inode_dio_begin(inode);
-	if (writes)
+	if (writes) {
+		inode_dio_begin(inode);
 		pvfs_begin_change(inode);
+	}
 
 	while (iov_iter_count(iter)) {
 		struct pvfs_call *call = next_call(iocb, iter, position);
@@ -400,6 +410,8 @@ static ssize_t write_locked(struct kiocb *iocb, struct iov_iter *from, bool is_p
 		return result ?: transfer_and_wait(iocb, from);
 	if (READ_ONCE(pvfs_share_of(inode)->stopped))
 		return -ENOTCONN;
+	/* A page that was read during a direct write would later be written over it. */
+	inode_dio_wait(inode);
 	pvfs_begin_change(inode);
 	result = generic_perform_write(iocb, from);
 	pvfs_end_change(inode, 0);

@@ -261,6 +261,18 @@ static void on_watchdog(struct timer_list *timer)
 	}
 }
 
+/* We may not sleep. Those above us, such as dm-crypt, know that only if softirqs or all are off. */
+static void finish_all(struct list_head *done)
+{
+	bool must_tell = !list_empty(done) && !irqs_disabled();
+
+	if (must_tell)
+		local_bh_disable();
+	pvfs_finish(done);
+	if (must_tell)
+		local_bh_enable();
+}
+
 void pvfs_submit(struct pvfs_queue *queue, struct pvfs_request *request)
 {
 	struct pvfs_watch *watch = this_cpu_ptr(queue->watches);
@@ -281,7 +293,7 @@ void pvfs_submit(struct pvfs_queue *queue, struct pvfs_request *request)
 		start_watchdog(vcpu);
 	}
 	local_irq_restore(flags);
-	pvfs_finish(&done);
+	finish_all(&done);
 }
 
 void pvfs_poll_later(void)
@@ -334,7 +346,7 @@ static bool look(struct vcpu *vcpu, const struct task_struct *only, struct vigil
 	if (vigil->count)
 		start_watchdog(vcpu);
 	local_irq_restore(flags);
-	pvfs_finish(&done);
+	finish_all(&done);
 	return vigil->count;
 }
 
