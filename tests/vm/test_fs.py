@@ -201,7 +201,7 @@ def test_a_dead_server_gives_errors_and_lets_umount_finish(spare, tag, how):
         (echo dirty; : >/run/{tag}; exec sleep 99 4>&1) >/mnt/f 2>/dev/null &
         echo $! >/run/holder; until [ -e /run/{tag} ]; do sleep 0.05; done
     """)
-    spare.shares[tag].stop(how)
+    os.kill(spare.shares[tag].server_pid, how)
     with pytest.raises(GuestError, match="not connected"):
         spare.guest.sh("sync /mnt/f", timeout=20)
     spare.guest.sh("kill $(cat /run/holder); until umount /mnt; do sleep 0.1; done", timeout=20)
