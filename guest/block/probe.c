@@ -40,7 +40,8 @@ static struct pvfs_disk *allocate_disk(struct virtio_device *vdev)
 	disk = kzalloc(sizeof(*disk), GFP_KERNEL);
 	if (!disk)
 		return NULL;
-	if (pvfs_device_init(&disk->device, vdev, count, &pvfs_block_queue_ops, PVFS_MAX_SEGMENTS) ||
+	if (pvfs_device_init(&disk->device, vdev, count, &pvfs_block_queue_ops,
+			     PVFS_MAX_SEGMENTS) ||
 	    pvfs_requests_init(disk)) {
 		pvfs_disk_free(disk);
 		return NULL;
@@ -82,7 +83,8 @@ static int identify(struct pvfs_disk *disk, struct completion *answered)
 			return -ENODEV;
 	}
 	if (pvfs_read_serial(disk, answered)) {
-		dev_warn(&disk->device.vdev->dev, "no answer about its serial: left to virtio_blk\n");
+		dev_warn(&disk->device.vdev->dev,
+			 "no answer about its serial: left to virtio_blk\n");
 		return -ENODEV;
 	}
 	return str_has_prefix(disk->serial, SERIAL_PREFIX) ? 0 : -ENODEV;

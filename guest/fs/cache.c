@@ -32,8 +32,9 @@ static void end_read(struct pvfs_call *call)
 
 static struct pvfs_call *alloc_read(struct file *file, loff_t position, unsigned int pages)
 {
-	return file ? pvfs_transfer_alloc(file_inode(file), pvfs_handle_of(file), FUSE_READ, position,
-					  pages, GFP_NOFS) : NULL;
+	return file ? pvfs_transfer_alloc(file_inode(file), pvfs_handle_of(file), FUSE_READ,
+					  position, pages, GFP_NOFS) :
+		      NULL;
 }
 
 static int read_folio(struct file *file, struct folio *folio)
@@ -94,7 +95,8 @@ static struct pvfs_handle *get_writer(struct inode *inode)
 	struct pvfs_handle *handle;
 
 	scoped_guard(spinlock, &inode->i_lock) {
-		handle = list_first_entry_or_null(&pvfs_node_of(inode)->writers, struct pvfs_handle, link);
+		handle = list_first_entry_or_null(&pvfs_node_of(inode)->writers, struct pvfs_handle,
+						  link);
 		if (handle)
 			refcount_inc(&handle->references);
 	}
@@ -127,8 +129,9 @@ static int prepare_write(struct writing *writing, struct inode *inode, loff_t po
 	if (IS_ERR(writing->handle))
 		return PTR_ERR(writing->handle);
 
-	call = pvfs_transfer_alloc(inode, writing->handle, FUSE_WRITE, position,
-				   min_t(u64, DIV_ROUND_UP(size - position, PAGE_SIZE), PVFS_MAX_PAGES), GFP_NOFS);
+	call = pvfs_transfer_alloc(
+		inode, writing->handle, FUSE_WRITE, position,
+		min_t(u64, DIV_ROUND_UP(size - position, PAGE_SIZE), PVFS_MAX_PAGES), GFP_NOFS);
 	if (!call)
 		return -ENOMEM;
 	((struct fuse_write_in *)call->in)->write_flags = FUSE_WRITE_CACHE;
@@ -137,7 +140,8 @@ static int prepare_write(struct writing *writing, struct inode *inode, loff_t po
 	return 0;
 }
 
-static int write_folio(struct writing *writing, struct folio *folio, struct writeback_control *control)
+static int write_folio(struct writing *writing, struct folio *folio,
+		       struct writeback_control *control)
 {
 	struct inode *inode = folio->mapping->host;
 	loff_t position = folio_pos(folio), size = i_size_read(inode);
@@ -163,7 +167,8 @@ static int write_folio(struct writing *writing, struct folio *folio, struct writ
 	return 0;
 }
 
-/* Waiting for a page while we hold back others that are marked as under writeback could deadlock. */
+/* Waiting for a page while we hold back others that are marked as under writeback could deadlock.
+ */
 static bool next_is_ready(struct address_space *mapping, loff_t position)
 {
 	struct folio *next = filemap_get_folio(mapping, DIV_ROUND_UP(position, PAGE_SIZE));
@@ -198,6 +203,15 @@ static int write_pages(struct address_space *mapping, struct writeback_control *
 	return err;
 }
 
+static int wait_until_written(struct folio *folio)
+{
+	if (!pvfs_is_dying())
+		return folio_wait_writeback_killable(folio);
+	for (int i = 0; i < PVFS_GRACE_JIFFIES && folio_test_writeback(folio); i++)
+		schedule_timeout_uninterruptible(1);
+	return folio_test_writeback(folio) ? -EINTR : 0;
+}
+
 int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 {
 	struct address_space *mapping = inode->i_mapping;
@@ -212,7 +226,7 @@ int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 	while (!err && filemap_get_folios_tag(mapping, &index, end >> PAGE_SHIFT,
 					      PAGECACHE_TAG_WRITEBACK, &batch)) {
 		for (unsigned int i = 0; i < folio_batch_count(&batch) && !err; i++)
-			err = folio_wait_writeback_killable(batch.folios[i]);
+			err = wait_until_written(batch.folios[i]);
 		folio_batch_release(&batch);
 	}
 	return err;
@@ -221,7 +235,8 @@ int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 void pvfs_drop_pages(struct inode *inode, loff_t start, loff_t end)
 {
 	if (inode->i_mapping->nrpages)
-		invalidate_inode_pages2_range(inode->i_mapping, start >> PAGE_SHIFT, end >> PAGE_SHIFT);
+		invalidate_inode_pages2_range(inode->i_mapping, start >> PAGE_SHIFT,
+					      end >> PAGE_SHIFT);
 }
 
 int pvfs_quiesce(struct inode *inode)
@@ -248,8 +263,8 @@ static int write_begin(struct file *file, struct address_space *mapping, loff_t 
 		       unsigned int length, struct folio **result, void **unused)
 {
 	for (;;) {
-		struct folio *folio = __filemap_get_folio(mapping, position >> PAGE_SHIFT, FGP_WRITEBEGIN,
-							  mapping_gfp_mask(mapping));
+		struct folio *folio = __filemap_get_folio(
+			mapping, position >> PAGE_SHIFT, FGP_WRITEBEGIN, mapping_gfp_mask(mapping));
 		int err;
 
 		if (IS_ERR(folio))

@@ -8,9 +8,6 @@
 #include "ring/poll.h"
 #include "share.h"
 
-/* A killed task waits so long for its reply, so that only a stuck server leaves calls behind. */
-#define GRACE_JIFFIES (HZ / 2)
-
 /* Higher numbers are the kernel's own. */
 #define HIGHEST_ERRNO 511
 
@@ -101,7 +98,8 @@ static int judge_reply(const struct pvfs_call *call)
 
 	if (call->request.err)
 		return -ENOTCONN;
-	if (reply->unique != call->header.unique || reply->error > 0 || reply->error < -HIGHEST_ERRNO)
+	if (reply->unique != call->header.unique || reply->error > 0 ||
+	    reply->error < -HIGHEST_ERRNO)
 		return -EIO;
 	if (reply->error)
 		return reply->error;
@@ -182,7 +180,9 @@ static void finish(struct pvfs_request *request)
 	}
 }
 
-const struct pvfs_queue_ops pvfs_share_queue_ops = { .add = add, .advance = advance, .finish = finish };
+const struct pvfs_queue_ops pvfs_share_queue_ops = { .add = add,
+						     .advance = advance,
+						     .finish = finish };
 
 static void submit(struct pvfs_call *call)
 {
@@ -193,7 +193,8 @@ static void submit(struct pvfs_call *call)
 	call->header.len = sizeof(call->header) + call->in_size +
 			   (call->header.opcode == FUSE_WRITE ? call->data_size : 0);
 	guard(preempt)();
-	pvfs_submit(is_notice(call) ? device->queues : pvfs_this_vcpus_queue(device), &call->request);
+	pvfs_submit(is_notice(call) ? device->queues : pvfs_this_vcpus_queue(device),
+		    &call->request);
 }
 
 static void hold_handle(struct pvfs_call *call)
@@ -212,8 +213,8 @@ static bool is_done(const struct pvfs_call *call)
 static int sleep_on(struct pvfs_call *call)
 {
 	if (atomic_cmpxchg(&call->state, POLLED, SLEPT_ON) == POLLED &&
-	    wait_var_event_killable(call, is_done(call)) &&
-	    !wait_var_event_timeout(call, is_done(call), GRACE_JIFFIES)) {
+	    (pvfs_is_dying() || wait_var_event_killable(call, is_done(call))) &&
+	    !wait_var_event_timeout(call, is_done(call), PVFS_GRACE_JIFFIES)) {
 		hold_handle(call);
 		refcount_inc(&call->references);
 		count_stray(call, 1);
@@ -229,7 +230,8 @@ int pvfs_call_run(struct pvfs_call *call)
 {
 	struct pvfs_share *share = call->share;
 
-	if (follows_stray(call) && wait_var_event_killable(share->strays, !follows_stray(call)))
+	if (follows_stray(call) &&
+	    (pvfs_is_dying() || wait_var_event_killable(share->strays, !follows_stray(call))))
 		return -EINTR;
 	if (!list_empty(&share->errands))
 		pvfs_errands_post(share);

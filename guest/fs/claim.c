@@ -25,9 +25,9 @@ static void stop(struct pvfs_share *share)
 /* A server returns this at once, however slow its files are. */
 static void ping(struct pvfs_share *share)
 {
-	struct pvfs_call *call = pvfs_call_alloc(share, FUSE_INTERRUPT, 0,
-						 sizeof(struct fuse_interrupt_in), 0, 0,
-						 GFP_NOIO | __GFP_NOFAIL);
+	struct pvfs_call *call =
+		pvfs_call_alloc(share, FUSE_INTERRUPT, 0, sizeof(struct fuse_interrupt_in), 0, 0,
+				GFP_NOIO | __GFP_NOFAIL);
 
 	pvfs_call_post(call);
 	pvfs_poll_in_place();
@@ -48,10 +48,12 @@ static void monitor(struct work_struct *work)
 		pending += READ_ONCE(queue->pending);
 		broken |= virtqueue_is_broken(queue->vq);
 	}
-	share->silent_s = timeout_s && pending && answers == share->answers ? share->silent_s + 1 : 0;
+	share->silent_s =
+		timeout_s && pending && answers == share->answers ? share->silent_s + 1 : 0;
 	share->answers = answers;
 
-	if (broken || (share->silent_s > PING_AFTER_S && share->silent_s - PING_AFTER_S >= timeout_s)) {
+	if (broken ||
+	    (share->silent_s > PING_AFTER_S && share->silent_s - PING_AFTER_S >= timeout_s)) {
 		pr_warn("pvfs: the server of %s %s: all calls fail until it is unmounted\n",
 			share->tag, broken ? "has gone" : "does not answer");
 		stop(share);
@@ -76,8 +78,8 @@ static int probe(struct virtio_device *vdev)
 
 	virtio_cread_le(vdev, struct virtio_fs_config, num_request_queues, &offered);
 	share->device.reserved = 1;
-	err = pvfs_device_init(&share->device, vdev, offered, &pvfs_share_queue_ops, PVFS_MAX_PAGES)
-		      ?: pvfs_device_start(&share->device);
+	err = pvfs_device_init(&share->device, vdev, offered, &pvfs_share_queue_ops, PVFS_MAX_PAGES) ?:
+		      pvfs_device_start(&share->device);
 	if (err)
 		return err;
 

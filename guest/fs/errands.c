@@ -70,7 +70,8 @@ void pvfs_forget(struct pvfs_share *share, u64 node, u64 lookups)
 	if (!share->forgets)
 		return;
 	in = share->forgets->in;
-	((struct fuse_forget_one *)(in + 1))[in->count++] = (struct fuse_forget_one){ node, lookups };
+	((struct fuse_forget_one *)(in + 1))[in->count++] =
+		(struct fuse_forget_one){ node, lookups };
 	share->forgets->in_size = sizeof(*in) + in->count * one;
 	if (in->count == FORGETS_IN_BATCH)
 		close_batch(share);

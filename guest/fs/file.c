@@ -16,9 +16,9 @@ struct pvfs_handle *pvfs_open_handle(struct inode *inode, unsigned int flags)
 	struct pvfs_share *share = pvfs_share_of(inode);
 	bool is_directory = S_ISDIR(inode->i_mode);
 	struct pvfs_handle *handle __free(pvfs_handle) = pvfs_handle_alloc(share, is_directory);
-	struct pvfs_call *call __free(pvfs_call) =
-		pvfs_call_alloc(share, is_directory ? FUSE_OPENDIR : FUSE_OPEN, pvfs_node_of(inode)->id,
-				sizeof(struct fuse_open_in), sizeof(struct fuse_open_out), 0, GFP_NOFS);
+	struct pvfs_call *call __free(pvfs_call) = pvfs_call_alloc(
+		share, is_directory ? FUSE_OPENDIR : FUSE_OPEN, pvfs_node_of(inode)->id,
+		sizeof(struct fuse_open_in), sizeof(struct fuse_open_out), 0, GFP_NOFS);
 	int err;
 
 	if (!handle || !call)
@@ -58,8 +58,10 @@ static int flush(struct file *file, fl_owner_t owner)
 	int err = 0;
 
 	if (file->f_mode & FMODE_WRITE)
-		err = pvfs_write_back(inode, 0, LLONG_MAX) ?: filemap_check_wb_err(file->f_mapping, file->f_wb_err);
-	if (READ_ONCE(pvfs_handle_of(file)->written) || READ_ONCE(pvfs_node_of(inode)->was_locked)) {
+		err = pvfs_write_back(inode, 0, LLONG_MAX) ?:
+			      filemap_check_wb_err(file->f_mapping, file->f_wb_err);
+	if (READ_ONCE(pvfs_handle_of(file)->written) ||
+	    READ_ONCE(pvfs_node_of(inode)->was_locked)) {
 		int flush_err = pvfs_flush_owner(file, owner);
 
 		err = err ?: flush_err;
@@ -80,7 +82,8 @@ int pvfs_release(struct inode *inode, struct file *file)
 	/* The file owns its OFD locks, and another may have its address before RELEASE is sent. */
 	if (handle->locked)
 		pvfs_flush_owner(file, file);
-	if ((handle->flags & FOPEN_DIRECT_IO) && inode->i_mapping->nrpages && !mapping_mapped(inode->i_mapping))
+	if ((handle->flags & FOPEN_DIRECT_IO) && inode->i_mapping->nrpages &&
+	    !mapping_mapped(inode->i_mapping))
 		invalidate_mapping_pages(inode->i_mapping, 0, ULONG_MAX);
 	if (handle->listing)
 		pvfs_call_put(handle->listing);
@@ -94,7 +97,9 @@ int pvfs_fsync(struct file *file, loff_t start, loff_t end, int datasync)
 	struct fuse_fsync_in in = { pvfs_handle_of(file)->id, datasync ? FUSE_FSYNC_FDATASYNC : 0 };
 	int err = pvfs_write_back(inode, start, end) ?: file_check_and_advance_wb_err(file);
 
-	err = err ?: pvfs_ask(inode, S_ISDIR(inode->i_mode) ? FUSE_FSYNCDIR : FUSE_FSYNC, &in, sizeof(in), NULL, 0);
+	err = err   ?:
+		      pvfs_ask(inode, S_ISDIR(inode->i_mode) ? FUSE_FSYNCDIR : FUSE_FSYNC, &in,
+			       sizeof(in), NULL, 0);
 	return err == -ENOSYS ? 0 : err;
 }
 
@@ -107,7 +112,8 @@ static loff_t seek(struct file *file, loff_t offset, int whence)
 		struct fuse_lseek_in in = { pvfs_handle_of(file)->id, offset, whence };
 		struct fuse_lseek_out out;
 
-		err = pvfs_write_back(inode, 0, LLONG_MAX) ?: pvfs_ask(inode, FUSE_LSEEK, &in, sizeof(in), &out, sizeof(out));
+		err = pvfs_write_back(inode, 0, LLONG_MAX) ?:
+			      pvfs_ask(inode, FUSE_LSEEK, &in, sizeof(in), &out, sizeof(out));
 		if (err != -ENOSYS)
 			return err ?: vfs_setpos(file, out.offset, MAX_LFS_FILESIZE);
 	}
@@ -176,7 +182,8 @@ static ssize_t copy_range(struct file *from, loff_t from_offset, struct file *to
 	struct pvfs_call *call __free(pvfs_call) =
 		pvfs_call_on(source, FUSE_COPY_FILE_RANGE, sizeof(struct fuse_copy_file_range_in),
 			     sizeof(struct fuse_write_out));
-	int result = call ? pvfs_write_back(source, from_offset, from_offset + length - 1) : -ENOMEM;
+	int result =
+		call ? pvfs_write_back(source, from_offset, from_offset + length - 1) : -ENOMEM;
 
 	result = result ?: down_write_killable(&target->i_rwsem);
 	if (result)
@@ -203,7 +210,8 @@ static ssize_t splice_from(struct file *file, loff_t *position, struct pipe_inod
 {
 	if (pvfs_handle_of(file)->flags & FOPEN_DIRECT_IO)
 		return copy_splice_read(file, position, pipe, length, flags);
-	return pvfs_refresh(file_inode(file)) ?: filemap_splice_read(file, position, pipe, length, flags);
+	return pvfs_refresh(file_inode(file)) ?:
+		       filemap_splice_read(file, position, pipe, length, flags);
 }
 
 const struct file_operations pvfs_file_ops = {

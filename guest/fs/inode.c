@@ -124,10 +124,11 @@ static bool take_size(struct inode *inode, const struct fuse_attr *attr, u64 tic
 		return false;
 	}
 
-	bool is_ours = pvfs_has(inode, FUSE_WRITEBACK_CACHE) && node->data_tick >= node->compared_tick;
-	bool changed = attr->size != inode->i_size ||
-		       (pvfs_has(inode, FUSE_AUTO_INVAL_DATA) && !is_ours &&
-			!timespec64_equal(&mtime, &node->compared_mtime));
+	bool is_ours =
+		pvfs_has(inode, FUSE_WRITEBACK_CACHE) && node->data_tick >= node->compared_tick;
+	bool changed =
+		attr->size != inode->i_size || (pvfs_has(inode, FUSE_AUTO_INVAL_DATA) && !is_ours &&
+						!timespec64_equal(&mtime, &node->compared_mtime));
 
 	i_size_write(inode, attr->size);
 	node->compared_mtime = mtime;
@@ -388,7 +389,8 @@ static const char *get_link(struct dentry *dentry, struct inode *inode, struct d
 	if (!dentry)
 		return ERR_PTR(-ECHILD);
 
-	struct pvfs_call *call __free(pvfs_call) = pvfs_call_on(inode, FUSE_READLINK, 0, PATH_MAX - 1);
+	struct pvfs_call *call __free(pvfs_call) =
+		pvfs_call_on(inode, FUSE_READLINK, 0, PATH_MAX - 1);
 	int length = call ? pvfs_call_run(call) : -ENOMEM;
 	char *target;
 

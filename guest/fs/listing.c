@@ -5,7 +5,8 @@
 /* With the call, it fills an allocation of 16 KiB. */
 #define LISTING_SIZE (SZ_16K - 512)
 
-/* Returns the entry at `*at` and steps over it, or returns NULL at the end or at a malformed one. */
+/* Returns the entry at `*at` and steps over it, or returns NULL at the end or at a malformed one.
+ */
 static const struct fuse_dirent *next_entry(const struct pvfs_call *call, unsigned int *at)
 {
 	size_t lead = call->header.opcode == FUSE_READDIRPLUS ? sizeof(struct fuse_entry_out) : 0;
@@ -22,7 +23,8 @@ static const struct fuse_dirent *next_entry(const struct pvfs_call *call, unsign
 /* Returns NULL if the server has counted no lookup. */
 static const struct fuse_entry_out *entry_of(const struct fuse_dirent *dirent)
 {
-	const struct fuse_entry_out *entry = &container_of(dirent, struct fuse_direntplus, dirent)->entry_out;
+	const struct fuse_entry_out *entry =
+		&container_of(dirent, struct fuse_direntplus, dirent)->entry_out;
 
 	return entry->nodeid && !is_dot_dotdot(dirent->name, dirent->namelen) ? entry : NULL;
 }
@@ -60,8 +62,10 @@ static void remember(struct dentry *parent, const struct fuse_dirent *dirent, u6
 		d_lookup_done(dentry);
 		if (!IS_ERR(alias))
 			dput(alias);
-	} else if (d_really_is_positive(dentry) && pvfs_inode_confirm(d_inode(dentry), entry, tick)) {
-		WRITE_ONCE(dentry->d_time, pvfs_expiry(entry->entry_valid, entry->entry_valid_nsec));
+	} else if (d_really_is_positive(dentry) &&
+		   pvfs_inode_confirm(d_inode(dentry), entry, tick)) {
+		WRITE_ONCE(dentry->d_time,
+			   pvfs_expiry(entry->entry_valid, entry->entry_valid_nsec));
 	} else {
 		WRITE_ONCE(dentry->d_time, jiffies);
 		pvfs_forget(parent->d_sb->s_fs_info, entry->nodeid, 1);
@@ -93,7 +97,8 @@ static int fetch_listing(struct file *file, loff_t position)
 
 	if (!call)
 		return -ENOMEM;
-	*(struct fuse_read_in *)call->in = (struct fuse_read_in){ handle->id, position, LISTING_SIZE };
+	*(struct fuse_read_in *)call->in =
+		(struct fuse_read_in){ handle->id, position, LISTING_SIZE };
 	call->handle = handle;
 	size = pvfs_call_run(call);
 	if (size < 0)
@@ -125,7 +130,8 @@ static int list(struct file *file, struct dir_context *context)
 			return err;
 	}
 	for (unsigned int at = handle->listed; (dirent = next_entry(handle->listing, &at));) {
-		if (!dir_emit(context, dirent->name, dirent->namelen, dirent->ino, dirent->type & S_DT_MASK))
+		if (!dir_emit(context, dirent->name, dirent->namelen, dirent->ino,
+			      dirent->type & S_DT_MASK))
 			break;
 		handle->listed = at;
 		handle->position = context->pos = dirent->off;

@@ -14,7 +14,8 @@
 
 int pvfs_flush_owner(struct file *file, fl_owner_t owner)
 {
-	struct fuse_flush_in in = { .fh = pvfs_handle_of(file)->id, .lock_owner = (unsigned long)owner };
+	struct fuse_flush_in in = { .fh = pvfs_handle_of(file)->id,
+				    .lock_owner = (unsigned long)owner };
 	int err = pvfs_ask(file_inode(file), FUSE_FLUSH, &in, sizeof(in), NULL, 0);
 
 	return err == -ENOSYS ? 0 : err;
@@ -92,7 +93,8 @@ static int test_lock(struct file *file, struct file_lock *lock)
 
 	/* Only our copy knows the holder's process. */
 	posix_test_lock(file, lock);
-	if (!lock_is_unlock(lock) || in.lk.type == F_UNLCK || !pvfs_has(file_inode(file), FUSE_POSIX_LOCKS))
+	if (!lock_is_unlock(lock) || in.lk.type == F_UNLCK ||
+	    !pvfs_has(file_inode(file), FUSE_POSIX_LOCKS))
 		return 0;
 	err = pvfs_ask(file_inode(file), FUSE_GETLK, &in, sizeof(in), &out, sizeof(out));
 	if (err || out.lk.type == F_UNLCK)

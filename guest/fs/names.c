@@ -25,12 +25,14 @@ static struct pvfs_call *named_call(struct inode *directory, const struct qstr *
 {
 	size_t text_size = naming->text ? strlen(naming->text) + 1 : 0;
 	size_t text_at = naming->in_size + name->len + 1;
-	struct group_extension group = { { sizeof(group), FUSE_EXT_GROUPS }, 1, i_gid_read(directory) };
+	struct group_extension group = { { sizeof(group), FUSE_EXT_GROUPS },
+					 1,
+					 i_gid_read(directory) };
 	bool has_group = naming->creates && pvfs_has(directory, FUSE_CREATE_SUPP_GROUP) &&
 			 !gid_eq(directory->i_gid, current_fsgid()) && in_group_p(directory->i_gid);
-	struct pvfs_call *call =
-		pvfs_call_on(directory, naming->opcode,
-			     text_at + text_size + (has_group ? sizeof(group) : 0), naming->out_size);
+	struct pvfs_call *call = pvfs_call_on(directory, naming->opcode,
+					      text_at + text_size + (has_group ? sizeof(group) : 0),
+					      naming->out_size);
 
 	if (!call)
 		return NULL;
@@ -62,7 +64,8 @@ static bool has_expired(const struct dentry *dentry)
 	return !time_before(jiffies, READ_ONCE(dentry->d_time));
 }
 
-struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick)
+struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry,
+				 u64 tick)
 {
 	struct dentry *alias = d_splice_alias(pvfs_inode_get(dentry->d_sb, entry, tick), dentry);
 
@@ -76,7 +79,8 @@ static struct dentry *look_up(struct inode *directory, struct dentry *dentry, un
 	if (dentry->d_name.len > NAME_MAX)
 		return ERR_PTR(-ENAMETOOLONG);
 
-	struct pvfs_call *call __free(pvfs_call) = named_call(directory, &dentry->d_name, &lookup_naming);
+	struct pvfs_call *call __free(pvfs_call) =
+		named_call(directory, &dentry->d_name, &lookup_naming);
 	int err = call ? pvfs_call_run(call) : -ENOMEM;
 
 	if (err == -ENOENT)
@@ -136,7 +140,8 @@ static int init_dentry(struct dentry *dentry)
 /* Our inode keeps a file's space in use on the host, even if it is deleted there. */
 static int is_not_worth_keeping(const struct dentry *dentry)
 {
-	return has_expired(dentry) && (d_really_is_negative(dentry) || pvfs_is_large(d_inode(dentry)));
+	return has_expired(dentry) &&
+	       (d_really_is_negative(dentry) || pvfs_is_large(d_inode(dentry)));
 }
 
 const struct dentry_operations pvfs_dentry_ops = {
@@ -194,7 +199,8 @@ static umode_t masked(struct inode *directory, umode_t mode)
 static int make_node(struct mnt_idmap *idmap, struct inode *directory, struct dentry *dentry,
 		     umode_t mode, dev_t device)
 {
-	struct fuse_mknod_in in = { masked(directory, mode), new_encode_dev(device), current_umask() };
+	struct fuse_mknod_in in = { masked(directory, mode), new_encode_dev(device),
+				    current_umask() };
 
 	return make(directory, dentry, mode, (struct naming){ FUSE_MKNOD, &in, sizeof(in) });
 }
@@ -223,12 +229,14 @@ static int make_link(struct dentry *old, struct inode *directory, struct dentry 
 {
 	struct fuse_link_in in = { pvfs_node_of(d_inode(old))->id };
 
-	return make(directory, dentry, d_inode(old)->i_mode, (struct naming){ FUSE_LINK, &in, sizeof(in) });
+	return make(directory, dentry, d_inode(old)->i_mode,
+		    (struct naming){ FUSE_LINK, &in, sizeof(in) });
 }
 
 static int instantiate_unnamed(struct file *file, struct pvfs_call *call)
 {
-	struct inode *inode = pvfs_inode_get(file->f_path.dentry->d_sb, call->out, call->header.unique);
+	struct inode *inode =
+		pvfs_inode_get(file->f_path.dentry->d_sb, call->out, call->header.unique);
 
 	if (IS_ERR(inode))
 		return PTR_ERR(inode);
@@ -245,7 +253,8 @@ static int create_and_open(struct inode *directory, struct dentry *dentry, struc
 	struct naming naming = { opcode, &in, sizeof(in),
 				 sizeof(struct fuse_entry_out) + sizeof(struct fuse_open_out),
 				 .creates = true };
-	struct pvfs_handle *handle __free(pvfs_handle) = pvfs_handle_alloc(pvfs_share_of(directory), false);
+	struct pvfs_handle *handle __free(pvfs_handle) =
+		pvfs_handle_alloc(pvfs_share_of(directory), false);
 	struct pvfs_call *call __free(pvfs_call) = named_call(directory, &dentry->d_name, &naming);
 	int err = handle ? change_name(directory, dentry, call) : -ENOMEM;
 
@@ -255,7 +264,8 @@ static int create_and_open(struct inode *directory, struct dentry *dentry, struc
 	const struct fuse_entry_out *entry = call->out;
 
 	pvfs_handle_opened(handle, entry->nodeid, (const void *)(entry + 1));
-	err = opcode == FUSE_CREATE ? instantiate(dentry, call, S_IFREG) : instantiate_unnamed(file, call);
+	err = opcode == FUSE_CREATE ? instantiate(dentry, call, S_IFREG) :
+				      instantiate_unnamed(file, call);
 	if (err)
 		return err;
 	/* It has no capabilities yet, so the first write need not ask. */

@@ -22,15 +22,15 @@ struct pvfs_node {
 	struct list_head writers; /* handles that can write dirty pages */
 	unsigned int changes;	  /* to the data, under way */
 	u64 attributes_tick;
-	u64 compared_tick; /* when the cached data was last checked, */
+	u64 compared_tick;		  /* when the cached data was last checked, */
 	struct timespec64 compared_mtime; /* and against what */
 
 	/* Each is read and written whole, without a lock. */
-	u64 data_tick;		/* the end of our last change to the data */
-	unsigned long expiry;	/* of the attributes, in jiffies */
-	unsigned long visit;	/* the system call that last looked it up */
-	bool times_stale;	/* by our own doing; only stat() cares */
-	bool wants_attributes;	/* of a directory's entries */
+	u64 data_tick;	       /* the end of our last change to the data */
+	unsigned long expiry;  /* of the attributes, in jiffies */
+	unsigned long visit;   /* the system call that last looked it up */
+	bool times_stale;      /* by our own doing; only stat() cares */
+	bool wants_attributes; /* of a directory's entries */
 	bool was_locked;
 
 	struct mutex locking; /* keeps the server's record of file locks and ours in step */
@@ -95,7 +95,8 @@ extern const struct inode_operations pvfs_directory_inode_ops;
 extern const struct dentry_operations pvfs_dentry_ops;
 
 /* Gives an unhashed dentry the entry's inode, and returns as d_splice_alias() does. */
-struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick);
+struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry,
+				 u64 tick);
 
 /* listing.c */
 extern const struct file_operations pvfs_directory_ops;

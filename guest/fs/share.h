@@ -14,6 +14,9 @@
 #define PVFS_MAX_PAGES 256U
 #define PVFS_STRAY_BITS 8
 
+/* A killed task waits so long for its reply, so that only a stuck server leaves calls behind. */
+#define PVFS_GRACE_JIFFIES (HZ / 2)
+
 /* It lives as long as its superblock. */
 struct pvfs_share {
 	struct pvfs_device device;
@@ -86,6 +89,12 @@ struct pvfs_call {
 static inline struct pvfs_share *pvfs_share_of(const struct inode *inode)
 {
 	return inode->i_sb->s_fs_info;
+}
+
+/* A killed task closes its files with no signal pending, and cannot be killed again. */
+static inline bool pvfs_is_dying(void)
+{
+	return (current->flags & PF_EXITING) && (current->flags & PF_SIGNALED);
 }
 
 /* super.c */

@@ -16,11 +16,11 @@
 #define OLDEST_MINOR 27
 
 /* O_TRUNC is left to SETATTR, which orders it after the writes that are under way. */
-#define WANTED_FEATURES \
-	(FUSE_INIT_EXT | FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES | FUSE_MAX_PAGES | \
+#define WANTED_FEATURES                                                                            \
+	(FUSE_INIT_EXT | FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES | FUSE_MAX_PAGES |     \
 	 FUSE_PARALLEL_DIROPS | FUSE_SETXATTR_EXT | FUSE_CREATE_SUPP_GROUP | FUSE_CACHE_SYMLINKS | \
-	 FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_AUTO_INVAL_DATA | FUSE_WRITEBACK_CACHE | \
-	 FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO | FUSE_POSIX_ACL | FUSE_DONT_MASK | \
+	 FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_AUTO_INVAL_DATA | FUSE_WRITEBACK_CACHE |                 \
+	 FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO | FUSE_POSIX_ACL | FUSE_DONT_MASK |           \
 	 FUSE_HANDLE_KILLPRIV_V2 | FUSE_FLOCK_LOCKS | FUSE_POSIX_LOCKS)
 
 struct workqueue_struct *pvfs_workqueue;
@@ -111,7 +111,8 @@ static int show_counters(struct seq_file *out, struct dentry *root)
 	const struct pvfs_share *share = root->d_sb->s_fs_info;
 	const struct pvfs_device *device = &share->device;
 
-	seq_printf(out, "requests=%lld kicks=%lu interrupts=%lu fallbacks_busy=%lu fallbacks_late=%lu",
+	seq_printf(out,
+		   "requests=%lld kicks=%lu interrupts=%lu fallbacks_busy=%lu fallbacks_late=%lu",
 		   atomic64_read(&share->clock) / 2, pvfs_device_counter(device, PVFS_KICKS),
 		   pvfs_device_counter(device, PVFS_INTERRUPTS),
 		   pvfs_device_counter(device, PVFS_FALLBACKS_BUSY),
@@ -151,7 +152,8 @@ static int negotiate(struct pvfs_share *share)
 
 	if (err < 0)
 		return err;
-	if (out->major != FUSE_KERNEL_VERSION || out->minor < OLDEST_MINOR || out->max_write < PAGE_SIZE)
+	if (out->major != FUSE_KERNEL_VERSION || out->minor < OLDEST_MINOR ||
+	    out->max_write < PAGE_SIZE)
 		return -EPROTO;
 	share->features = (out->flags | (u64)out->flags2 << 32) & WANTED_FEATURES;
 	share->max_pages = min(share->max_pages, out->max_write >> PAGE_SHIFT);
@@ -281,8 +283,8 @@ static int init_context(struct fs_context *context)
 
 	if (!share)
 		return -ENOMEM;
-	share->timeout_s =
-		context->root ? pvfs_share_of(d_inode(context->root))->timeout_s : DEFAULT_TIMEOUT_S;
+	share->timeout_s = context->root ? pvfs_share_of(d_inode(context->root))->timeout_s :
+					   DEFAULT_TIMEOUT_S;
 	context->s_fs_info = share;
 	context->ops = &context_ops;
 	return 0;

@@ -87,7 +87,8 @@ static int make_pages(struct pvfs_call *call, struct iov_iter *iter, loff_t posi
 
 static bool is_uncached(const struct kiocb *iocb)
 {
-	return (iocb->ki_flags & IOCB_DIRECT) || (pvfs_handle_of(iocb->ki_filp)->flags & FOPEN_DIRECT_IO);
+	return (iocb->ki_flags & IOCB_DIRECT) ||
+	       (pvfs_handle_of(iocb->ki_filp)->flags & FOPEN_DIRECT_IO);
 }
 
 /* The kernel's own buffers may be reused once a killed caller has left. */
@@ -101,10 +102,12 @@ static struct pvfs_call *next_call(struct kiocb *iocb, struct iov_iter *iter, lo
 {
 	struct file *file = iocb->ki_filp;
 	bool writes = iov_iter_rw(iter) == WRITE, copies = needs_copy(iocb, iter);
-	size_t pages = copies ? DIV_ROUND_UP(offset_in_page(position) + iov_iter_count(iter), PAGE_SIZE) :
-				iov_iter_npages(iter, PVFS_MAX_PAGES);
-	struct pvfs_call *call = pvfs_transfer_alloc(file_inode(file), pvfs_handle_of(file),
-						     writes ? FUSE_WRITE : FUSE_READ, position, pages, GFP_KERNEL);
+	size_t pages =
+		copies ? DIV_ROUND_UP(offset_in_page(position) + iov_iter_count(iter), PAGE_SIZE) :
+			 iov_iter_npages(iter, PVFS_MAX_PAGES);
+	struct pvfs_call *call =
+		pvfs_transfer_alloc(file_inode(file), pvfs_handle_of(file),
+				    writes ? FUSE_WRITE : FUSE_READ, position, pages, GFP_KERNEL);
 	int err;
 
 	if (!call)
@@ -117,7 +120,8 @@ static struct pvfs_call *next_call(struct kiocb *iocb, struct iov_iter *iter, lo
 	if (writes) {
 		struct fuse_write_in *in = call->in;
 
-		in->flags = (file->f_flags & (O_ACCMODE | O_SYNC)) | (iocb->ki_flags & IOCB_APPEND ? O_APPEND : 0);
+		in->flags = (file->f_flags & (O_ACCMODE | O_SYNC)) |
+			    (iocb->ki_flags & IOCB_APPEND ? O_APPEND : 0);
 		if (!cap_raised(current_cap(), CAP_FSETID) || current_user_ns() != &init_user_ns)
 			in->write_flags = FUSE_WRITE_KILL_SUIDGID;
 	}
@@ -126,12 +130,14 @@ static struct pvfs_call *next_call(struct kiocb *iocb, struct iov_iter *iter, lo
 
 static int bytes_moved(const struct pvfs_call *call, int result)
 {
-	return result >= 0 && call->header.opcode == FUSE_WRITE ? ((struct fuse_write_out *)call->out)->size : result;
+	return result >= 0 && call->header.opcode == FUSE_WRITE ?
+		       ((struct fuse_write_out *)call->out)->size :
+		       result;
 }
 
 /* Brings one page of the cache up to date with `size` bytes that the server has taken. */
-static void cache_written(struct address_space *mapping, pgoff_t index, const struct bio_vec *written,
-			  size_t size, bool is_whole)
+static void cache_written(struct address_space *mapping, pgoff_t index,
+			  const struct bio_vec *written, size_t size, bool is_whole)
 {
 	struct folio *folio = page_folio(written->bv_page);
 
@@ -150,16 +156,19 @@ static void cache_written(struct address_space *mapping, pgoff_t index, const st
 	if (IS_ERR(folio))
 		return;
 	if (folio_test_uptodate(folio))
-		memcpy_page(&folio->page, written->bv_offset, written->bv_page, written->bv_offset, size);
+		memcpy_page(&folio->page, written->bv_offset, written->bv_page, written->bv_offset,
+			    size);
 	folio_unlock(folio);
 	folio_put(folio);
 }
 
-static void cache_all_written(struct inode *inode, struct pvfs_call *call, loff_t position, size_t left)
+static void cache_all_written(struct inode *inode, struct pvfs_call *call, loff_t position,
+			      size_t left)
 {
 	for (const struct bio_vec *page = call->pages; left; page++) {
 		size_t size = min_t(size_t, left, page->bv_len);
-		bool is_whole = size == PAGE_SIZE || (!page->bv_offset && position + size >= i_size_read(inode));
+		bool is_whole = size == PAGE_SIZE ||
+				(!page->bv_offset && position + size >= i_size_read(inode));
 
 		cache_written(inode->i_mapping, position >> PAGE_SHIFT, page, size, is_whole);
 		position += size;
@@ -220,7 +229,8 @@ static ssize_t transfer_and_wait(struct kiocb *iocb, struct iov_iter *iter)
 			moved = PTR_ERR(call);
 			break;
 		}
-		moved = iov_iter_rw(iter) == WRITE ? run_write(iocb, call) : run_read(iocb, call, iter);
+		moved = iov_iter_rw(iter) == WRITE ? run_write(iocb, call) :
+						     run_read(iocb, call, iter);
 
 		bool is_short = moved != call->data_size;
 
@@ -269,7 +279,8 @@ static void land_part(struct work_struct *work)
 	int moved = bytes_moved(call, call->result);
 
 	if (moved != call->data_size)
-		cut_short(flight, ((struct fuse_read_in *)call->in)->offset + max(moved, 0), min(moved, 0));
+		cut_short(flight, ((struct fuse_read_in *)call->in)->offset + max(moved, 0),
+			  min(moved, 0));
 	pvfs_call_put(call);
 	if (refcount_dec_and_test(&flight->parts))
 		iocb->ki_complete(iocb, land(flight, wrote));
@@ -333,10 +344,12 @@ ssize_t pvfs_read_iter(struct kiocb *iocb, struct iov_iter *to)
 		return pvfs_refresh(inode) ?: filemap_read(iocb, to, 0);
 	}
 
-	if (!may_wait && (!can_fly(iocb, to) || filemap_range_needs_writeback(inode->i_mapping, iocb->ki_pos, last)))
+	if (!may_wait && (!can_fly(iocb, to) ||
+			  filemap_range_needs_writeback(inode->i_mapping, iocb->ki_pos, last)))
 		return -EAGAIN;
 	/* Until dirty pages further on are written, the server takes a hole for the file's end. */
-	err = pvfs_write_back(inode, iocb->ki_pos, pvfs_has(inode, FUSE_WRITEBACK_CACHE) ? LLONG_MAX : last);
+	err = pvfs_write_back(inode, iocb->ki_pos,
+			      pvfs_has(inode, FUSE_WRITEBACK_CACHE) ? LLONG_MAX : last);
 	if (err)
 		return err;
 	return can_fly(iocb, to) ? transfer_and_return(iocb, to) : transfer_and_wait(iocb, to);
@@ -361,7 +374,8 @@ static bool needs_fsync(const struct kiocb *iocb)
 {
 	unsigned int wanted = iocb->ki_flags & IOCB_SYNC ? O_SYNC : O_DSYNC;
 
-	return iocb_is_dsync(iocb) && (is_written_back(iocb) || (iocb->ki_filp->f_flags & wanted) != wanted);
+	return iocb_is_dsync(iocb) &&
+	       (is_written_back(iocb) || (iocb->ki_filp->f_flags & wanted) != wanted);
 }
 
 static ssize_t write_locked(struct kiocb *iocb, struct iov_iter *from, bool is_plain)
@@ -401,12 +415,14 @@ ssize_t pvfs_write_iter(struct kiocb *iocb, struct iov_iter *from)
 	if (iocb->ki_flags & IOCB_NOWAIT)
 		result = is_plain && inode_trylock_shared(inode) ? 0 : -EAGAIN;
 	else
-		result = is_plain ? down_read_killable(&inode->i_rwsem) : down_write_killable(&inode->i_rwsem);
+		result = is_plain ? down_read_killable(&inode->i_rwsem) :
+				    down_write_killable(&inode->i_rwsem);
 	if (result)
 		return result;
 	if (is_plain && !is_plain_overwrite(iocb, from)) {
 		inode_unlock_shared(inode);
-		result = iocb->ki_flags & IOCB_NOWAIT ? -EAGAIN : down_write_killable(&inode->i_rwsem);
+		result = iocb->ki_flags & IOCB_NOWAIT ? -EAGAIN :
+							down_write_killable(&inode->i_rwsem);
 		if (result)
 			return result;
 		is_plain = false;

@@ -59,10 +59,12 @@ static int fetch(struct inode *inode, const char *name, void *value, size_t size
 static int store(struct inode *inode, const char *name, const void *value,
 		 const struct fuse_setxattr_in *in)
 {
-	size_t name_at = !value ? 0 : pvfs_has(inode, FUSE_SETXATTR_EXT) ? sizeof(*in) : FUSE_COMPAT_SETXATTR_IN_SIZE;
+	size_t name_at = !value				    ? 0 :
+			 pvfs_has(inode, FUSE_SETXATTR_EXT) ? sizeof(*in) :
+							      FUSE_COMPAT_SETXATTR_IN_SIZE;
 	size_t value_at = name_at + strlen(name) + 1;
-	struct pvfs_call *call __free(pvfs_call) =
-		pvfs_call_on(inode, value ? FUSE_SETXATTR : FUSE_REMOVEXATTR, value_at + in->size, 0);
+	struct pvfs_call *call __free(pvfs_call) = pvfs_call_on(
+		inode, value ? FUSE_SETXATTR : FUSE_REMOVEXATTR, value_at + in->size, 0);
 	int err;
 
 	if (!call)
@@ -91,7 +93,8 @@ static int get(const struct xattr_handler *handler, struct dentry *dentry, struc
 static int set(const struct xattr_handler *handler, struct mnt_idmap *idmap, struct dentry *dentry,
 	       struct inode *inode, const char *name, const void *value, size_t size, int flags)
 {
-	return store(inode, name, value, &(struct fuse_setxattr_in){ .size = size, .flags = flags });
+	return store(inode, name, value,
+		     &(struct fuse_setxattr_in){ .size = size, .flags = flags });
 }
 
 static const struct xattr_handler any_name = { .prefix = "", .get = get, .set = set };

@@ -22,7 +22,8 @@ static void map_cpus(struct pvfs_device *device)
 	for_each_possible_cpu(cpu)
 		device->queue_of_cpu[cpu] = first + cpu % (device->queue_count - first);
 
-	for (unsigned int i = first; i < device->queue_count && vdev->config->get_vq_affinity; i++) {
+	for (unsigned int i = first; i < device->queue_count && vdev->config->get_vq_affinity;
+	     i++) {
 		const struct cpumask *cpus = vdev->config->get_vq_affinity(vdev, i);
 
 		if (!cpus)

@@ -13,8 +13,8 @@ struct pvfs_device {
 	u16 *queue_of_cpu;
 };
 
-#define pvfs_for_each_queue(queue, device) \
-	for (struct pvfs_queue *queue = (device)->queues; \
+#define pvfs_for_each_queue(queue, device)                                                         \
+	for (struct pvfs_queue *queue = (device)->queues;                                          \
 	     queue < (device)->queues + (device)->queue_count; queue++)
 
 /*

@@ -60,8 +60,8 @@ struct pvfs_queue {
 	const struct vring *vring;
 	u16 reaped; /* the used index that we have reached */
 	unsigned int pending;
-	unsigned int armed;	  /* watches that want the interrupt */
-	struct list_head backlog; /* accepted, and waiting for room on the ring */
+	unsigned int armed;	     /* watches that want the interrupt */
+	struct list_head backlog;    /* accepted, and waiting for room on the ring */
 	struct scatterlist *scratch; /* for `ops->add` */
 	unsigned long counters[PVFS_COUNTERS];
 

@@ -180,11 +180,14 @@ def test_a_killed_writers_data_does_not_land_on_later_data(spare):
     """)
     os.kill(share.server_pid, signal.SIGSTOP)
     try:
-        guest.sh("""
+        guest.sh(
+            """
             echo >/run/go; sleep 0.3; read pid </run/writer; kill -9 $pid
             while grep -qs 'State:.[^Z]' /proc/$pid/status; do sleep 0.1; done
             (printf new >/mnt/order; : >/run/written) >/dev/null 2>&1 &
-        """, timeout=20)
+        """,
+            timeout=20,
+        )
     finally:
         os.kill(share.server_pid, signal.SIGCONT)
     guest.sh("until [ -e /run/written ]; do sleep 0.1; done; umount /mnt", timeout=20)
@@ -198,10 +201,12 @@ def test_a_dead_server_gives_errors_and_lets_umount_finish(spare, tag, how):
         (echo dirty; : >/run/{tag}; exec sleep 99 4>&1) >/mnt/f 2>/dev/null &
         echo $! >/run/holder; until [ -e /run/{tag} ]; do sleep 0.05; done
     """)
-    spare.shares[tag].stop(how)
+    os.kill(spare.shares[tag].server_pid, how)
+    spare.shares[tag].child.wait(30)
     with pytest.raises(GuestError, match="not connected"):
         spare.guest.sh("sync /mnt/f", timeout=20)
     spare.guest.sh("kill $(cat /run/holder); until umount /mnt; do sleep 0.1; done", timeout=20)
+    assert (f"{tag} does not answer" in spare.guest.sh("dmesg")) == (how == signal.SIGKILL)
     assert spare.guest.kernel_trouble() == []
 
 
