@@ -94,12 +94,11 @@ static struct pvfs_handle *get_writer(struct inode *inode)
 {
 	struct pvfs_handle *handle;
 
-	scoped_guard(spinlock, &inode->i_lock) {
-		handle = list_first_entry_or_null(&pvfs_node_of(inode)->writers, struct pvfs_handle,
-						  link);
-		if (handle)
-			refcount_inc(&handle->references);
-	}
+	spin_lock(&inode->i_lock);
+	handle = list_first_entry_or_null(&pvfs_node_of(inode)->writers, struct pvfs_handle, link);
+	if (handle)
+		refcount_inc(&handle->references);
+	spin_unlock(&inode->i_lock);
 	return handle ?: pvfs_open_handle(inode, O_WRONLY | O_LARGEFILE);
 }
 
@@ -302,8 +301,9 @@ static int write_end(struct file *file, struct address_space *mapping, loff_t po
 		copied = 0;
 	if (copied) {
 		if (position + copied > i_size_read(inode)) {
-			guard(spinlock)(&inode->i_lock);
+			spin_lock(&inode->i_lock);
 			i_size_write(inode, max(inode->i_size, position + copied));
+			spin_unlock(&inode->i_lock);
 		}
 		folio_mark_dirty(folio);
 	}

@@ -27,11 +27,12 @@ void pvfs_errands_post(struct pvfs_share *share)
 {
 	struct pvfs_call *call, *next;
 	LIST_HEAD(errands);
+	unsigned long flags;
 
-	scoped_guard(spinlock_irqsave, &share->errands_lock) {
-		list_splice_init(&share->errands, &errands);
-		share->errands_overdue = false;
-	}
+	spin_lock_irqsave(&share->errands_lock, flags);
+	list_splice_init(&share->errands, &errands);
+	share->errands_overdue = false;
+	spin_unlock_irqrestore(&share->errands_lock, flags);
 	list_for_each_entry_safe(call, next, &errands, request.link)
 		pvfs_call_post(call);
 }
@@ -45,8 +46,9 @@ static void post_overdue(struct work_struct *work)
 static void on_timer(struct timer_list *timer)
 {
 	struct pvfs_share *share = container_of(timer, struct pvfs_share, errands_timer);
+	unsigned long flags;
 
-	guard(spinlock_irqsave)(&share->errands_lock);
+	spin_lock_irqsave(&share->errands_lock, flags);
 	close_batch(share);
 	if (share->errands_overdue) {
 		queue_work(pvfs_workqueue, &share->errands_work);
@@ -54,6 +56,7 @@ static void on_timer(struct timer_list *timer)
 		share->errands_overdue = true;
 		start_timer(share);
 	}
+	spin_unlock_irqrestore(&share->errands_lock, flags);
 }
 
 /* Memory reclaim calls this. If it finds no memory, the server keeps the node until the umount. */
@@ -61,14 +64,17 @@ void pvfs_forget(struct pvfs_share *share, u64 node, u64 lookups)
 {
 	const size_t one = sizeof(struct fuse_forget_one);
 	struct fuse_batch_forget_in *in;
+	unsigned long flags;
 
-	guard(spinlock_irqsave)(&share->errands_lock);
+	spin_lock_irqsave(&share->errands_lock, flags);
 	if (!share->forgets)
 		share->forgets = pvfs_call_alloc(share, FUSE_BATCH_FORGET, 0,
 						 sizeof(*in) + FORGETS_IN_BATCH * one, 0, 0,
 						 GFP_ATOMIC | __GFP_NOWARN);
-	if (!share->forgets)
+	if (!share->forgets) {
+		spin_unlock_irqrestore(&share->errands_lock, flags);
 		return;
+	}
 	in = share->forgets->in;
 	((struct fuse_forget_one *)(in + 1))[in->count++] =
 		(struct fuse_forget_one){ node, lookups };
@@ -76,12 +82,16 @@ void pvfs_forget(struct pvfs_share *share, u64 node, u64 lookups)
 	if (in->count == FORGETS_IN_BATCH)
 		close_batch(share);
 	start_timer(share);
+	spin_unlock_irqrestore(&share->errands_lock, flags);
 }
 
 void pvfs_hasten_forgets(struct pvfs_share *share)
 {
-	guard(spinlock_irqsave)(&share->errands_lock);
+	unsigned long flags;
+
+	spin_lock_irqsave(&share->errands_lock, flags);
 	close_batch(share);
+	spin_unlock_irqrestore(&share->errands_lock, flags);
 }
 
 struct pvfs_handle *pvfs_handle_alloc(struct pvfs_share *share, bool is_directory)
@@ -109,6 +119,7 @@ void pvfs_handle_put(struct pvfs_handle *handle)
 {
 	struct pvfs_call *release = handle->release;
 	struct pvfs_share *share = release->share;
+	unsigned long flags;
 
 	if (!refcount_dec_and_test(&handle->references))
 		return;
@@ -117,9 +128,10 @@ void pvfs_handle_put(struct pvfs_handle *handle)
 		pvfs_call_put(release);
 		return;
 	}
-	guard(spinlock_irqsave)(&share->errands_lock);
+	spin_lock_irqsave(&share->errands_lock, flags);
 	list_add_tail(&release->request.link, &share->errands);
 	start_timer(share);
+	spin_unlock_irqrestore(&share->errands_lock, flags);
 }
 
 static void disown_handle(struct pvfs_call *call, u64 node, const struct fuse_open_out *out)

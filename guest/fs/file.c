@@ -44,8 +44,9 @@ int pvfs_open(struct inode *inode, struct file *file)
 	file->f_mode |= FMODE_CAN_ODIRECT | FMODE_NOWAIT;
 	/* With O_DIRECT, the host may refuse a file's last, partial page. */
 	if ((file->f_mode & FMODE_WRITE) && !(file->f_flags & O_DIRECT)) {
-		guard(spinlock)(&inode->i_lock);
+		spin_lock(&inode->i_lock);
 		list_add_tail(&handle->link, &pvfs_node_of(inode)->writers);
+		spin_unlock(&inode->i_lock);
 	}
 	if (!(handle->flags & FOPEN_KEEP_CACHE))
 		pvfs_drop_pages(inode, 0, LLONG_MAX);
@@ -76,8 +77,9 @@ int pvfs_release(struct inode *inode, struct file *file)
 	/* A mapping may have outlived the last descriptor. */
 	if (file->f_mode & FMODE_WRITE) {
 		pvfs_write_back(inode, 0, LLONG_MAX);
-		guard(spinlock)(&inode->i_lock);
+		spin_lock(&inode->i_lock);
 		list_del_init(&handle->link);
+		spin_unlock(&inode->i_lock);
 	}
 	/* The file owns its OFD locks, and another may have its address before RELEASE is sent. */
 	if (handle->locked)

@@ -74,17 +74,19 @@ void pvfs_note_change(struct inode *inode)
 
 void pvfs_begin_change(struct inode *inode)
 {
-	guard(spinlock)(&inode->i_lock);
+	spin_lock(&inode->i_lock);
 	pvfs_node_of(inode)->changes++;
+	spin_unlock(&inode->i_lock);
 }
 
 void pvfs_end_change(struct inode *inode, loff_t end)
 {
-	guard(spinlock)(&inode->i_lock);
+	spin_lock(&inode->i_lock);
 	pvfs_node_of(inode)->changes--;
 	pvfs_note_change(inode);
 	if (end > inode->i_size)
 		i_size_write(inode, end);
+	spin_unlock(&inode->i_lock);
 }
 
 static struct timespec64 to_time(u64 seconds, u32 nanoseconds)
@@ -349,12 +351,12 @@ static void take_truncation(struct inode *inode, loff_t size, u64 tick)
 	u64 now = atomic64_read(&pvfs_share_of(inode)->clock);
 	loff_t old_size;
 
-	scoped_guard(spinlock, &inode->i_lock) {
-		old_size = inode->i_size;
-		i_size_write(inode, size);
-		/* Any other call that has begun may have seen the old size. */
-		node->attributes_tick = now + (now != tick);
-	}
+	spin_lock(&inode->i_lock);
+	old_size = inode->i_size;
+	i_size_write(inode, size);
+	/* Any other call that has begun may have seen the old size. */
+	node->attributes_tick = now + (now != tick);
+	spin_unlock(&inode->i_lock);
 	truncate_pagecache(inode, min(size, old_size));
 }
 

@@ -334,10 +334,11 @@ static int make_unnamed(struct mnt_idmap *idmap, struct inode *directory, struct
 
 static void lose_link(struct inode *inode)
 {
-	guard(spinlock)(&inode->i_lock);
+	spin_lock(&inode->i_lock);
 	pvfs_node_of(inode)->attributes_tick = atomic64_read(&pvfs_share_of(inode)->clock) + 1;
 	set_nlink(inode, S_ISDIR(inode->i_mode) || !inode->i_nlink ? 0 : inode->i_nlink - 1);
 	pvfs_note_change(inode);
+	spin_unlock(&inode->i_lock);
 }
 
 static int remove_name(struct inode *directory, struct dentry *dentry)

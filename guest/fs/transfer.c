@@ -246,11 +246,12 @@ static ssize_t transfer_and_wait(struct kiocb *iocb, struct iov_iter *iter)
 
 static void cut_short(struct flight *flight, loff_t end, int err)
 {
-	guard(spinlock)(&flight->lock);
+	spin_lock(&flight->lock);
 	if (end < flight->end) {
 		flight->end = end;
 		flight->err = err;
 	}
+	spin_unlock(&flight->lock);
 }
 
 static ssize_t land(struct flight *flight, bool wrote)
