@@ -202,9 +202,11 @@ def test_a_dead_server_gives_errors_and_lets_umount_finish(spare, tag, how):
         echo $! >/run/holder; until [ -e /run/{tag} ]; do sleep 0.05; done
     """)
     os.kill(spare.shares[tag].server_pid, how)
+    spare.shares[tag].child.wait(30)
     with pytest.raises(GuestError, match="not connected"):
         spare.guest.sh("sync /mnt/f", timeout=20)
     spare.guest.sh("kill $(cat /run/holder); until umount /mnt; do sleep 0.1; done", timeout=20)
+    assert (f"{tag} does not answer" in spare.guest.sh("dmesg")) == (how == signal.SIGKILL)
     assert spare.guest.kernel_trouble() == []
 
 
