@@ -42,10 +42,12 @@ int pvfs_open(struct inode *inode, struct file *file)
 		return 0;
 
 	file->f_mode |= FMODE_CAN_ODIRECT | FMODE_NOWAIT;
-	/* With O_DIRECT, the host may refuse a file's last, partial page. */
-	if ((file->f_mode & FMODE_WRITE) && !(file->f_flags & O_DIRECT)) {
+	if (file->f_mode & FMODE_WRITE) {
+		struct list_head *writers = &pvfs_node_of(inode)->writers;
+
 		spin_lock(&inode->i_lock);
-		list_add_tail(&handle->link, &pvfs_node_of(inode)->writers);
+		/* By one with O_DIRECT, virtiofsd may refuse a file's last, partial page. */
+		list_add(&handle->link, file->f_flags & O_DIRECT ? writers->prev : writers);
 		spin_unlock(&inode->i_lock);
 	}
 	if (!(handle->flags & FOPEN_KEEP_CACHE))

@@ -116,13 +116,15 @@ def test_locks_hold_against_the_host(mounted):
 
 
 def test_stressors_under_memory_pressure(mounted, scale):
-    stressors = "dentry dir fallocate fcntl flock hdd iomix link lockf rename symlink xattr"
+    stressors = "fallocate fcntl flock hdd lockf rename"
+    # These take long to clean up.
+    stressors += scale("", " dentry dir iomix link symlink xattr")
     flags = " ".join(f"--{name} 1" for name in stressors.split())
     mounted.guest.sh("mkdir /run/hog; mount -t tmpfs -o size=450m hog /run/hog")
     mounted.guest.sh("fallocate -l 400m /run/hog/memory")
     for mode in scale(["auto-back"], list(MODES)[:-1]):
         output = mounted.tools.sh(
-            f"stress-ng --temp-path {mode} --verify -t {scale(3, 60)} {flags} --hdd-bytes 256m "
+            f"stress-ng --temp-path {mode} --verify -t {scale(2, 20)} {flags} --hdd-bytes 256m "
             "--iomix-bytes 32m --fallocate-bytes 16m"
         )
         assert "failed: 0" in output

@@ -185,8 +185,7 @@ static void fail_waiter(struct job *waiter, int error, struct workbench *bench)
 	free(waiter);
 }
 
-/* One that is being tried just now is missed. A guest may ask again.
- */
+/* One that is being tried just now is missed. A guest may ask again. */
 static void interrupt(uint64_t unique, struct workbench *bench)
 {
 	struct job *waiter;
