@@ -93,6 +93,9 @@ static int get(const struct xattr_handler *handler, struct dentry *dentry, struc
 static int set(const struct xattr_handler *handler, struct mnt_idmap *idmap, struct dentry *dentry,
 	       struct inode *inode, const char *name, const void *value, size_t size, int flags)
 {
+	/* The VFS leaves these to us. On NFS, one of them is the file's ACL. */
+	if (str_has_prefix(name, XATTR_SYSTEM_PREFIX) && !inode_owner_or_capable(idmap, inode))
+		return -EPERM;
 	return store(inode, name, value,
 		     &(struct fuse_setxattr_in){ .size = size, .flags = flags });
 }
