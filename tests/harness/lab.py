@@ -1,10 +1,12 @@
 """Whole Debian 13 systems in QEMU, reached by SSH on loopback."""
 
 import base64
+import contextlib
 import os
 import re
 import shlex
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -134,8 +136,19 @@ class System(Qemu):
             self.stop()
             raise
 
-    def put_devices_first(self) -> None:
+    @contextlib.contextmanager
+    def devices_first(self) -> Iterator[None]:
         """A real drive never waits for a CPU. Ours is a thread, beside vCPUs that poll."""
-        for thread in Path(f"/proc/{self.child.pid}/task").iterdir():
-            if (thread / "comm").read_text().startswith("CPU "):
-                os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
+
+        def give_vcpus(policy: int) -> None:
+            for thread in Path(f"/proc/{self.child.pid}/task").iterdir():
+                # QEMU's worker threads come and go.
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    if (thread / "comm").read_text().startswith("CPU "):
+                        os.sched_setscheduler(int(thread.name), policy, os.sched_param(0))
+
+        give_vcpus(os.SCHED_IDLE)
+        yield
+        # Going back takes a privilege, and only saves time.
+        with contextlib.suppress(PermissionError):
+            give_vcpus(os.SCHED_OTHER)

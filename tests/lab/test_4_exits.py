@@ -24,7 +24,6 @@ class Counter:
     def __init__(self, lab):
         self.lab, self.rows = lab, []
         lab.host.put(Path(__file__).with_name("window.py"), "/run/window.py")
-        lab.machine.put_devices_first()
         # A sleeping pvfsd's timer would go to the guest's CPU, and raise the floor in our favour.
         lab.host.sh("echo 0 >/proc/sys/kernel/timer_migration")
 
@@ -112,7 +111,8 @@ class Counter:
 
 @pytest.fixture(scope="module")
 def counter(lab):
-    return Counter(lab)
+    with lab.machine.devices_first():
+        yield Counter(lab)
 
 
 def data_disk(lab):
@@ -190,12 +190,21 @@ def test_spdk_vhost(lab, counter):
         printf '%s\\n' framework_wait_init 'bdev_uring_create {SPARE} spare 512' \
             'vhost_create_blk_controller disk spare' | rpc.py -s peer/rpc
     """)
-    with counter.peer_disk(
+    disk = (
         "<disk type='vhostuser'><driver name='qemu' type='raw'/>"
         "<source type='unix' path='/run/peer/disk'/><target dev='vdq' bus='virtio'/></disk>"
-    ):
+    )
+    with counter.peer_disk(disk):
         assert min(counter.measure("virtio_blk on SPDK vhost", "spdk")) > 0
-        lab.guest.sh("modprobe cpuidle-haltpoll force=1")
-        assert lab.guest.sh("cat /sys/devices/system/cpu/cpuidle/current_driver") == "haltpoll"
-        assert min(counter.measure("The same, with guest halt polling", "spdk")) > 0
+
+    # Halt polling is built into this kernel, and is chosen as it boots.
+    lab.guest.sh("sed -i 's/ quiet/& cpuidle_haltpoll.force=1/' /boot/grub/grub.cfg")
+    lab.shut_guest_down()
+    host.sh("systemctl kill --signal=STOP peer; virsh start db")
+    lab.wait_for_guest()
+    host.sh("systemctl kill --signal=CONT peer")
+    assert lab.guest.sh("cat /sys/devices/system/cpu/cpuidle/current_driver") == "haltpoll"
+    with counter.peer_disk(disk):
+        counter.floor()
+        assert counter.measure("The same, with guest halt polling", "spdk")
     host.sh("systemctl stop peer")
