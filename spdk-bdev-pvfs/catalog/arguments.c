@@ -6,6 +6,7 @@
 #include "support/json_text.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define MAX_SECRET 4096
 #define MAX_LIMIT 100000000
 #define MAX_SIZE_MIB (UINT64_C(1) << 30)
 
@@ -90,6 +91,11 @@ static int decode_profile(const struct spdk_json_val *value, void *out)
 	       profile[strspn(profile, ALPHANUMERIC "._-/")];
 }
 
+static int decode_secret(const struct spdk_json_val *value, void *out)
+{
+	return value->len == 0 || value->len > MAX_SECRET || spdk_json_decode_string(value, out);
+}
+
 #define A_NAME "1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit"
 #define A_LIMIT "a whole number up to 100000000, or 0 for none"
 #define AT(member) offsetof(struct arguments, member)
@@ -128,6 +134,7 @@ static const struct parameter {
 	{ ARG_CLIENT_PROFILE, "client_profile", AT(grant.profile), decode_profile,
 	  "1 to 127 letters, digits, '.', '_', '-' or '/'" },
 	{ ARG_RECIPE, "recipe", AT(recipe), decode_recipe, "a list of calls" },
+	{ ARG_SECRET, "secret", AT(secret), decode_secret, "a string of 1 to 4096 bytes" },
 };
 
 static int decode_member(const struct spdk_json_val *name, unsigned int allowed,
@@ -197,4 +204,5 @@ void arguments_free(struct arguments *arguments)
 	free(arguments->snapshot);
 	free(arguments->device);
 	free(arguments->recipe);
+	free(arguments->secret);
 }

@@ -32,6 +32,7 @@ enum argument {
 	ARG_DEVICE = 1 << 20,
 	ARG_CLIENT_UID = 1 << 21,
 	ARG_CLIENT_PROFILE = 1 << 22,
+	ARG_SECRET = 1 << 23,
 
 	ARGS_POLICY = ARG_PRIORITY | ARG_WEIGHT | ARG_MAX_IOPS | ARG_MAX_MBPS | ARG_LATENCY_TARGET,
 	ARGS_GRANT = ARG_CLIENT_UID | ARG_CLIENT_PROFILE,
@@ -42,6 +43,7 @@ struct arguments {
 	unsigned int given;
 	char *name, *vm, *base_bdev, *pool, *volume, *snapshot, *device;
 	char *recipe; /* as JSON text */
+	char *secret;
 	struct sched_policy policy;
 	struct pvfs_grant grant;
 	uint32_t block_size, cluster_kib;

@@ -67,6 +67,8 @@ struct pool_record *pool_record_find(const char *name, struct pvfs_error *error)
 struct volume_record *volume_record_find(const char *name, struct pvfs_error *error);
 struct pool_disk *snapshot_find(const char *name, struct pool_record **in,
 				struct pvfs_error *error);
+/* A remote base may have grown since the volume came online. */
+uint64_t volume_record_size(const struct volume_record *record);
 /* The members that the state file and listings share. */
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w);
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w);
@@ -111,14 +113,22 @@ void health_stop(void);
 /* recipe.c */
 char *recipe_for(struct spdk_bdev *bdev);
 int recipe_follow(const char *recipe, struct pvfs_error *error);
+bool recipe_is_remote(const char *recipe);
 
-/* The RPCs' work, under the lock: volumes.c, then pools.c. */
+/* reaching.c: tries in the background, and wakes the keeper if it works. `why` is the last try's. */
+void reach_for(const struct base *base, struct pvfs_error *why);
+void reaching_stop(void);
+
+/* The RPCs' work, under the lock: volumes.c, keys.c, then pools.c. */
 int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error);
 int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error);
+
+int catalog_store_key(struct arguments *arguments, struct pvfs_error *error);
+int catalog_forget_key(struct arguments *arguments, struct pvfs_error *error);
 
 int catalog_create_pool(struct arguments *arguments, struct pvfs_error *error);
 int catalog_import_pool(struct arguments *arguments, struct pvfs_error *error);

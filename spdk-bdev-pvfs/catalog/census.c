@@ -59,7 +59,7 @@ static void add_volume(struct pvfs_census *census, const struct volume_record *r
 	*facts = (struct pvfs_volume_facts){
 		.vm = &census->vms[record->vm->census_index],
 		.counters = record->counters,
-		.size = record->size,
+		.size = volume_record_size(record),
 		.online = volume != NULL,
 		.thin = record->thin,
 	};
@@ -73,6 +73,8 @@ static void add_volume(struct pvfs_census *census, const struct volume_record *r
 	memcpy(facts->device, flow_drive_name(volume->flow), sizeof(facts->device));
 	if (volume->disk)
 		facts->allocated = disk_allocated_bytes(volume->disk);
+	else if (volume->device.lease)
+		facts->lease = lease_state_name(volume->device.lease);
 	else
 		health_watch(&volume->device);
 }

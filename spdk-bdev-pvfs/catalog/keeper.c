@@ -28,6 +28,11 @@ static int rebuild(const struct base *base, struct pvfs_error *why)
 	if (base->was_memory || !base->recipe)
 		return pvfs_fail(why, -ENODEV, "there is no bdev '%s'", base->bdev);
 
+	if (recipe_is_remote(base->recipe)) {
+		reach_for(base, why);
+		return -EAGAIN;
+	}
+
 	/* Some calls fail because what they make is there, for another volume. */
 	int rc = recipe_follow(base->recipe, why);
 
@@ -159,6 +164,7 @@ static void run(void *unused)
 	}
 	census_stop();
 	let_go();
+	reaching_stop();
 	forget_all();
 	fiber_unlock(&catalog.lock);
 	spdk_bdev_module_fini_start_done();

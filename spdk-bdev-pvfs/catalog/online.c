@@ -16,6 +16,7 @@ static struct device_options options_for(struct base *base, bool read_only)
 	return (struct device_options){
 		.bdev_name = base->bdev,
 		.read_only = read_only,
+		.is_new = !base->recipe,
 		.claimant = &pvfs_module,
 		.on_event = on_base_event,
 		.event_context = base,
@@ -123,6 +124,7 @@ int volume_bring_online(struct volume_record *record)
 		.base = options_for(&record->base, record->read_only),
 	};
 
+	options.base.may_be_remote = true;
 	if (record->pool && !options.disk)
 		return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline",
 				 record->pool->name);
@@ -163,6 +165,8 @@ void volume_take_offline(struct volume_record *record)
 	record->volume = NULL;
 	if (volume) {
 		pvfs_fail(&record->why, -ENODEV, "it was closed");
+		if (volume->device.lease)
+			volume->device.lease->gone = record->base.removed;
 		volume_close(volume);
 	}
 }

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The stock RPC calls that make a base bdev again: picked from SPDK's own record, and replayed. */
 #include "catalog.h"
+#include "spdk/keyring.h"
 #include "spdk/string.h"
 #include "support/json_text.h"
 
 struct picking {
 	struct medium medium;
-	struct spdk_json_val *calls;
+	struct spdk_json_val *calls, *keys;
 };
 
 static bool member_is(const struct spdk_json_val *call, const char *name, const char *text)
@@ -54,6 +55,27 @@ static void write_all_calls(void *unused, struct spdk_json_write_ctx *w)
 	spdk_bdev_subsystem_config_json(w);
 }
 
+static void write_all_keys(void *unused, struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_array_begin(w);
+	spdk_keyring_write_config(w);
+	spdk_json_write_array_end(w);
+}
+
+/* A key's call has only its name and its file's path. */
+static void write_keys_of(const struct spdk_json_val *call, const struct spdk_json_val *keys,
+			  struct spdk_json_write_ctx *w)
+{
+	char name[PATH_MAX];
+
+	for (const struct spdk_json_val *key = NULL; (key = json_element(keys, key));) {
+		if (json_copy_string(json_member(key, "name"), name, sizeof(name)) &&
+		    (member_is(call, "dhchap_key", name) ||
+		     member_is(call, "dhchap_ctrlr_key", name) || member_is(call, "psk", name)))
+			spdk_json_write_val(w, key);
+	}
+}
+
 static void write_picked_calls(void *context, struct spdk_json_write_ctx *w)
 {
 	const struct picking *picking = context;
@@ -63,8 +85,10 @@ static void write_picked_calls(void *context, struct spdk_json_write_ctx *w)
 	for (unsigned int i = picking->medium.depth; i-- > 0; below = picking->medium.layers[i]) {
 		for (const struct spdk_json_val *call = NULL;
 		     (call = json_element(picking->calls, call));) {
-			if (makes(call, &picking->medium, picking->medium.layers[i], below))
-				spdk_json_write_val(w, call);
+			if (!makes(call, &picking->medium, picking->medium.layers[i], below))
+				continue;
+			write_keys_of(call, picking->keys, w);
+			spdk_json_write_val(w, call);
 		}
 	}
 	spdk_json_write_array_end(w);
@@ -73,14 +97,31 @@ static void write_picked_calls(void *context, struct spdk_json_write_ctx *w)
 char *recipe_for(struct spdk_bdev *bdev)
 {
 	char *all = json_text_write(write_all_calls, NULL, 0), *recipe = NULL;
-	struct picking picking = { .calls = json_text_parse(all) };
+	char *keys = json_text_write(write_all_keys, NULL, 0);
+	struct picking picking = { .calls = json_text_parse(all), .keys = json_text_parse(keys) };
 	struct pvfs_error error;
 
-	if (picking.calls && medium_find(bdev, &picking.medium, &error) == 0)
+	if (picking.calls && picking.keys && medium_find(bdev, &picking.medium, &error) == 0)
 		recipe = json_text_write(write_picked_calls, &picking, 0);
 	free(picking.calls);
+	free(picking.keys);
 	free(all);
+	free(keys);
 	return recipe;
+}
+
+bool recipe_is_remote(const char *recipe)
+{
+	char *text = strdup(recipe);
+	struct spdk_json_val *calls = json_text_parse(text);
+	bool remote = false;
+
+	for (const struct spdk_json_val *call = NULL; calls && (call = json_element(calls, call));)
+		remote |= member_is(call, "method", "bdev_pvfs_rbd_create") ||
+			  member_is(call, "trtype", "TCP");
+	free(calls);
+	free(text);
+	return remote;
 }
 
 static int look_for(void *path)
@@ -143,6 +184,20 @@ static void show_base_to_layer(const struct spdk_json_val *call)
 	}
 }
 
+static bool is_done(const struct spdk_json_val *call)
+{
+	const struct spdk_json_val *name = json_member(call, "name");
+	char text[PATH_MAX];
+
+	if (!member_is(call, "method", "keyring_file_add_key"))
+		return !member_is(call, "method", "bdev_examine") && bdev_named(name);
+
+	struct spdk_key *key = json_copy_string(name, text, sizeof(text)) ? spdk_keyring_get_key(text) : NULL;
+
+	spdk_keyring_put_key(key);
+	return key != NULL;
+}
+
 int recipe_follow(const char *recipe, struct pvfs_error *error)
 {
 	char *text = strdup(recipe);
@@ -152,10 +207,7 @@ int recipe_follow(const char *recipe, struct pvfs_error *error)
 
 	for (const struct spdk_json_val *call = NULL;
 	     calls && rc != -ENOENT && (call = json_element(calls, call));) {
-		bool made = !member_is(call, "method", "bdev_examine") &&
-			    bdev_named(json_member(call, "name"));
-
-		if (made || (base_of(call) && !bdev_named(base_of(call))))
+		if (is_done(call) || (base_of(call) && !bdev_named(base_of(call))))
 			continue;
 
 		int result = replay_call(call, &failure);

@@ -203,6 +203,11 @@ void pool_record_write(const struct pool_record *record, struct spdk_json_write_
 	write_base(&record->base, w);
 }
 
+uint64_t volume_record_size(const struct volume_record *record)
+{
+	return record->volume ? record->volume->info.size : record->size;
+}
+
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "name", record->name);
@@ -213,7 +218,7 @@ void volume_record_write(const struct volume_record *record, struct spdk_json_wr
 	} else {
 		write_base(&record->base, w);
 	}
-	spdk_json_write_named_uint64(w, "size_bytes", record->size);
+	spdk_json_write_named_uint64(w, "size_bytes", volume_record_size(record));
 	spdk_json_write_named_uint32(w, "block_size", record->block_size);
 	spdk_json_write_named_bool(w, "read_only", record->read_only);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The state file. docs/formats.md describes it. */
-#include <libgen.h>
-
 #include "catalog.h"
 #include "spdk/crc32.h"
 #include "spdk/string.h"
+#include "support/durable.h"
 #include "support/json_text.h"
 
 #define STATE_FORMAT 1
@@ -32,6 +31,7 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 	const struct pool_record *pool;
 
 	spdk_json_write_object_begin(w);
+	spdk_json_write_named_uuid(w, "host_id", &lease_host);
 	spdk_json_write_named_array_begin(w, "pools");
 	TAILQ_FOREACH(pool, &catalog.pools, link) {
 		if (pool->leaving)
@@ -56,35 +56,14 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 	spdk_json_write_object_end(w);
 }
 
-static int sync_directory_of(char *path)
-{
-	int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int rc = fd < 0 || fsync(fd) ? -errno : 0;
-
-	if (fd >= 0)
-		close(fd);
-	return rc;
-}
-
 static int replace_file(void *argument)
 {
 	const char *members = (const char *)argument + strlen("{\n");
-	char draft[PATH_MAX];
+	char *text = spdk_sprintf_alloc(FIRST_LINE "%s", STATE_FORMAT, checksum(members), members);
+	int rc = text ? durable_replace(catalog.state_path, text, 0666) : -ENOMEM;
 
-	snprintf(draft, sizeof(draft), "%s.new", catalog.state_path);
-	FILE *file = fopen(draft, "we");
-
-	if (!file)
-		return -errno;
-
-	int rc = fprintf(file, FIRST_LINE "%s", STATE_FORMAT, checksum(members), members) < 0 ||
-				 fflush(file) || fsync(fileno(file)) ?
-			 -errno :
-			 0;
-
-	if ((fclose(file) || rc || rename(draft, catalog.state_path)) && !rc)
-		rc = -errno;
-	return rc ?: sync_directory_of(draft);
+	free(text);
+	return rc;
 }
 
 int state_save(struct pvfs_error *error)
@@ -157,6 +136,7 @@ static int add_records(char *text, struct pvfs_error *error)
 	const char *line_end = strchr(text, '\n');
 	uint32_t format, stated, computed = line_end ? checksum(line_end + 1) : 0;
 	struct spdk_json_val *state = json_text_parse(text);
+	const struct spdk_json_val *host = state ? json_member(state, "host_id") : NULL;
 	int rc;
 
 	if (!state || !read_number(state, "format", &format))
@@ -167,6 +147,8 @@ static int add_records(char *text, struct pvfs_error *error)
 			       STATE_FORMAT);
 	else if (!read_number(state, "crc32c", &stated) || stated != computed)
 		rc = pvfs_fail(error, -EINVAL, "it is damaged: its checksum is wrong");
+	else if (host && spdk_json_decode_uuid(host, &lease_host))
+		rc = pvfs_fail(error, -EINVAL, "its 'host_id' is not a UUID");
 	else
 		rc = add_each(state, "pools", add_pool, error) ?:
 			     add_each(state, "volumes", add_volume, error);
@@ -204,6 +186,7 @@ int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_e
 
 	if (snprintf(path, sizeof(path), "%s/state.json", directory) >= (int)sizeof(path))
 		return pvfs_fail(error, -ENAMETOOLONG, "the state folder's path is too long");
+	spdk_uuid_generate(&lease_host);
 	if (load(path, &cause))
 		return pvfs_fail(error, cause.code, "cannot use %s, which is left untouched: %s",
 				 path, cause.text);

@@ -69,6 +69,19 @@ static int create(struct arguments *arguments, struct pool_disk *snapshot, struc
 	return rc;
 }
 
+static int name_after_remote_base(struct arguments *arguments, struct pvfs_error *error)
+{
+	struct spdk_bdev *base = arguments->base_bdev ? spdk_bdev_get_by_name(arguments->base_bdev) : NULL;
+	struct medium medium;
+
+	if (!base || medium_find(base, &medium, error) || !medium.remote)
+		return 0;
+	if (arguments->given & ARG_UUID)
+		return pvfs_fail(error, -EINVAL, "a remote volume takes its 'uuid' from its disk");
+	volume_remote_uuid(base, &arguments->uuid);
+	return 0;
+}
+
 int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
 {
 	if (arguments->base_bdev && !arguments->pool && (arguments->size_mib || arguments->thin))
@@ -80,7 +93,7 @@ int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
 		return pvfs_fail(error, -EINVAL,
 				 "'device' goes with 'base_bdev': a pool has its own");
 	arguments->size_bytes = arguments->size_mib << MIB_SHIFT;
-	return create(arguments, NULL, error);
+	return name_after_remote_base(arguments, error) ?: create(arguments, NULL, error);
 }
 
 int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error)
@@ -154,6 +167,11 @@ int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error)
 		return error->code;
 	if (record->pool)
 		return delete_from_pool(record, error);
+	/* Closing it would wait for that, and hold up all other changes. */
+	if (record->volume && record->volume->device.lease &&
+	    !lease_comes_to_rest(record->volume->device.lease))
+		return pvfs_fail(error, -EBUSY, "volume '%s' is waiting for its storage to answer",
+				 record->name);
 
 	record->leaving = true;
 	if (state_save(error)) {

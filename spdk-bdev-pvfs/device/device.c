@@ -3,6 +3,7 @@
 
 #include "file.h"
 #include "spdk/likely.h"
+#include "spdk/nvme_spec.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
 #include "support/fiber.h"
@@ -30,12 +31,34 @@ static int retry_failed(void *context)
 	return SPDK_POLLER_BUSY;
 }
 
+/* Whether the request found no way to a remote drive, as against being failed by it. */
+static bool link_is_down(const struct spdk_bdev_io *base_io)
+{
+	uint32_t unused;
+	int type, code;
+
+	spdk_bdev_io_get_nvme_status(base_io, &unused, &type, &code);
+	return base_io->internal.status != SPDK_BDEV_IO_STATUS_NVME_ERROR ||
+	       type == SPDK_NVME_SCT_PATH ||
+	       (type == SPDK_NVME_SCT_GENERIC && (code == SPDK_NVME_SC_ABORTED_SQ_DELETION ||
+						  code == SPDK_NVME_SC_ABORTED_BY_REQUEST ||
+						  code == SPDK_NVME_SC_NAMESPACE_NOT_READY));
+}
+
+static bool deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *base_io)
+{
+	const struct pvfs_device *device = io->internal.channel->device;
+
+	if (!device->is_nvme || (device->lease && device->lease->state != LEASE_HELD))
+		return false;
+	return (device->lease && !device->lease->gone && link_is_down(base_io)) ||
+	       io->internal.retries++ < NVME_RETRIES;
+}
+
 static bool retry_later(struct pvfs_io *io)
 {
 	struct pvfs_device_channel *channel = io->internal.channel;
 
-	if (!channel->device->is_nvme || io->internal.retries++ == NVME_RETRIES)
-		return false;
 	if (!channel->retry_timer)
 		channel->retry_timer =
 			SPDK_POLLER_REGISTER(retry_failed, channel, NVME_RETRY_AFTER_US);
@@ -47,9 +70,10 @@ static bool retry_later(struct pvfs_io *io)
 static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 {
 	struct pvfs_io *io = context;
+	bool again = spdk_unlikely(!success) && deserves_retry(io, base_io);
 
 	spdk_bdev_free_io(base_io);
-	if (spdk_likely(success) || !retry_later(io))
+	if (!again || !retry_later(io))
 		io->done(io, success ? 0 : -EIO);
 }
 
@@ -186,7 +210,9 @@ void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 
 	io->internal.channel = channel;
 	io->internal.retries = 0;
-	if (spdk_likely(io->op == PVFS_OP_READ || io->op == PVFS_OP_WRITE)) {
+	if (spdk_unlikely(device->lease != NULL) && device->lease->state != LEASE_HELD) {
+		io->done(io, -EPERM);
+	} else if (spdk_likely(io->op == PVFS_OP_READ || io->op == PVFS_OP_WRITE)) {
 		if (spdk_unlikely(needs_bounce(device, io)))
 			bounce_submit(&channel->bounce, io);
 		else
@@ -272,18 +298,32 @@ static int check_geometry(struct spdk_bdev *bdev, struct pvfs_error *error)
 	return 0;
 }
 
+static int prepare_lease(struct pvfs_device *device, const struct lease_ops *ops,
+			 const struct device_options *options, struct pvfs_error *error)
+{
+	if (!options->may_be_remote)
+		return pvfs_fail(error, -ENOTSUP,
+				 "bdev '%s' is remote, and can only be a whole volume of pvfsd",
+				 options->bdev_name);
+	device->lease = lease_create(ops, device->desc, options->read_only);
+	if (!device->lease)
+		return pvfs_fail(error, -ENOMEM, "out of memory");
+	return options->is_new && ops->vet ? ops->vet(device->lease, error) : 0;
+}
+
 static int prepare(struct pvfs_device *device, const struct device_options *options,
 		   struct pvfs_error *error)
 {
-	enum spdk_bdev_claim_type claim = options->read_only ?
+	struct medium medium;
+	int unknown = medium_find(device->bdev, &medium, error);
+	enum spdk_bdev_claim_type claim = options->read_only && !medium.remote ?
 						  SPDK_BDEV_CLAIM_READ_MANY_WRITE_NONE :
 						  SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE;
-	struct medium medium;
 
 	/* The claim also makes the descriptor writable. */
 	if (spdk_bdev_module_claim_bdev_desc(device->desc, claim, NULL, options->claimant))
 		return pvfs_fail(error, -EBUSY, "bdev '%s' is in use", options->bdev_name);
-	if (check_geometry(device->bdev, error) || medium_find(device->bdev, &medium, error))
+	if (check_geometry(device->bdev, error) || unknown)
 		return error->code;
 	if (medium.read_only && !options->read_only)
 		return pvfs_fail(error, -EROFS, "bdev '%s' is read-only: set read_only",
@@ -304,6 +344,8 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 		medium.kind == MEDIUM_FILE ?
 			!device->stacked :
 			spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
+	if (medium.remote)
+		return prepare_lease(device, medium.remote, options, error);
 	if (medium.kind != MEDIUM_FILE)
 		return 0;
 	device->file = file_worker_start(medium.path, options->read_only, error);
@@ -327,7 +369,7 @@ int device_open(struct pvfs_device *device, const struct device_options *options
 	device->bdev = spdk_bdev_desc_get_bdev(device->desc);
 	rc = prepare(device, options, error);
 	if (rc)
-		spdk_bdev_close(device->desc);
+		device_close(device);
 	return rc;
 }
 
@@ -335,5 +377,7 @@ void device_close(struct pvfs_device *device)
 {
 	if (device->file)
 		file_worker_stop(device->file);
+	if (device->lease)
+		lease_destroy(device->lease);
 	spdk_bdev_close(device->desc);
 }

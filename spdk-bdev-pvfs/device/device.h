@@ -17,6 +17,7 @@ struct pvfs_device {
 	uint32_t block_size, block_shift;
 	uint32_t alignment;	  /* of buffers */
 	struct file_worker *file; /* for a MEDIUM_FILE */
+	struct lease *lease;	  /* for a remote one */
 	enum medium_kind medium;
 	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
 	bool needs_dma, is_nvme;
@@ -40,12 +41,14 @@ struct pvfs_device_channel {
 struct device_options {
 	const char *bdev_name;
 	bool read_only;
+	bool may_be_remote;
+	bool is_new; /* it was not in use before */
 	struct spdk_bdev_module *claimant;
 	spdk_bdev_event_cb_t on_event;
 	void *event_context;
 };
 
-/* Both are for the application thread. */
+/* Both are for fibers. */
 int device_open(struct pvfs_device *device, const struct device_options *options,
 		struct pvfs_error *error);
 void device_close(struct pvfs_device *device);

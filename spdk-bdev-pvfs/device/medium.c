@@ -7,6 +7,9 @@
 /* A program need not link the NVMe module. If it has an NVMe bdev, it has this too. */
 #pragma weak spdk_bdev_nvme_get_opts
 
+/* Likewise for RBD. */
+extern const struct lease_ops rbd_lock_ops __attribute__((weak));
+
 /* A bdev's description of itself: SPDK has no other public way to learn what it stands on. */
 static void describe(void *bdev, struct spdk_json_write_ctx *w)
 {
@@ -63,6 +66,7 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 	medium->kind = MEDIUM_DRIVE;
 	medium->is_nvme = true;
 	medium->needs_dma = json_member(description, "pci_address") != NULL;
+	medium->remote = medium->needs_dma ? NULL : &reservation_ops;
 	return 0;
 }
 
@@ -79,6 +83,11 @@ static int classify(struct spdk_bdev *bdev, const struct spdk_json_val *descript
 	}
 	if (module_is(bdev, "nvme"))
 		return classify_nvme(bdev, description, medium, error);
+	if (module_is(bdev, "pvfs_rbd")) {
+		medium->kind = MEDIUM_DRIVE;
+		medium->remote = &rbd_lock_ops;
+		return 0;
+	}
 	if ((module_is(bdev, "aio") || module_is(bdev, "uring")) &&
 	    json_copy_string(json_member(description, "filename"), medium->path,
 			     sizeof(medium->path))) {
@@ -120,5 +129,9 @@ int medium_find(struct spdk_bdev *bdev, struct medium *medium, struct pvfs_error
 		free(description);
 		free(text);
 	}
+	if (!rc && medium->remote && medium->depth > 1)
+		return pvfs_fail(error, -ENOTSUP,
+				 "a remote disk is locked as a whole: use bdev '%s' itself",
+				 spdk_bdev_get_name(medium->layers[medium->depth - 1]));
 	return rc;
 }

@@ -10,6 +10,7 @@
 #include <limits.h>
 
 #include "pvfs/volume.h"
+#include "remote/lease.h"
 #include "spdk/bdev.h"
 
 #define MEDIUM_MAX_DEPTH 16
@@ -26,6 +27,7 @@ struct medium {
 	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
 	bool needs_dma, is_nvme;
+	const struct lease_ops *remote; /* if other hosts reach it too */
 	char name[PVFS_DEVICE_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
 	char path[PATH_MAX];		     /* of a MEDIUM_FILE */
 };

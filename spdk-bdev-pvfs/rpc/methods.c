@@ -123,6 +123,9 @@ METHOD(pvfs_snapshot_create, .change = catalog_create_snapshot, .makes = true,
 METHOD(pvfs_snapshot_delete, .change = catalog_delete_snapshot, .required = ARG_NAME)
 METHOD(pvfs_snapshot_list, .list = list_snapshots)
 
+METHOD(pvfs_key_store, .change = catalog_store_key, .makes = true, .required = ARG_NAME | ARG_SECRET)
+METHOD(pvfs_key_forget, .change = catalog_forget_key, .required = ARG_NAME)
+
 METHOD(pvfs_vm_set, .change = catalog_set_vm, .required = ARG_VM, .optional = ARGS_POLICY)
 METHOD(pvfs_vm_list, .list = list_vms)
 /* clang-format on */

@@ -74,7 +74,58 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 	info->read_only = options->read_only;
 	info->can_discard = (volume->disk || device->can_discard) && !options->read_only;
 	info->needs_dma = device->needs_dma;
+	info->remote = device->lease != NULL;
 	return 0;
+}
+
+static void follow_growth(void *context)
+{
+	struct pvfs_volume *volume = context;
+	uint64_t size = spdk_bdev_get_num_blocks(volume->device.bdev) << volume->device.block_shift;
+
+	size -= size % volume->info.block_size;
+	if (size > volume->info.size)
+		volume_grown(volume, size);
+}
+
+void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
+{
+	struct lease *lease = volume->device.lease;
+
+	lease->look_at_size = follow_growth;
+	lease->context = volume;
+	lease_want(lease, returning);
+}
+
+void pvfs_let_go(struct pvfs_volume *volume)
+{
+	lease_let_go(volume->device.lease);
+}
+
+bool pvfs_awaits_lease(const struct pvfs_volume *volume)
+{
+	return volume->device.lease && volume->device.lease->state == LEASE_TAKING;
+}
+
+/* So the volume has one serial on all hosts. */
+void volume_remote_uuid(const struct spdk_bdev *base, struct spdk_uuid *uuid)
+{
+	struct spdk_uuid space = base->uuid;
+
+	spdk_uuid_generate_sha1(uuid, &space, "pvfs", strlen("pvfs"));
+}
+
+static int check_remote(const struct pvfs_volume *volume, struct pvfs_error *error)
+{
+	struct spdk_uuid uuid;
+
+	if (!volume->device.lease)
+		return 0;
+	volume_remote_uuid(volume->device.bdev, &uuid);
+	if (spdk_uuid_compare(&uuid, &volume->bdev.uuid))
+		return pvfs_fail(error, -EXDEV, "bdev '%s' is not the disk that has this UUID",
+				 volume->device.bdev->name);
+	return frontend ? 0 : pvfs_fail(error, -ENOTSUP, "only pvfsd serves remote volumes");
 }
 
 static void channels_gone(void *io_device)
@@ -112,7 +163,8 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 	volume->flow = flow_get(options->drive ?: volume_device(volume)->medium_name,
 				&options->vm->sched, error);
 
-	int rc = volume->flow ? fill_info(volume, options, error) : error->code;
+	int rc = !volume->flow ? error->code :
+				 check_remote(volume, error) ?: fill_info(volume, options, error);
 
 	if (!rc) {
 		rc = volume_register_bdev(volume);
@@ -162,6 +214,15 @@ void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ct
 	spdk_json_write_named_string(w, "flush", device_flush_method(volume_device(volume)));
 	spdk_json_write_named_string(w, "scheduled_on", flow_drive_name(volume->flow));
 	spdk_json_write_named_uint64(w, "bound", flow_bound(volume->flow));
+
+	const struct lease *lease = volume->device.lease;
+
+	if (lease) {
+		spdk_json_write_named_string(w, "remote", lease->ops->kind);
+		spdk_json_write_named_string(w, "lease", lease_state_name(lease));
+		if (lease->state == LEASE_TAKING || lease->state == LEASE_DENIED)
+			spdk_json_write_named_string(w, "lease_reason", lease->why.text);
+	}
 	if (volume->port)
 		frontend->describe(volume->port, w);
 }

@@ -51,6 +51,7 @@ const struct pvfs_device *volume_device(const struct pvfs_volume *volume);
 /* Adds the members of a listing that only an online volume has. */
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w);
 void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH + 1]);
+void volume_remote_uuid(const struct spdk_bdev *base, struct spdk_uuid *uuid);
 /* The block size that a volume on the device gets if it asks for `wanted`, or 0. */
 uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted,
 			   struct pvfs_error *error);

@@ -1,5 +1,7 @@
 """A scripted vhost-user front end, written from the specification."""
 
+import fcntl
+import mmap
 import os
 import socket
 import struct
@@ -21,6 +23,7 @@ class Message(IntEnum):
     SET_FEATURES = 2
     SET_OWNER = 3
     SET_MEM_TABLE = 5
+    SET_LOG_BASE = 6
     SET_VRING_NUM = 8
     SET_VRING_ADDR = 9
     SET_VRING_BASE = 10
@@ -51,6 +54,7 @@ class Feature(IntFlag):
     MQ = 1 << 12
     DISCARD = 1 << 13
     WRITE_ZEROES = 1 << 14
+    LOG_ALL = 1 << 26
     INDIRECT_DESC = 1 << 28
     PROTOCOL_FEATURES = 1 << 30
     VERSION_1 = 1 << 32
@@ -134,7 +138,21 @@ class Frontend:
         self.offered = Feature(self.ask_number(Message.GET_FEATURES))
         self.send(Message.SET_PROTOCOL_FEATURES, self.ask(Message.GET_PROTOCOL_FEATURES))
         self.tell(Message.SET_OWNER)
-        self.tell(Message.SET_FEATURES, u64(int(self.offered) & ~int(decline)))
+        self.features = int(self.offered) & ~int(decline | Feature.LOG_ALL)
+        self.tell(Message.SET_FEATURES, u64(self.features))
+
+    def start_logging(self) -> mmap.mmap:
+        """As a migration begins. Returns the bitmap of pages that the back end writes."""
+        size, fd = self.memory.size >> 15, os.memfd_create("dirty", os.MFD_ALLOW_SEALING)
+        try:
+            os.ftruncate(fd, size)
+            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            self.send(Message.SET_LOG_BASE, u64(size) + u64(0), [fd])
+            self.receive(Message.SET_LOG_BASE)
+            self.tell(Message.SET_FEATURES, u64(self.features | int(Feature.LOG_ALL)))
+            return mmap.mmap(fd, size)
+        finally:
+            os.close(fd)
 
     def config(self, offset: int, form: str) -> int:
         size = struct.calcsize(form)

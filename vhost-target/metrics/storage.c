@@ -27,6 +27,7 @@ COUNTER(queue_faults, "Queues that were stopped because the guest broke them.");
 static GAUGE(volume_info, "Where a volume is. Always 1.");
 static GAUGE(volume_online, "Whether the volume is being served.");
 GAUGE(volume_connected, "Whether the volume or share has a client.");
+static GAUGE(volume_lease, "The state of this host's lease on a remote volume. Always 1.");
 static GAUGE(volume_size_bytes, "The volume's size.");
 static GAUGE(volume_allocated_bytes, "The pool's space that this volume alone has.");
 
@@ -116,6 +117,9 @@ static void add_volume(struct page *page, const struct pvfs_volume_facts *volume
 	page_add(page, &volume_size_bytes, labels, (double)volume->size);
 	if (volume->online && *volume->pool)
 		page_add(page, &volume_allocated_bytes, labels, (double)volume->allocated);
+	if (volume->lease)
+		page_add(page, &volume_lease,
+			 LABELS("vm", volume->vm->name, "volume", volume->name, "state", volume->lease), 1);
 	add_traffic(page, volume);
 }
 

@@ -17,13 +17,15 @@ from pvfsctl.nvme import pci_address
 _PREFIX = "pvfs-base"
 
 
-def _free_name(daemon: Daemon) -> str:
+def free_name(daemon: Daemon, prefix: str = _PREFIX) -> str:
     """Not one that an offline pool or volume will want back."""
     taken = {bdev["name"] for bdev in daemon.call("bdev_get_bdevs")}
     for listing in ("pvfs_pool_list", "bdev_pvfs_list"):
-        taken |= {item.get("base_bdev") for item in daemon.call(listing)}
-    names = (f"{_PREFIX}{number}" for number in range(len(taken) + 1))
-    return next(name for name in names if not {name, f"{name}n1"} & taken)
+        taken |= {item.get("base_bdev", "") for item in daemon.call(listing)}
+    # An NVMe controller's bdevs have its name, and their namespace's number.
+    taken = {re.sub(r"n\d+$", "", name) for name in taken}
+    names = (f"{prefix}{number}" for number in range(len(taken) + 1))
+    return next(name for name in names if name not in taken)
 
 
 def _sector_size(path: Path) -> int:
@@ -51,7 +53,7 @@ def _add_path(daemon: Daemon, path: Path) -> str:
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode) and not stat.S_ISBLK(mode):
         raise click.ClickException(f"{path} is neither a file nor a block device")
-    name, sector = _free_name(daemon), _sector_size(path)
+    name, sector = free_name(daemon), _sector_size(path)
     if stat.S_ISREG(mode) and (not path.stat().st_size or path.stat().st_size % sector):
         raise click.ClickException(f"the size of {path} is 0, or not a multiple of {sector}")
     # Not resolved: a link under /dev/disk/by-id outlasts the name that it points to.
@@ -68,7 +70,7 @@ def _add_path(daemon: Daemon, path: Path) -> str:
 
 
 def _add_nvme(daemon: Daemon, address: str) -> str:
-    name = _free_name(daemon)
+    name = free_name(daemon)
     try:
         made = daemon.call("bdev_nvme_attach_controller", name=name, trtype="pcie", traddr=address)
     except click.ClickException as error:

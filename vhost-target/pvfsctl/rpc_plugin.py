@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -32,6 +33,13 @@ def _add_method(
 
 def _as_json(result: Any) -> str:
     return json.dumps(result, indent=2)
+
+
+def _content(path: str) -> str:
+    try:
+        return Path(path).read_text("utf-8-sig").strip()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def _add_policy(add: Callable[..., None]) -> None:
@@ -108,9 +116,31 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
     add("name", help="the snapshot's name")
 
 
+def _add_remote_methods(subparsers: Subparsers) -> None:
+    add = _add_method(subparsers, "bdev_pvfs_rbd_create", "Make a bdev of a Ceph RBD image", str)
+    add("-n", "--name", required=True, help="the bdev's name")
+    add("--pool", required=True, help="Ceph's pool")
+    add("--image", required=True, help="the image's name")
+    add("--namespace", help="its namespace in the pool")
+    add("--config-file", help="default: /etc/ceph/ceph.conf")
+    add("--user", help="without 'client.' (default: admin)")
+    add("--key-file", help="a file with that user's key alone (default: Ceph's keyrings)")
+
+    add = _add_method(subparsers, "bdev_pvfs_rbd_delete", "Delete an RBD bdev, and keep its image")
+    add("name", help="the bdev's name")
+
+    add = _add_method(subparsers, "pvfs_key_store", "Keep a key in a file, and show its path", str)
+    add("name", help="the key's name; one that exists is replaced")
+    add("secret", type=_content, metavar="file", help="a file with the key alone")
+
+    add = _add_method(subparsers, "pvfs_key_forget", "Remove a key's file")
+    add("name", help="the key's name")
+
+
 def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
     _add_volume_methods(subparsers)
     _add_pool_methods(subparsers)
+    _add_remote_methods(subparsers)
 
     add = _add_method(subparsers, "pvfs_vm_set", "Change a VM's priority, weight, caps or target")
     add("vm", help="the VM's name")

@@ -45,6 +45,8 @@ def show_state(item: Item) -> str:
         return f"offline: {item['reason']}"
     if "failure" in item:
         return f"failed: {item['failure']}"
+    if "lease_reason" in item:
+        return f"{'fenced' if item['lease'] == 'denied' else 'waiting'}: {item['lease_reason']}"
     return "attached" if item.get("connected") else "online"
 
 

@@ -2,8 +2,9 @@
 
 import click
 
+from pvfsctl import share_file
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.terms import PRIORITY, json_option, names_from, show
+from pvfsctl.terms import PRIORITY, json_option, names_from, show, show_state
 
 LIMIT = click.IntRange(0, 100_000_000)
 
@@ -26,6 +27,36 @@ def set_(daemon: Daemon, /, name: str, **policy: str | int | None) -> None:
     if all(value is None for value in policy.values()):
         raise click.UsageError("give at least one option")
     daemon.call("pvfs_vm_set", vm=name, **policy)
+
+
+@vm.command("can-migrate")
+@click.argument("name", shell_complete=names_from("pvfs_vm_list", "vm"))
+@pass_daemon
+def can_migrate(daemon: Daemon, name: str) -> None:
+    """Say whether a VM's storage can follow it to or from this host, and if not, why.
+
+    It prints each volume's name, serial and sector size, which must be the same on both hosts.
+    """
+    volumes = [item for item in daemon.call("bdev_pvfs_list") if item["vm"] == name]
+    try:
+        shares = [n for n in share_file.names() if share_file.Share.load(n).options["vm"] == name]
+    except share_file.ShareError as error:
+        raise click.ClickException(str(error)) from error
+    if not volumes and not shares:
+        raise click.ClickException(f"no volume or share here belongs to a VM '{name}'")
+
+    obstacles = [f"share '{share}' is a directory of this host" for share in shares]
+    for item in volumes:
+        if "pool" in item:
+            obstacles.append(f"volume '{item['name']}' is in this host's pool '{item['pool']}'")
+        elif not item["online"] or item.get("lease") == "denied":
+            obstacles.append(f"volume '{item['name']}' is {show_state(item)}")
+        elif "remote" not in item:
+            obstacles.append(f"volume '{item['name']}' is on neither RBD nor NVMe/TCP")
+    if obstacles:
+        raise click.ClickException(f"VM '{name}' cannot migrate: " + "; ".join(obstacles))
+    for item in volumes:
+        click.echo(f"{item['name']} {item['serial']} {item['block_size']}")
 
 
 @vm.command("list")

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from pvfsctl import images
+from pvfsctl import images, remote
 from pvfsctl.client import Daemon, pass_daemon
+from pvfsctl.source import SourceError, parse_source
 from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state
 from pvfsctl.units import show_size, whole_mib
 
@@ -62,9 +63,55 @@ def create(daemon: Daemon, /, **options: Any) -> None:
     click.echo(_create(daemon, **options))
 
 
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@volume.command()
+@click.argument("name")
+@click.argument("source")
+@click.option("--vm", required=True, help="The VM that it belongs to.")
+@click.option("--key-file", type=_FILE, help="A Ceph keyring or key, or a DH-HMAC-CHAP key.")
+@click.option("--ceph-user", help="[default: admin]")
+@click.option("--ceph-config", type=_FILE, help="[default: /etc/ceph/ceph.conf]")
+@click.option("--host-nqn", help="[default: /etc/nvme/hostnqn, or nqn.2026-12.pvfs.host:HOSTNAME]")
+@click.option("--device", help="A name, to schedule it with other volumes of that name.")
+@click.option("--sector-size", type=click.Choice(["512", "4096"]), help="[default: the disk's]")
+@click.option("--read-only", is_flag=True, help="Any number of hosts may then use it at once.")
+@pass_daemon
+def connect(
+    daemon: Daemon,
+    /,
+    name: str,
+    source: str,
+    vm: str,
+    device: str | None,
+    sector_size: str | None,
+    read_only: bool,
+    **access: Any,
+) -> None:
+    """Serve a remote disk with its data, and print its socket. pvfsd keeps a copy of the key.
+
+    SOURCE is rbd:POOL/[NAMESPACE/]IMAGE or nvme-tcp://ADDRESS[:PORT]/NQN.
+    """
+    try:
+        with remote.bdev_for(daemon, parse_source(source), remote.Access(**access)) as bdev:
+            daemon.call(
+                "construct_pvfs_bdev",
+                name=name,
+                vm=vm,
+                base_bdev=bdev,
+                device=device,
+                block_size=sector_size and int(sector_size),
+                read_only=read_only,
+            )
+    except SourceError as error:
+        raise click.ClickException(str(error)) from error
+    click.echo(daemon.volume(name)["socket"])
+
+
 @volume.command("import")
 @click.argument("name")
-@click.argument("image", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("image", type=_FILE)
 @click.option("--format", "form", type=images.FORMAT, required=True, help="It is never guessed.")
 @_new_volume_options
 @pass_daemon
@@ -107,8 +154,13 @@ def resize(daemon: Daemon, name: str, size: int) -> None:
 @click.argument("name", shell_complete=VOLUMES)
 @pass_daemon
 def delete(daemon: Daemon, name: str) -> None:
-    """Delete a detached volume. One in a pool loses its data; its snapshots stay."""
+    """Delete a detached volume. One in a pool loses its data; its snapshots stay.
+
+    A remote disk keeps its data, and is only disconnected from this host.
+    """
+    bdev = daemon.find("bdev_pvfs_list", "volume", name).get("base_bdev", "")
     daemon.call("bdev_pvfs_delete", name=name)
+    remote.release(daemon, bdev)
 
 
 @volume.command()
@@ -129,11 +181,13 @@ def list_(daemon: Daemon, as_json: bool) -> None:
     columns = {
         "NAME": lambda item: item["name"],
         "VM": lambda item: item["vm"],
-        "POOL": lambda item: item.get("pool") or f"bdev:{item['base_bdev']}",
+        "POOL": lambda item: item.get("pool") or item["source"] or f"bdev:{item['base_bdev']}",
         "KIND": lambda item: {True: "thin", False: "thick", None: "whole"}[item.get("thin")],
         "SIZE": lambda item: show_size(item["size_bytes"]),
         "ALLOCATED": lambda item: show_size(item.get("allocated_bytes")),
         "SERIAL": lambda item: item["serial"],
         "STATE": show_state,
     }
-    show(daemon.call("bdev_pvfs_list"), columns, as_json)
+    volumes, sources = daemon.call("bdev_pvfs_list"), remote.sources(daemon)
+    volumes = [item | {"source": sources.get(item.get("base_bdev"))} for item in volumes]
+    show(volumes, columns, as_json)

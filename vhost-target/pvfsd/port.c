@@ -12,8 +12,10 @@
 #include "spdk/string.h"
 
 #define LOG_LINES_PER_MINUTE 20
+#define NETWORK_PATIENCE_S 3
 
 static TAILQ_HEAD(, port) ports = TAILQ_HEAD_INITIALIZER(ports);
+static atomic_uint local_ports;
 static const char *socket_directory;
 static spdk_msg_fn when_stopped; /* set once we are stopping */
 
@@ -108,6 +110,34 @@ static void set_client(void *context, bool connected, pid_t process)
 	counters->connected = connected;
 }
 
+struct arrival {
+	struct pvfs_volume *volume;
+	bool returning;
+};
+
+static void take_lease(void *argument)
+{
+	const struct arrival *arrival = argument;
+
+	pvfs_take_lease(arrival->volume, arrival->returning);
+}
+
+static void guest_arrives(void *context, bool returning)
+{
+	reactor_call(reactor_of_application(), take_lease,
+		     &(struct arrival){ ((struct port *)context)->volume, returning });
+}
+
+static void let_go(void *volume)
+{
+	pvfs_let_go(volume);
+}
+
+static void guest_leaves(void *context)
+{
+	reactor_call(reactor_of_application(), let_go, ((struct port *)context)->volume);
+}
+
 static const struct vhost_device_ops device_ops = {
 	.read_config = read_config,
 	.add_memory = add_memory,
@@ -117,6 +147,8 @@ static const struct vhost_device_ops device_ops = {
 	.admits = admits,
 	.set_client = set_client,
 	.log = port_log,
+	.guest_arrives = guest_arrives,
+	.guest_leaves = guest_leaves,
 };
 
 static void free_port(struct port *port)
@@ -135,6 +167,7 @@ static void thread_ended(void *argument)
 
 	pthread_join(port->thread, NULL);
 	TAILQ_REMOVE(&ports, port, link);
+	local_ports -= !port->info->remote;
 	pvfs_frontend_detached(port->volume);
 	free_port(port);
 	if (when_stopped && TAILQ_EMPTY(&ports))
@@ -210,6 +243,7 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 	port->device = (struct vhost_device){ .ops = &device_ops,
 					      .context = port,
 					      .features = blk_features(port->info),
+					      .migrates = port->info->remote,
 					      .kicks = &port->info->counters->kicks };
 
 	if (open_port(port, error)) {
@@ -217,6 +251,7 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 		return NULL;
 	}
 	TAILQ_INSERT_TAIL(&ports, port, link);
+	local_ports += !port->info->remote;
 	return port;
 }
 
@@ -262,10 +297,23 @@ void ports_start(const char *directory)
 	pvfs_set_frontend(&frontend);
 }
 
+/* Local volumes are down until the next pvfsd starts, which fences and repeats what is left here. */
+static void *end_despite_network(void *unused)
+{
+	do
+		sleep(NETWORK_PATIENCE_S);
+	while (local_ports || !pvfs_uses_network());
+	SPDK_WARNLOG("stopping without waiting longer for remote storage\n");
+	_exit(EXIT_SUCCESS);
+}
+
 void ports_stop(spdk_msg_fn done)
 {
 	struct port *port;
+	pthread_t thread;
 
+	if (pvfs_uses_network() && !pvfs_thread_start(&thread, "pvfs-end", end_despite_network, NULL))
+		pthread_detach(thread);
 	when_stopped = done;
 	TAILQ_FOREACH(port, &ports, link)
 		vhost_server_stop(port->server);

@@ -63,15 +63,29 @@ static void publish(struct queue *queue)
 		pvfs_count(&queue->lane->counters->interrupts, 1);
 }
 
+/* Also after a failure, which may have filled some of the buffers. */
+static void mark_written(const struct request *request, const struct guest_memory *memory)
+{
+	size_t left = spdk_min(request->written, BLK_MAX_BYTES), size;
+
+	for (const struct iovec *iov = request->io.iov; left; iov++, left -= size) {
+		size = spdk_min(iov->iov_len, left);
+		guest_memory_mark(memory, iov->iov_base, size);
+	}
+	guest_memory_mark(memory, request->status, 1);
+}
+
 static inline void finish(struct request *request, uint8_t status)
 {
 	struct queue *queue = request->queue;
 
+	*request->status = status;
+	if (guest_memory_is_watched(queue->ring->memory))
+		mark_written(request, queue->ring->memory);
 	if (spdk_unlikely(status != VIRTIO_BLK_S_OK)) {
 		request->written = 0;
 		pvfs_count(&queue->lane->counters->errors, 1);
 	}
-	*request->status = status;
 	ring_complete(queue->ring, request->head, request->written + 1);
 	request->next_free = queue->free;
 	queue->free = request;
@@ -206,6 +220,12 @@ static enum task_state drain(struct queue *queue)
 	return TASK_GONE;
 }
 
+/* The in-flight log does not follow a guest to another host. */
+static bool must_replay(const struct queue *queue)
+{
+	return queue->info->remote && queue->ring->to_replay && !queue->ring->fault;
+}
+
 static enum task_state poll_queue(struct reactor_task *task)
 {
 	struct queue *queue = SPDK_CONTAINEROF(task, struct queue, task);
@@ -215,10 +235,10 @@ static enum task_state poll_queue(struct reactor_task *task)
 
 	if (completed)
 		publish(queue);
-	if (spdk_unlikely(queue->stopping))
+	if (spdk_unlikely(queue->stopping) && !must_replay(queue))
 		return drain(queue);
 	if (spdk_unlikely(queue->starting)) {
-		if (pvfs_owes(queue->lane->channel))
+		if (pvfs_owes(queue->lane->channel) || pvfs_awaits_lease(queue->port->volume))
 			return TASK_WAITS;
 		queue->starting = false;
 	}

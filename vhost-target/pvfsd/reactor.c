@@ -99,6 +99,15 @@ struct reactor *reactor_at(unsigned int index)
 	return &reactors[index];
 }
 
+struct reactor *reactor_of_application(void)
+{
+	struct reactor *reactor = reactors;
+
+	while (reactor->thread != spdk_thread_get_app_thread())
+		reactor++;
+	return reactor;
+}
+
 struct call {
 	spdk_msg_fn function;
 	void *argument;

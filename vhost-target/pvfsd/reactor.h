@@ -57,6 +57,7 @@ void reactors_stop(spdk_msg_fn done);
 
 unsigned int reactor_count(void);
 struct reactor *reactor_at(unsigned int index);
+struct reactor *reactor_of_application(void);
 
 /* Runs `function` on the reactor, and waits for it. Never for an SPDK thread to call. */
 void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument);

@@ -6,7 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 #include <sys/queue.h>
 
 struct fault_guard {
@@ -83,4 +87,15 @@ void fault_guard_remove(struct fault_guard *guard)
 	LIST_REMOVE(guard, link);
 	pthread_mutex_unlock(&lock);
 	free(guard);
+}
+
+bool fault_is_impossible(int fd, uint64_t size)
+{
+	int seals = fcntl(fd, F_GET_SEALS);
+	struct statfs file_system;
+	struct stat file;
+
+	return seals >= 0 && (seals & F_SEAL_SHRINK) && fstat(fd, &file) == 0 &&
+	       (uint64_t)file.st_size >= size && fstatfs(fd, &file_system) == 0 &&
+	       file_system.f_type == TMPFS_MAGIC;
 }

@@ -9,7 +9,9 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct fault_guard;
 
@@ -18,3 +20,6 @@ struct fault_guard *fault_guard_add(void *mapping, size_t size, atomic_bool *los
 
 /* Before the mapping is unmapped. */
 void fault_guard_remove(struct fault_guard *guard);
+
+/* Whether the file's first `size` bytes are memory that cannot vanish, and so need no guard. */
+bool fault_is_impossible(int fd, uint64_t size);

@@ -10,6 +10,8 @@
 
 #include "fault.h"
 
+#define DIRTY_PAGE_SHIFT 12
+
 static const char *check_place(const struct guest_memory *memory, const struct guest_region *new)
 {
 	uint64_t total = 0;
@@ -119,6 +121,26 @@ const struct guest_region *guest_memory_find(const struct guest_memory *memory, 
 			return region;
 	}
 	return NULL;
+}
+
+void guest_memory_mark(const struct guest_memory *memory, const void *host, size_t size)
+{
+	for (unsigned int i = 0; i < memory->count && size; i++) {
+		const struct guest_region *region = &memory->regions[i];
+		uint64_t offset = (uintptr_t)host - (uintptr_t)region->host;
+
+		if (offset >= region->size)
+			continue;
+
+		uint64_t addr = region->guest_addr + offset;
+		uint64_t last = (addr + size - 1) >> DIRTY_PAGE_SHIFT;
+
+		/* Release: the front end clears a bit and then copies the page. */
+		for (uint64_t page = addr >> DIRTY_PAGE_SHIFT;
+		     page <= last && page / 8 < memory->dirty_bytes; page++)
+			__atomic_fetch_or(&memory->dirty[page / 8], 1U << page % 8, __ATOMIC_RELEASE);
+		return;
+	}
 }
 
 void *guest_memory_from_user(const struct guest_memory *memory, uint64_t addr, uint64_t size)

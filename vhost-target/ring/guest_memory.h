@@ -32,6 +32,9 @@ struct guest_region {
 struct guest_memory {
 	/* Some of it vanished, and reads as zeros. Set by whichever thread finds out, for good. */
 	atomic_bool lost;
+	/* During a migration: the front end's bitmap, with a bit for each 4 KiB that we write. */
+	uint8_t *dirty;
+	size_t dirty_bytes;
 	unsigned int count;
 	struct guest_region regions[GUEST_MAX_REGIONS]; /* sorted by guest_addr, disjoint */
 };
@@ -52,6 +55,14 @@ static inline bool guest_memory_is_lost(const struct guest_memory *memory)
 	atomic_thread_fence(memory_order_acquire);
 	return __builtin_expect(atomic_load_explicit(&memory->lost, memory_order_relaxed), 0);
 }
+
+static inline bool guest_memory_is_watched(const struct guest_memory *memory)
+{
+	return __builtin_expect(memory->dirty != NULL, 0);
+}
+
+/* For watched memory, after writing those bytes of one region. */
+void guest_memory_mark(const struct guest_memory *memory, const void *host, size_t size);
 
 /* The region that holds a guest address, or NULL. */
 const struct guest_region *guest_memory_find(const struct guest_memory *memory, uint64_t addr);

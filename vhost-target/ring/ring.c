@@ -15,11 +15,18 @@ void ring_fail(struct ring *ring, const char *why)
 	ring->fault = guest_memory_is_lost(ring->memory) ? memory_lost : why;
 }
 
+static size_t used_bytes(size_t size)
+{
+	return sizeof(struct vring_used) + size * sizeof(vring_used_elem_t);
+}
+
 /* Clears the marks of the completions from `first` up to the published index. */
 static void clear_marks(const struct ring *ring, uint16_t first)
 {
 	struct inflight_log *log = ring->log;
 
+	if (first != ring->published_used)
+		__atomic_store_n(&log->served, 1, __ATOMIC_RELAXED);
 	/* Release: a crash may come between any two stores, and must find them in this order. */
 	for (uint16_t i = first; i != ring->published_used; i++) {
 		uint32_t head = LOAD(ring->used->ring[i & ring->mask].id);
@@ -62,8 +69,7 @@ const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 	void *desc = guest_memory_from_user(memory, layout->desc, size * sizeof(struct vring_desc));
 	void *avail = guest_memory_from_user(memory, layout->avail,
 					     sizeof(struct vring_avail) + size * sizeof(uint16_t));
-	void *used = guest_memory_from_user(
-		memory, layout->used, sizeof(struct vring_used) + size * sizeof(vring_used_elem_t));
+	void *used = guest_memory_from_user(memory, layout->used, used_bytes(size));
 
 	if (!desc || !avail || !used)
 		return "it is not in shared memory: back all of the guest's RAM with "
@@ -301,6 +307,8 @@ bool ring_publish(struct ring *ring)
 	ring->has_published = true;
 	/* Release: data, status bytes and used entries come before the index. */
 	__atomic_store_n(&ring->used->idx, ring->next_used, __ATOMIC_RELEASE);
+	if (guest_memory_is_watched(ring->memory))
+		guest_memory_mark(ring->memory, ring->used, used_bytes(ring->mask + 1U));
 	/* Lost memory is no longer the guest's, which has not seen these. */
 	if (ring->log && !guest_memory_is_lost(ring->memory))
 		clear_marks(ring, first);

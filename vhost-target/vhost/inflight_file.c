@@ -2,13 +2,11 @@
 #include "inflight_file.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "device.h"
+#include "fault.h"
 
 /* A guest may make its ring larger than QEMU's queue-size, up to this. */
 #define QEMU_MAX_RING_SIZE 1024
@@ -39,25 +37,13 @@ int inflight_file_create(struct vhost_inflight *shape)
 	return fd;
 }
 
-/* Whether no access within `size` can ever raise SIGBUS. */
-static bool is_sealed_memory(int fd, uint64_t size)
-{
-	int seals = fcntl(fd, F_GET_SEALS);
-	struct statfs file_system;
-	struct stat file;
-
-	return seals >= 0 && (seals & F_SEAL_SHRINK) && fstat(fd, &file) == 0 &&
-	       (uint64_t)file.st_size >= size && fstatfs(fd, &file_system) == 0 &&
-	       file_system.f_type == TMPFS_MAGIC;
-}
-
 const char *inflight_file_map(struct inflight_file *file, const struct vhost_inflight *shape,
 			      int fd)
 {
 	if (!queue_count_is_valid(shape) || shape->offset != 0 ||
 	    shape->size % (shape->queues * sizeof(struct inflight_log)) ||
 	    shape->size > shape->queues * inflight_log_bytes(RING_MAX_SIZE) ||
-	    !is_sealed_memory(fd, shape->size))
+	    !fault_is_impossible(fd, shape->size))
 		return "the in-flight log is not one that pvfs made: reset the guest's disk";
 
 	void *mapping = mmap(NULL, shape->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -84,4 +70,15 @@ struct inflight_log *inflight_file_log(const struct inflight_file *file, unsigne
 	if (index >= file->queues || inflight_log_bytes(ring_size) > stride)
 		return NULL;
 	return (struct inflight_log *)(file->mapping + index * stride);
+}
+
+bool inflight_file_has_served(const struct inflight_file *file)
+{
+	for (unsigned int i = 0; i < file->queues; i++) {
+		const struct inflight_log *log = inflight_file_log(file, i, 0);
+
+		if (log && __atomic_load_n(&log->served, __ATOMIC_RELAXED))
+			return true;
+	}
+	return false;
 }

@@ -2,6 +2,8 @@
 /* The shared file that holds a connection's in-flight logs, one after the other. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "inflight.h"
 #include "message.h"
 
@@ -22,3 +24,6 @@ void inflight_file_unmap(struct inflight_file *file);
 /* A queue's log in a mapped file, or NULL if it has none that is large enough. */
 struct inflight_log *inflight_file_log(const struct inflight_file *file, unsigned int index,
 				       uint32_t ring_size);
+
+/* Whether any server has completed a request since the file was made. */
+bool inflight_file_has_served(const struct inflight_file *file);

@@ -10,6 +10,7 @@ enum vhost_request {
 	VHOST_SET_OWNER = 3,
 	VHOST_RESET_OWNER = 4,
 	VHOST_SET_MEM_TABLE = 5,
+	VHOST_SET_LOG_BASE = 6,
 	VHOST_SET_VRING_NUM = 8,
 	VHOST_SET_VRING_ADDR = 9,
 	VHOST_SET_VRING_BASE = 10,
@@ -44,9 +45,11 @@ enum vhost_request {
 #define VHOST_FLAG_REPLY 0x4U
 #define VHOST_FLAG_NEED_REPLY 0x8U
 
+#define VHOST_F_LOG_ALL (UINT64_C(1) << 26)
 #define VHOST_F_PROTOCOL_FEATURES (UINT64_C(1) << 30)
 
 #define VHOST_PROTOCOL_F_MQ (UINT64_C(1) << 0)
+#define VHOST_PROTOCOL_F_LOG_SHMFD (UINT64_C(1) << 1)
 #define VHOST_PROTOCOL_F_REPLY_ACK (UINT64_C(1) << 3)
 #define VHOST_PROTOCOL_F_BACKEND_REQ (UINT64_C(1) << 5)
 #define VHOST_PROTOCOL_F_CONFIG (UINT64_C(1) << 9)
@@ -59,6 +62,9 @@ enum vhost_request {
 /* In the payload of SET_VRING_KICK, _CALL and _ERR. */
 #define VHOST_VRING_INDEX_MASK 0xffU
 #define VHOST_VRING_NO_FD 0x100U
+
+/* In that of SET_VRING_ADDR. */
+#define VHOST_VRING_LOGGED 0x1U
 
 #define VHOST_TABLE_REGIONS 8
 #define VHOST_CONFIG_BYTES 256
@@ -77,6 +83,9 @@ union vhost_payload {
 		uint32_t index, flags;
 		uint64_t desc, used, avail, log;
 	} addr;
+	struct vhost_dirty_log {
+		uint64_t size, offset;
+	} dirty_log;
 	struct vhost_table {
 		uint32_t count, padding;
 		struct vhost_region regions[VHOST_TABLE_REGIONS];

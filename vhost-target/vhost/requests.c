@@ -32,6 +32,7 @@ static const char *answer(struct vhost_message *message, uint64_t value)
 static uint64_t offered_features(const struct vhost_session *session)
 {
 	return session->device->features | RING_FEATURES | VHOST_F_PROTOCOL_FEATURES |
+	       (session->device->migrates ? VHOST_F_LOG_ALL : 0) |
 	       UINT64_C(1) << VIRTIO_F_VERSION_1 | UINT64_C(1) << VIRTIO_F_ANY_LAYOUT;
 }
 
@@ -45,13 +46,16 @@ static const char *set_features(struct vhost_session *session, struct vhost_mess
 	if (message->payload.u64 & ~offered_features(session))
 		return "it names a feature that was not offered";
 	session_pause_all(session);
+	if (session->features & ~message->payload.u64 & VHOST_F_LOG_ALL)
+		session_unwatch_memory(session);
 	session->features = message->payload.u64;
 	return NULL;
 }
 
 static uint64_t offered_protocol_features(const struct vhost_session *session)
 {
-	return (PROTOCOL_FEATURES | (session->device->window ? WINDOW_FEATURES : 0)) &
+	return (PROTOCOL_FEATURES | (session->device->window ? WINDOW_FEATURES : 0) |
+		(session->device->migrates ? VHOST_PROTOCOL_F_LOG_SHMFD : 0)) &
 	       ~session->device->withheld_protocol_features;
 }
 
@@ -152,6 +156,17 @@ static const char *rem_mem_reg(struct vhost_session *session, struct vhost_messa
 	return NULL;
 }
 
+static const char *set_log_base(struct vhost_session *session, struct vhost_message *message)
+{
+	if (!(session->protocol_features & VHOST_PROTOCOL_F_LOG_SHMFD))
+		return "it was not agreed on";
+	if (message->fd_count != 1)
+		return "it needs one descriptor";
+	session_pause_all(session);
+	return session_watch_memory(session, &message->payload.dirty_log, message->fds[0]) ?:
+		       answer(message, 0);
+}
+
 static const char *set_backend_fd(struct vhost_session *session, struct vhost_message *message)
 {
 	if (message->fd_count != 1)
@@ -222,7 +237,8 @@ static const char *set_vring_addr(struct vhost_session *session, struct vhost_me
 
 	if (!queue)
 		return no_such_queue;
-	if (addr->flags)
+	/* The used ring is marked like any other memory, so its address in the log is not needed. */
+	if (addr->flags & ~(session->device->migrates ? VHOST_VRING_LOGGED : 0))
 		return "it asks for logging, which was not offered";
 	queue->layout.desc = addr->desc;
 	queue->layout.avail = addr->avail;
@@ -253,6 +269,7 @@ static const char *get_vring_base(struct vhost_session *session, struct vhost_me
 	session_count_kicks(session, queue);
 	/* A stopped ring's kicks are QEMU's to read. */
 	session_set_fd(&queue->queue.kick_fd, -1);
+	session_notice_departure(session);
 	message->payload.state.num = queue->queue.ring.next_avail;
 	message->header.size = sizeof(message->payload.state);
 	return NULL;
@@ -309,6 +326,7 @@ static const struct handler {
 	HANDLER(SET_OWNER, ignore, 0, false),
 	HANDLER(RESET_OWNER, ignore, 0, false),
 	HANDLER(SET_MEM_TABLE, set_mem_table, TABLE_HEADER, false),
+	HANDLER(SET_LOG_BASE, set_log_base, sizeof(struct vhost_dirty_log), true),
 	HANDLER(SET_VRING_NUM, set_vring_num, sizeof(struct vhost_ring_state), false),
 	HANDLER(SET_VRING_ADDR, set_vring_addr, sizeof(struct vhost_ring_addr), false),
 	HANDLER(SET_VRING_BASE, set_vring_base, sizeof(struct vhost_ring_state), false),

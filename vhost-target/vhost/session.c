@@ -34,6 +34,7 @@ struct vhost_session *session_create(const struct vhost_device *device)
 void session_destroy(struct vhost_session *session)
 {
 	session_reset_queues(session);
+	session_dismiss_guest(session);
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
 		session_set_fd(&session->queues[i].queue.call_fd, -1);
 		session_set_fd(&session->queues[i].queue.error_fd, -1);
@@ -78,7 +79,8 @@ static void resume(struct vhost_session *session, struct session_queue *queue)
 	const struct vhost_device *device = session->device;
 	bool enabled = queue->enabled || !(session->features & VHOST_F_PROTOCOL_FEATURES);
 
-	if (queue->running || !queue->started || !enabled || queue->queue.ring.fault)
+	if (queue->running || !queue->started || !enabled || queue->queue.ring.fault ||
+	    !session_welcome_guest(session))
 		return;
 
 	const char *why = attach(session, queue);

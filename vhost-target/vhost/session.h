@@ -32,6 +32,7 @@ struct vhost_session {
 	bool swapping_memory;
 	int backend_fd;
 	bool config_known; /* the front end has read the config space as it now is */
+	bool has_guest;	   /* the device has been told that it arrived, and not that it left */
 	struct inflight_file inflight;
 	struct session_queue queues[VHOST_MAX_QUEUES];
 	struct guest_memory memory;
@@ -61,6 +62,16 @@ const char *session_add_region(struct vhost_session *session, const struct vhost
 			       int fd);
 void session_remove_region(struct vhost_session *session, const struct guest_region *region);
 void session_remove_all_regions(struct vhost_session *session);
+
+/* migration.c. The first two need all queues paused. Watching returns NULL, or why not. */
+const char *session_watch_memory(struct vhost_session *session, const struct vhost_dirty_log *shape,
+				 int fd);
+void session_unwatch_memory(struct vhost_session *session);
+/* Before a queue starts. False if it must wait for the bitmap. */
+bool session_welcome_guest(struct vhost_session *session);
+/* After a ring has been stopped. */
+void session_notice_departure(struct vhost_session *session);
+void session_dismiss_guest(struct vhost_session *session);
 
 /* requests.c: receives and answers one message. False if the connection must close. */
 bool session_serve_message(struct vhost_session *session, int socket);

@@ -9,6 +9,7 @@ from typing import Any
 
 from .nvme import pci_address
 from .share_file import LISTS, SWITCHES, TEXTS, Share, ShareError, file_of
+from .source import SourceError, parse_source
 from .units import MIB, parse_size, whole_mib
 
 MAX_VOLUMES = 1024
@@ -19,6 +20,7 @@ DEFAULT_POLICY = {
     "max_mbps": 0,
     "latency_target_us": 0,
 }
+_ACCESS = ("key_file", "ceph_user", "ceph_config", "host_nqn", "device")
 _MAX_LIMIT = 100_000_000
 _TRUE = ("true", "yes", "on", "y", "t", "1", "1.0")
 _LINK_FOLDERS = r"/dev/(disk/by-[a-z]+|mapper)/[\w.:+@=,#-]+"
@@ -51,6 +53,8 @@ class Volume:
     sector_size: int | None
     image: str | None
     image_format: str | None
+    source: str | None
+    access: Item
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,19 @@ def _pool(item: Item) -> Pool:
     return pool
 
 
+def _source(what: str, item: Item) -> str | None:
+    if not item.get("source"):
+        if stray := [key for key in _ACCESS if item.get(key)]:
+            raise RefusalError(f"{what}: {stray[0]} goes with source")
+        return None
+    if stray := [key for key in ("pool", "size", "thin", "image") if item.get(key)]:
+        raise RefusalError(f"{what}: one with a source has no {stray[0]}")
+    try:
+        return str(parse_source(str(item["source"])))
+    except SourceError as error:
+        raise RefusalError(f"{what}: {error}") from error
+
+
 def _volume(item: Item, pools: list[str]) -> Volume:
     name = _name("volume", item)
     what = f"volume '{name}'"
@@ -111,9 +128,13 @@ def _volume(item: Item, pools: list[str]) -> Volume:
         sector_size=item.get("sector_size") and int(item["sector_size"]),
         image=item.get("image"),
         image_format=item.get("image_format") and str(item["image_format"]).lower(),
+        source=_source(what, item),
+        access={key: item[key] for key in _ACCESS if item.get(key)},
     )
     if not 0 < len(volume.vm.encode()) < 256 or re.search(r"[\x00-\x1f\x7f]", volume.vm):
         raise RefusalError(f"{what}: vm needs 1 to 255 bytes, without control characters")
+    if volume.source:
+        return volume
     if volume.pool not in pools:
         raise RefusalError(f"{what}: pool must be one of those declared: {', '.join(pools)}")
     if not volume.size and not volume.image:
@@ -221,6 +242,7 @@ class Declaration:
             "device", (p.device if p.is_nvme else str(Path(p.device).resolve()) for p in pools)
         )
         _refuse_repeats("volume", absent + [volume.name for volume in volumes])
+        _refuse_repeats("source", (volume.source for volume in volumes if volume.source))
         _refuse_repeats("share", absent_shares + [share.name for share in shares])
         _refuse_repeats("volume or share", [*(v.name for v in volumes), *(s.name for s in shares)])
         _refuse_repeats("VM", (vm.name for vm in vms))

@@ -79,7 +79,17 @@ def pool_steps(declared: Declaration, actual: Actual, root: Path = Path("/")) ->
             yield _pvfsctl("pool create", pool.name, pool.device, size=size)
 
 
+def _connection(volume: Volume, source: str) -> Step:
+    for path in (volume.access[key] for key in ("key_file", "ceph_config") if key in volume.access):
+        if not Path(path).is_file():
+            raise RefusalError(f"volume '{volume.name}': there is no {path} on the host")
+    options = {"vm": volume.vm, "sector_size": volume.sector_size, **volume.access}
+    return _pvfsctl("volume connect", volume.name, source, **options)
+
+
 def _new_volume(volume: Volume) -> Step:
+    if volume.source:
+        return _connection(volume, volume.source)
     options = {key: getattr(volume, key) for key in ("vm", "pool", "thin", "sector_size")}
     if not volume.image:
         return _pvfsctl("volume create", volume.name, str(_in_mib(volume.size)), **options)
@@ -91,7 +101,10 @@ def _new_volume(volume: Volume) -> Step:
 
 
 def _growth(volume: Volume, found: Item) -> Iterator[Step]:
-    fixed = {"vm": volume.vm, "pool": volume.pool, "thin": volume.thin}
+    fixed: dict[str, object] = {"vm": volume.vm, "pool": volume.pool, "thin": volume.thin}
+    if volume.source:
+        # An offline volume does not show its source.
+        fixed = {"vm": volume.vm, "pool": None, "source": volume.source if found["online"] else None}
     for key, value in (fixed | {"block_size": volume.sector_size or found["block_size"]}).items():
         if found.get(key) != value:
             raise RefusalError(

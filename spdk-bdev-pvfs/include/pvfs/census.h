@@ -20,6 +20,7 @@ struct pvfs_volume_facts {
 	char device[PVFS_DEVICE_NAME_MAX + 1]; /* empty while it is offline */
 	const struct pvfs_vm_facts *vm;
 	struct pvfs_counters *counters;
+	const char *lease; /* its state, or NULL unless it is remote and online */
 	uint64_t size, allocated;
 	bool online, thin;
 };

@@ -4,7 +4,7 @@
  * medium.
  *
  * All is for SPDK's application thread, except pvfs_volume_info() and the calls from
- * pvfs_submit() to pvfs_management_steps().
+ * pvfs_submit() to pvfs_uses_network().
  */
 #pragma once
 
@@ -35,9 +35,18 @@ struct pvfs_volume_info {
 	bool read_only;
 	bool can_discard;
 	bool needs_dma; /* buffers must be registered with spdk_mem_register() */
+	bool remote;	/* other hosts reach it too */
 };
 
 const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume);
+
+/*
+ * A remote volume serves requests only between these two, and only if this host gets its lease.
+ * A `returning` client has used the volume before, so another host must not have since. Let go with
+ * no request under way.
+ */
+void pvfs_take_lease(struct pvfs_volume *volume, bool returning);
+void pvfs_let_go(struct pvfs_volume *volume);
 
 /*
  * Does what the bdev API would, without a pass through the bdev layer. `channel` is this thread's,
@@ -52,6 +61,9 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io);
 void pvfs_hurry(struct spdk_io_channel *channel);
 bool pvfs_owes(struct spdk_io_channel *channel);
 
+/* Submit nothing meanwhile. */
+bool pvfs_awaits_lease(const struct pvfs_volume *volume);
+
 /* This thread's part of the volume's counters. */
 struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channel);
 
@@ -60,6 +72,9 @@ unsigned int pvfs_held_requests(void);
 
 /* Grows while RPCs and pools' metadata are being worked on. */
 unsigned int pvfs_management_steps(void);
+
+/* Whether a lost link could hold up the program's end. Remote volumes lose nothing by its death. */
+bool pvfs_uses_network(void);
 
 /*
  * From now on keeps the pools and volumes in `directory`/state.json, and brings back those that

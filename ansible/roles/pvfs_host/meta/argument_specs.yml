@@ -58,10 +58,18 @@ argument_specs:
           sector_size: {type: int, choices: [512, 4096], description: By default the drive's.}
           image: {type: str, description: A file on the host that a new volume is copied from.}
           image_format: {type: str, description: raw or qcow2.}
+          source:
+            type: str
+            description: In place of a pool and a size, rbd:POOL/IMAGE or nvme-tcp://ADDRESS[:PORT]/NQN.
+          key_file: {type: str, description: "A file on the host with the source's key, which is read once."}
+          ceph_user: {type: str, description: By default admin.}
+          ceph_config: {type: str, description: By default /etc/ceph/ceph.conf.}
+          host_nqn: {type: str, description: What the host calls itself to an NVMe/TCP target.}
+          device: {type: str, description: Sources with the same name here are scheduled together.}
           state:
             type: str
             choices: [present, absent]
-            description: With absent, a detached volume is deleted with its data.
+            description: With absent, a detached volume is deleted with its data. A source keeps its data.
       pvfs_host_shares:
         type: list
         elements: dict

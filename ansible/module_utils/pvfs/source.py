@@ -1,0 +1,1 @@
+../../../vhost-target/pvfsctl/source.py

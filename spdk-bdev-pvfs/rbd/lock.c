@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * A lease as an RBD image's exclusive lock. librbd breaks the lock of a holder that Ceph no longer
+ * hears from, and blocklists it first. Each lease has a new connection, so none stays blocklisted.
+ */
+#include "rbd.h"
+#include "spdk/string.h"
+
+/* docs/formats.md describes it. */
+#define NOTE_KEY "pvfs.holder"
+#define NOTE_VERSION 1
+
+#define EBLOCKLISTED ESHUTDOWN
+
+/* The last pvfsd that held the lock. */
+struct note {
+	bool exists, is_ours;
+	char owner[sizeof(((struct rbd_bdev *)NULL)->owner)];
+};
+
+struct errand {
+	struct rbd_bdev *rbd;
+	bool read_only, returning;
+	struct pvfs_error error;
+};
+
+static int read_note(rbd_image_t image, struct note *note)
+{
+	char text[256], host[SPDK_UUID_STRING_LEN];
+	struct spdk_uuid uuid;
+	int rc = rbd_metadata_get(image, NOTE_KEY, text, &(size_t){ sizeof(text) });
+
+	*note = (struct note){ .exists = rc == 0 };
+	note->is_ours = rc == 0 &&
+			sscanf(text, SPDK_STRINGIFY(NOTE_VERSION) " %36s %127s", host,
+			       note->owner) == 2 &&
+			spdk_uuid_parse(&uuid, host) == 0 &&
+			spdk_uuid_compare(&uuid, &lease_host) == 0;
+	return rc == -ENOENT ? 0 : rc;
+}
+
+static int write_note(const struct rbd_bdev *rbd)
+{
+	char text[256], host[SPDK_UUID_STRING_LEN];
+
+	spdk_uuid_fmt_lower(host, sizeof(host), &lease_host);
+	snprintf(text, sizeof(text), "%d %s %s", NOTE_VERSION, host, rbd->owner);
+	return rbd_metadata_set(rbd->connection.image, NOTE_KEY, text);
+}
+
+/* It is empty if nobody has the lock. */
+static int read_owner(rbd_image_t image, char *owner, size_t size)
+{
+	rbd_lock_mode_t mode;
+	size_t count = 1;
+	char *found;
+	int rc = rbd_lock_get_owners(image, &mode, &found, &count);
+
+	snprintf(owner, size, "%s", rc == 0 && count ? found : "");
+	if (rc == 0)
+		rbd_lock_get_owners_cleanup(&found, count);
+	return rc == -ENOENT ? 0 : rc;
+}
+
+static int check_note(const struct errand *errand, struct note *note)
+{
+	int rc = read_note(errand->rbd->connection.image, note);
+
+	return !rc && errand->returning && note->exists && !note->is_ours ? -ESTALE : rc;
+}
+
+static int lock_image(const struct errand *errand)
+{
+	struct rbd_bdev *rbd = errand->rbd;
+	rbd_image_t image = rbd->connection.image;
+	struct note note;
+	int rc = check_note(errand, &note) ?: read_owner(image, rbd->owner, sizeof(rbd->owner));
+
+	/* The pvfsd before us, which Ceph would wait half a minute for. */
+	if (!rc && note.is_ours && strcmp(note.owner, rbd->owner) == 0)
+		rc = rbd_lock_break(image, RBD_LOCK_MODE_EXCLUSIVE, rbd->owner);
+	if (rc)
+		return rc;
+	/* Another host may have come and gone while we waited. */
+	return rbd_lock_acquire(image, RBD_LOCK_MODE_EXCLUSIVE) ?:
+	       check_note(errand, &note)			    ?:
+	       read_owner(image, rbd->owner, sizeof(rbd->owner))    ?:
+								      write_note(rbd);
+}
+
+static int open_and_lock(void *argument)
+{
+	struct errand *errand = argument;
+	struct pvfs_error *error = &errand->error;
+	struct connection *connection = &errand->rbd->connection;
+
+	if (!connection->image &&
+	    connection_open(connection, &errand->rbd->address,
+			    errand->read_only ? FOR_READING : FOR_WRITING, error))
+		return -EAGAIN;
+	if (spdk_uuid_compare(&connection->uuid, &errand->rbd->bdev.uuid))
+		return pvfs_fail(error, -EXDEV, "another image has its name now");
+
+	int rc = errand->read_only ? 0 : lock_image(errand);
+
+	/* A holder that answers says that the image is read-only to us. */
+	if (rc == -EROFS || rc == -EBUSY)
+		return lease_is_elsewhere(error);
+	if (rc == -ESTALE)
+		return lease_was_taken(error);
+	rc = rc ?: rbd_get_size(connection->image, &connection->size);
+	if (!rc)
+		return 0;
+	connection_close(connection);
+	return pvfs_fail(error, -EAGAIN, "cannot lock the image: %s", spdk_strerror(-rc));
+}
+
+static int look_at_lock(void *argument)
+{
+	struct errand *errand = argument;
+	struct rbd_bdev *rbd = errand->rbd;
+	char owner[sizeof(rbd->owner)];
+
+	if (errand->read_only)
+		return 0;
+
+	int rc = read_owner(rbd->connection.image, owner, sizeof(owner));
+
+	if (rc == -EBLOCKLISTED || (!rc && strcmp(owner, rbd->owner) != 0))
+		return lease_was_taken(&errand->error);
+	rbd_get_size(rbd->connection.image, &rbd->connection.size);
+	return 0;
+}
+
+/* That gives the lock back too. */
+static int close_image(void *argument)
+{
+	connection_close(&((struct errand *)argument)->rbd->connection);
+	return 0;
+}
+
+static int run_errand(struct lease *lease, int (*work)(void *), struct pvfs_error *error)
+{
+	struct rbd_bdev *rbd = spdk_bdev_desc_get_bdev(lease->desc)->ctxt;
+	struct errand errand = { rbd, lease->read_only, lease->returning, { 0 } };
+	int rc = fiber_offload(work, &errand);
+
+	if (rc && !errand.error.code)
+		return pvfs_fail(error, -EAGAIN, "cannot start a thread: %s", spdk_strerror(-rc));
+	if (rc)
+		*error = errand.error;
+	else if (rbd->connection.size / rbd->bdev.blocklen > rbd->bdev.blockcnt)
+		spdk_bdev_notify_blockcnt_change(&rbd->bdev,
+						 rbd->connection.size / rbd->bdev.blocklen);
+	return rc;
+}
+
+static int take(struct lease *lease, struct pvfs_error *error)
+{
+	return run_errand(lease, open_and_lock, error);
+}
+
+static int keep(struct lease *lease, struct pvfs_error *error)
+{
+	return run_errand(lease, look_at_lock, error) == -ESTALE ? -ESTALE : 0;
+}
+
+static void release(struct lease *lease)
+{
+	while (run_errand(lease, close_image, &(struct pvfs_error){ 0 }))
+		waiter_wait_for(&(struct waiter){ 0 }, SPDK_SEC_TO_USEC);
+}
+
+const struct lease_ops rbd_lock_ops = { "rbd", NULL, take, keep, release };

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * The right to write to a base that other hosts reach too. The storage itself enforces it, and
+ * remembers which host had it last.
+ *
+ * A new client takes the lease if it is free, or if its holder no longer answers. A returning one,
+ * which was running before a restart or a failed migration, gets it only if no other host has had
+ * it since: its memory would no longer match the disk.
+ *
+ * All is for the application thread, except reading `state` and `gone`.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "pvfs/error.h"
+#include "spdk/bdev.h"
+#include "support/fiber.h"
+
+enum lease_state {
+	LEASE_FREE,
+	LEASE_TAKING,
+	LEASE_HELD,
+	LEASE_DENIED, /* refused or lost, until this client lets go */
+};
+
+struct lease;
+
+/* These run in the lease's fiber, and may wait for as long as the link is down. */
+struct lease_ops {
+	const char *kind;
+	/* Optional: whether a new base can do all this. It runs in the caller's fiber. */
+	int (*vet)(struct lease *lease, struct pvfs_error *error);
+	/* -EAGAIN for trouble that may pass, and -EBUSY while another holder answers. */
+	int (*take)(struct lease *lease, struct pvfs_error *error);
+	/* Fails only if the lease is known to be lost. */
+	int (*keep)(struct lease *lease, struct pvfs_error *error);
+	/* After any attempt to take, with no request under way. */
+	void (*release)(struct lease *lease);
+};
+
+struct lease {
+	_Atomic enum lease_state state;
+	struct pvfs_error why; /* it is denied, or still being taken */
+	const struct lease_ops *ops;
+	struct spdk_bdev_desc *desc;
+	bool read_only, returning;
+	atomic_bool gone; /* the base is being removed, so its link will not return */
+
+	/* The user's. It is called before the lease counts as held, and then regularly. */
+	void (*look_at_size)(void *context);
+	void *context;
+
+	struct spdk_io_channel *channel; /* for the ops to get; it is put at the end */
+	uint64_t key;			 /* the ops' */
+
+	unsigned int turn; /* counts the times that it was let go of */
+	bool busy, closing;
+	struct waiter wake, ended;
+};
+
+/* It tells this host from others. The state file keeps it. */
+extern struct spdk_uuid lease_host;
+
+extern const struct lease_ops reservation_ops;
+
+/* NULL if out of memory. Destroying is for a fiber. */
+struct lease *lease_create(const struct lease_ops *ops, struct spdk_bdev_desc *desc,
+			   bool read_only);
+void lease_destroy(struct lease *lease);
+
+void lease_want(struct lease *lease, bool returning);
+/* No request may be under way. */
+void lease_let_go(struct lease *lease);
+
+/* For a fiber: waits a few seconds for it to be given back. If so, destroying does not wait. */
+bool lease_comes_to_rest(struct lease *lease);
+
+/* The refusals that all kinds share. */
+int lease_is_elsewhere(struct pvfs_error *error);
+int lease_was_taken(struct pvfs_error *error);
+
+const char *lease_state_name(const struct lease *lease);
+
+/* Counts whatever may wait for the network: see pvfs_uses_network(). */
+extern atomic_uint network_users;
