@@ -109,12 +109,27 @@ static int open_descriptors(void)
 	return count;
 }
 
+static bool has_guest;
+
+static void guest_arrives(void *context, bool returning)
+{
+	require(!has_guest);
+	has_guest = true;
+}
+
+static void guest_leaves(void *context)
+{
+	require(has_guest);
+	has_guest = false;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct vhost_device_ops ops = { read_config, add_memory, remove_memory,
-						     start_queue, stop_queue, .log = ignore_line };
+						     start_queue, stop_queue, .log = ignore_line,
+						     guest_arrives, guest_leaves };
 	static _Atomic uint64_t kicks;
-	static const struct vhost_device device = { .ops = &ops, .kicks = &kicks };
+	static const struct vhost_device device = { .ops = &ops, .kicks = &kicks, .migrates = true };
 	int before = open_descriptors(), pair[2];
 	char reply[512];
 

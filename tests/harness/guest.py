@@ -54,6 +54,7 @@ class Guest(Qemu):
         *,
         kernel_arguments: str = "",
         initramfs: Path = BUILD / "guest/initramfs",
+        incoming: bool = False,
         **options: Any,
     ) -> None:
         self.console = folder / "console.log"
@@ -65,12 +66,16 @@ class Guest(Qemu):
         command += ["-serial", f"file:{self.console}", *devices, "-device", "virtio-serial"]
         command += ["-chardev", f"socket,id=agent,path={qemu_text(agent)},server=on,wait=on"]
         command += ["-device", "virtserialport,chardev=agent"]
+        command += ["-S", "-incoming", "defer"] if incoming else []
         super().__init__(folder, command, **options)
         self._agent = socket.socket(socket.AF_UNIX)
         self._answers = self._agent.makefile("rb")
         try:
             self.wait_for(lambda: self._agent.connect_ex(str(agent)) == 0, "QEMU")
-            self.wait_for_boot()
+            if incoming:
+                self.wait_for((folder / "qmp").exists, "QEMU's monitor")
+            else:
+                self.wait_for_boot()
         except BaseException:
             self.__exit__()
             raise

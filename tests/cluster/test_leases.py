@@ -1,0 +1,101 @@
+"""Two hosts that want one disk, and the log of dirty pages, against scripted front ends."""
+
+import time
+
+from harness.frontend import Feature, Message, u64
+from harness.vring import Status, Type
+
+OLD, STALE, NEW = (bytes([byte]) * 4096 for byte in b"osn")
+
+
+def write(client, offset, data):
+    """It may have to wait out the last holder."""
+    request = client.ring.submit(Type.WRITE, offset // 512, client.memory.readable(data, 4096))
+    return client.ring.wait(request, 120)
+
+
+def test_a_host_that_answers_keeps_its_disk(a, b, connect):
+    assert a.volume["serial"] == b.volume["serial"]
+    first = connect(a.socket)
+    assert write(first, 0, OLD) == Status.OK
+    # Also while its VM is paused.
+    base = first.stop_ring(0)
+    second = connect(b.socket)
+    assert write(second, 0, STALE) == Status.IOERR
+    assert "fenced: another host is using it" in b.daemon.ctl("volume", "list")
+    first.start_ring(0, base)
+    assert write(first, 4096, OLD) == Status.OK
+
+    first.close()
+    assert write(second, 0, STALE) == Status.IOERR
+    second.close()
+    assert connect(b.socket).ring.read(0, 8192) == OLD * 2
+
+
+def test_no_write_of_a_frozen_host_lands(a, b, connect):
+    stale = connect(a.socket, log=True)
+    assert write(stale, 0, OLD * 64) == Status.OK
+    a.daemon.freeze()
+    late = [stale.ring.submit(Type.WRITE, 8 * n, stale.memory.readable(STALE)) for n in range(32)]
+    new = connect(b.socket)
+    assert write(new, 0, NEW * 16) == Status.OK
+    a.daemon.thaw()
+    assert {stale.ring.wait(request, 120) for request in late} == {Status.IOERR}
+    a.wait_for_lease("denied")
+
+    # Nor later, when the disk is free again and its own pvfsd knows nothing of this.
+    new.close()
+    b.wait_for_lease("free")
+    a.restart()
+    stale.reconnect(a.socket)
+    assert write(stale, 0, STALE) == Status.IOERR
+    assert "taken it over" in a.volume["lease_reason"]
+    stale.close()
+    assert connect(a.socket).ring.read(0, 64 * 4096) == NEW * 16 + OLD * 48
+
+
+def test_a_failed_migration_goes_on_unless_the_destination_ran(a, b, connect):
+    source = connect(a.socket, log=True)
+    assert write(source, 0, OLD) == Status.OK
+    for destination_ran in (False, True):
+        source.start_logging().close()
+        base = source.stop_ring(0)
+        assert a.volume["lease"] == "free"
+        if destination_ran:
+            destination = connect(b.socket)
+            assert write(destination, 0, NEW) == Status.OK
+            destination.close()
+        source.tell(Message.SET_FEATURES, u64(source.features))
+        source.start_ring(0, base)
+        assert write(source, 0, STALE) == (Status.IOERR if destination_ran else Status.OK)
+
+
+def test_readers_need_no_lease(a, new_host, connect):
+    writer = connect(a.socket)
+    assert write(writer, 0, OLD) == Status.OK
+    reader = connect(new_host("b").connect("--read-only").socket)
+    assert reader.ring.read(0, 4096) == OLD
+    assert write(reader, 0, STALE) == Status.IOERR
+    time.sleep(3)
+    assert write(writer, 0, NEW) == Status.OK
+
+
+def test_exactly_the_written_pages_are_marked(a, connect):
+    client = connect(a.socket)
+    ring, memory = client.ring, client.memory
+    assert Feature.LOG_ALL in client.offered
+    with client.start_logging() as bitmap:
+        for kind, buffers in [
+            (Type.READ, [memory.writable(512, 1 << 16), memory.writable(16384, 16)]),
+            (Type.GET_ID, [memory.writable(20, 1 << 16)]),
+            (Type.WRITE, [memory.readable(OLD * 4, 1 << 16)]),
+        ]:
+            memory.allocate(1, 1 << 16)
+            bitmap[:] = bytes(len(bitmap))
+            request = ring.submit(kind, 0, *buffers)
+            assert ring.wait(request) == Status.OK
+            client.tell(Message.SET_VRING_CALL, u64(0), [ring.call])
+            written = [request.status, *(buffer for buffer in buffers if buffer.flags)]
+            pages = {at >> 12 for addr, size, _ in written for at in range(addr, addr + size)}
+            bits = int.from_bytes(bitmap, "little")
+            assert bits == sum(1 << page for page in pages | {ring.used >> 12})
