@@ -49,10 +49,11 @@ static bool deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *base_i
 {
 	const struct pvfs_device *device = io->internal.channel->device;
 
-	if (!device->is_nvme || (device->lease && device->lease->state != LEASE_HELD))
+	if (device->lease ? device->lease->state != LEASE_HELD : !device->is_nvme)
 		return false;
-	return (device->lease && !device->lease->gone && link_is_down(base_io)) ||
-	       io->internal.retries++ < NVME_RETRIES;
+	if (device->lease && device->is_nvme && !device->lease->gone && link_is_down(base_io))
+		return true;
+	return io->internal.retries++ < NVME_RETRIES;
 }
 
 static bool retry_later(struct pvfs_io *io)

@@ -14,13 +14,15 @@
 
 /* The last pvfsd that held the lock. */
 struct note {
-	bool exists, is_ours;
+	bool is_ours;
 	char owner[sizeof(((struct rbd_bdev *)NULL)->owner)];
 };
 
 struct errand {
 	struct rbd_bdev *rbd;
 	bool read_only, returning;
+	const struct lease *lease;
+	unsigned int turn;
 	struct pvfs_error error;
 };
 
@@ -30,7 +32,7 @@ static int read_note(rbd_image_t image, struct note *note)
 	struct spdk_uuid uuid;
 	int rc = rbd_metadata_get(image, NOTE_KEY, text, &(size_t){ sizeof(text) });
 
-	*note = (struct note){ .exists = rc == 0 };
+	*note = (struct note){ 0 };
 	note->is_ours = rc == 0 &&
 			sscanf(text, SPDK_STRINGIFY(NOTE_VERSION) " %36s %127s", host,
 			       note->owner) == 2 &&
@@ -66,7 +68,10 @@ static int check_note(const struct errand *errand, struct note *note)
 {
 	int rc = read_note(errand->rbd->connection.image, note);
 
-	return !rc && errand->returning && note->exists && !note->is_ours ? -ESTALE : rc;
+	/* For a client that has left meanwhile, nobody must be ousted. */
+	if (errand->lease->turn != errand->turn)
+		return -ECANCELED;
+	return !rc && errand->returning && !note->is_ours ? -ESTALE : rc;
 }
 
 static int lock_image(const struct errand *errand)
@@ -106,12 +111,12 @@ static int open_and_lock(void *argument)
 	/* A holder that answers says that the image is read-only to us. */
 	if (rc == -EROFS || rc == -EBUSY)
 		return lease_is_elsewhere(error);
-	if (rc == -ESTALE)
-		return lease_was_taken(error);
 	rc = rc ?: rbd_get_size(connection->image, &connection->size);
 	if (!rc)
 		return 0;
 	connection_close(connection);
+	if (rc == -ESTALE)
+		return lease_was_taken(error);
 	return pvfs_fail(error, -EAGAIN, "cannot lock the image: %s", spdk_strerror(-rc));
 }
 
@@ -126,7 +131,8 @@ static int look_at_lock(void *argument)
 
 	int rc = read_owner(rbd->connection.image, owner, sizeof(owner));
 
-	if (rc == -EBLOCKLISTED || (!rc && strcmp(owner, rbd->owner) != 0))
+	/* After trouble with the link, librbd may let go of the lock and take it again. */
+	if (rc == -EBLOCKLISTED || (!rc && *owner && strcmp(owner, rbd->owner) != 0))
 		return lease_was_taken(&errand->error);
 	rbd_get_size(rbd->connection.image, &rbd->connection.size);
 	return 0;
@@ -142,7 +148,7 @@ static int close_image(void *argument)
 static int run_errand(struct lease *lease, int (*work)(void *), struct pvfs_error *error)
 {
 	struct rbd_bdev *rbd = spdk_bdev_desc_get_bdev(lease->desc)->ctxt;
-	struct errand errand = { rbd, lease->read_only, lease->returning, { 0 } };
+	struct errand errand = { rbd, lease->read_only, lease->returning, lease, lease->turn, { 0 } };
 	int rc = fiber_offload(work, &errand);
 
 	if (rc && !errand.error.code)

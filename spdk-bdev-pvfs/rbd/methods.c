@@ -74,10 +74,13 @@ static void rpc_delete(struct spdk_jsonrpc_request *request, const struct spdk_j
 	static const struct spdk_json_object_decoder decoder = { "name", 0, spdk_json_decode_string,
 								 false };
 	char *name = NULL;
-	int rc = spdk_json_decode_object(params, &decoder, 1, (void *)&name) ?
-			 -EINVAL :
-			 spdk_bdev_unregister_by_name(name, &rbd_module, deleted, request);
+	int rc = spdk_json_decode_object(params, &decoder, 1, (void *)&name) ? -EINVAL : 0;
+	const struct spdk_bdev *bdev = rc ? NULL : spdk_bdev_get_by_name(name);
 
+	/* librbd cannot give up a request, so closing its volume might never end. */
+	if (bdev && bdev->internal.claim_type != SPDK_BDEV_CLAIM_NONE)
+		rc = -EBUSY;
+	rc = rc ?: spdk_bdev_unregister_by_name(name, &rbd_module, deleted, request);
 	if (rc)
 		deleted(request, rc);
 	free(name);

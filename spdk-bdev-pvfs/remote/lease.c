@@ -43,7 +43,7 @@ static int take(struct lease *lease, unsigned int turn)
 {
 	uint64_t give_up_ns = 0;
 
-	for (;;) {
+	while (!lease->gone) {
 		struct pvfs_error before = lease->why;
 		int rc = lease->ops->take(lease, &lease->why);
 
@@ -59,6 +59,7 @@ static int take(struct lease *lease, unsigned int turn)
 		if (lease->turn != turn)
 			return rc;
 	}
+	return pvfs_fail(&lease->why, -ENODEV, "its bdev was removed");
 }
 
 /* From the wish for it until it is let go of. */

@@ -7,7 +7,7 @@
  * which was running before a restart or a failed migration, gets it only if no other host has had
  * it since: its memory would no longer match the disk.
  *
- * All is for the application thread, except reading `state` and `gone`.
+ * All is for the application thread, except reading `state`, `gone` and `turn`.
  */
 #pragma once
 
@@ -54,7 +54,7 @@ struct lease {
 	struct spdk_io_channel *channel; /* for the ops to get; it is put at the end */
 	uint64_t key;			 /* the ops' */
 
-	unsigned int turn; /* counts the times that it was let go of */
+	atomic_uint turn; /* counts the times that it was let go of */
 	bool busy, closing;
 	struct waiter wake, ended;
 };

@@ -134,7 +134,7 @@ static int may_contend(const struct lease *lease, uint64_t holder, struct pvfs_e
 	if (holder && (holder & KEY_MARK_MASK) != KEY_MARK)
 		return pvfs_fail(error, -EPERM, "another program has reserved it, with key %#lx",
 				 holder);
-	return holder && lease->returning && !is_of_this_host(holder) ? lease_was_taken(error) : 0;
+	return lease->returning && !is_of_this_host(holder) ? lease_was_taken(error) : 0;
 }
 
 /* Each pvfsd is a registrant of its own, so ousting the one before us also ends its writes. */

@@ -241,6 +241,8 @@ static enum task_state poll_queue(struct reactor_task *task)
 		if (pvfs_owes(queue->lane->channel) || pvfs_awaits_lease(queue->port->volume))
 			return TASK_WAITS;
 		queue->starting = false;
+		if (ring->log)
+			__atomic_store_n(&ring->log->served, 1, __ATOMIC_RELAXED);
 	}
 
 	unsigned int size = turn_size(queue), waiting = ring_peek(ring, heads, size);

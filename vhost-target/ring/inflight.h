@@ -17,7 +17,7 @@
 struct inflight_log {
 	uint32_t version;
 	uint16_t used_index; /* the marks of completions before this one are cleared */
-	uint8_t served;	     /* a request has been completed */
+	uint8_t served;	     /* a server has begun to take requests */
 	uint8_t padding[57];
 	uint8_t marks[]; /* for each head: whether it is in flight */
 };

@@ -25,8 +25,6 @@ static void clear_marks(const struct ring *ring, uint16_t first)
 {
 	struct inflight_log *log = ring->log;
 
-	if (first != ring->published_used)
-		__atomic_store_n(&log->served, 1, __ATOMIC_RELAXED);
 	/* Release: a crash may come between any two stores, and must find them in this order. */
 	for (uint16_t i = first; i != ring->published_used; i++) {
 		uint32_t head = LOAD(ring->used->ring[i & ring->mask].id);

@@ -25,5 +25,5 @@ void inflight_file_unmap(struct inflight_file *file);
 struct inflight_log *inflight_file_log(const struct inflight_file *file, unsigned int index,
 				       uint32_t ring_size);
 
-/* Whether any server has completed a request since the file was made. */
+/* Whether any server has begun to take requests since the file was made. */
 bool inflight_file_has_served(const struct inflight_file *file);
