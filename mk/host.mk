@@ -47,7 +47,7 @@ objects = $(call objects_in,build,$1)
 asan_objects = $(call objects_in,build/asan,$1)
 
 # Modules and RPC methods register themselves in constructors, so their archives are linked whole.
-SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posix \
+SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posix event_keyring keyring_file \
 	$(addprefix bdev_,malloc null aio uring nvme passthru delay error split gpt raid lvol)
 spdk_config = $(shell PKG_CONFIG_PATH=$(SPDK)/build/lib/pkgconfig pkgconf --libs $1)
 whole = -Wl,--whole-archive,-Bstatic $1 -Wl,--no-whole-archive,-Bdynamic

@@ -12,6 +12,7 @@ from pvfsctl import (
     attaching,
     doctor,
     drives,
+    exports,
     pools,
     shares,
     snapshots,
@@ -27,7 +28,7 @@ from pvfsctl.share_file import ShareError
 @click.group(
     commands=[
         *(drives.drive, pools.pool, volumes.volume, snapshots.snapshot, shares.share, vms.vm),
-        *(attaching.attach, attaching.detach, top.top, doctor.doctor),
+        *(attaching.attach, attaching.detach, top.top, doctor.doctor, exports.export),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

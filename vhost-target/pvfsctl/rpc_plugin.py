@@ -5,6 +5,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from pvfsctl import rpc_exports
+
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _FLAG = {"action": "store_true", "default": None}
@@ -111,6 +113,7 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
 def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
     _add_volume_methods(subparsers)
     _add_pool_methods(subparsers)
+    rpc_exports.add_methods(subparsers)
 
     add = _add_method(subparsers, "pvfs_vm_set", "Change a VM's priority, weight, caps or target")
     add("vm", help="the VM's name")

@@ -1,172 +1,93 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* A host's pvfsd, which serves volumes over vhost-user. */
 #include <err.h>
-#include <openssl/ssl.h>
 
+#include "daemon.h"
+#include "exits.h"
 #include "host.h"
-#include "metrics.h"
-#include "notify.h"
-#include "options.h"
 #include "port.h"
 #include "reactor.h"
-#include "spdk/event.h"
-#include "spdk/log.h"
-#include "spdk/module/bdev/nvme.h"
+#include "reasons.h"
+#include "shares.h"
 #include "spdk/string.h"
 
-/* SPDK puts its lock file's longer name in a buffer of a socket path's size. */
-#define MAX_RUN_DIR_LENGTH 98
+static const char usage[] =
+	"usage: pvfsd [OPTION]...\n"
+	"Serves pvfs volumes to VMs over vhost-user-blk, until SIGTERM or SIGINT.\n"
+	"\n"
+	"  --state-dir DIR      one daemon's own folder (default /var/lib/pvfs)\n"
+	"  --run-dir DIR        holds rpc.sock and vhost/NAME.sock (default /run/pvfs)\n"
+	"  --cores LIST         CPUs that poll, each at 100%, as in 2,4-5 (default: the last)\n"
+	"  --memory SIZE        SPDK's memory, malloc bdevs included, where there are no\n"
+	"                       hugepages; as in 1536M or 4 GiB (default 2G)\n"
+	"  --idle-sleep TIME    let a CPU sleep after so long without requests, as in 100ms\n"
+	"                       or 5s; guests then kick to wake it (default off)\n"
+	"  --metrics ADDR:PORT  where to serve /metrics, or off (default 127.0.0.1:9440)\n"
+	"  --exit-reasons       also count VM exits by reason, with the kvm_exit tracepoint\n"
+	"  --help, --version\n";
 
-/* As in Linux's own driver. */
-#define NVME_TIMEOUT_US UINT64_C(30000000)
+static const char *given_run_dir;
+static char *vhost_dir;
+static atomic_bool with_reasons;
+static spdk_msg_fn when_stopped;
 
-static char *state_dir, *run_dir, *vhost_dir;
-static char rpc_socket[sizeof(((struct sockaddr_un *)NULL)->sun_path)];
-static int exit_status;
-
-static void stop_spdk(void *unused)
+static void take_exit_reasons(const char *unused)
 {
-	spdk_app_stop(exit_status);
+	with_reasons = true;
 }
 
-static void stop_reactors(void *unused)
-{
-	metrics_stop();
-	reactors_stop(stop_spdk);
-}
-
-static void shut_down(void)
-{
-	static bool begun;
-
-	notify_stop();
-	if (!begun)
-		ports_stop(stop_reactors);
-	begun = true;
-}
-
-static void started(void *argument)
-{
-	const struct options *options = argument;
-	struct pvfs_error error;
-	int rc = reactors_start(options->idle_sleep_ms);
-
-	if (rc)
-		pvfs_fail(&error, rc, "cannot start the reactors: %s", spdk_strerror(-rc));
-	ports_start(vhost_dir);
-	if (rc || metrics_start(options, &error) ||
-	    pvfs_keep_state(state_dir, rpc_socket, &error)) {
-		warnx("%s", error.text);
-		exit_status = EXIT_FAILURE;
-		shut_down();
-		return;
-	}
-	SPDK_NOTICELOG("pvfsd is ready at %s\n", rpc_socket);
-	notify_when_ready();
-}
-
-static void prepare_directories(const struct options *options)
+static void prepare(const char *run_dir, const char *state_dir)
 {
 	char path[PATH_MAX];
 
-	run_dir = host_make_directory("--run-dir", options->run_dir);
-	if (strlen(run_dir) > MAX_RUN_DIR_LENGTH)
-		errx(EXIT_FAILURE,
-		     "--run-dir: %s is too long for a socket's path (%d bytes at most)", run_dir,
-		     MAX_RUN_DIR_LENGTH);
-	host_lock_directory("--run-dir", run_dir, "run.lock");
-
-	state_dir = host_make_directory("--state-dir", options->state_dir);
-	host_lock_directory("--state-dir", state_dir, "state.lock");
-
-	snprintf(rpc_socket, sizeof(rpc_socket), "%s/rpc.sock", run_dir);
 	snprintf(path, sizeof(path), "%s/vhost", run_dir);
 	vhost_dir = host_make_directory("--run-dir", path);
 	/* Each socket's own rights decide. */
 	if (chmod(vhost_dir, 0751))
 		err(EXIT_FAILURE, "--run-dir: %s", vhost_dir);
 	host_remove_sockets(vhost_dir);
-
-	/* DPDK makes a folder for itself under this one. */
-	setenv("RUNTIME_DIRECTORY", run_dir, 1);
 }
 
-static void set_spdk_defaults(void)
+static int start(const struct options *options, struct pvfs_error *error)
 {
-	struct spdk_bdev_nvme_opts nvme;
-	struct spdk_bdev_opts bdev;
+	int rc = reactors_start(options->idle_sleep_ms);
 
-	/* Otherwise gpt, lvol and raid would parse what guests wrote, and claim their disks. */
-	spdk_bdev_get_opts(&bdev, sizeof(bdev));
-	bdev.bdev_auto_examine = false;
-
-	spdk_bdev_nvme_get_opts(&nvme, sizeof(nvme));
-	nvme.enable_flush = true;
-	nvme.timeout_us = NVME_TIMEOUT_US;
-	nvme.action_on_timeout = SPDK_BDEV_NVME_TIMEOUT_ACTION_RESET;
-
-	if (spdk_bdev_set_opts(&bdev) || spdk_bdev_nvme_set_opts(&nvme))
-		errx(EXIT_FAILURE, "SPDK refused our bdev options");
-
-	/* This call allows a host without openssl.cnf. SPDK's, which would not, then does nothing.
-	 */
-	OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL);
+	given_run_dir = options->run_dir;
+	ports_start(vhost_dir);
+	return rc ? pvfs_fail(error, rc, "cannot start the reactors: %s", spdk_strerror(-rc)) : 0;
 }
 
-static const char *format_cores(const cpu_set_t *cores)
+static void stop_reactors(void *unused)
 {
-	static char list[CPU_SETSIZE * 5];
-	size_t length = 0;
+	if (atomic_exchange(&with_reasons, false))
+		reasons_stop();
+	reactors_stop(when_stopped);
+}
 
-	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
-		if (CPU_ISSET(cpu, cores))
-			length += (size_t)snprintf(list + length, sizeof(list) - length, "%s%d",
-						   length ? "," : "", cpu);
-	}
-	return list;
+static void stop(spdk_msg_fn done)
+{
+	when_stopped = done;
+	ports_stop(stop_reactors);
+}
+
+static void add_metrics(struct page *page, const struct pvfs_census *census)
+{
+	if (census)
+		exit_metrics(page, census, with_reasons);
+	share_metrics(page, given_run_dir, census);
 }
 
 int main(int argc, char **argv)
 {
-	struct options options;
-	struct spdk_app_opts app;
+	static const struct daemon_kind kind = {
+		.command_line = { usage, "exit-reasons", false, take_exit_reasons },
+		.prepare = prepare,
+		.start = start,
+		.stop = stop,
+		.add_metrics = add_metrics,
+	};
+	int status = daemon_run(&kind, argc, argv);
 
-	options_parse(argc, argv, &options);
-	/* Connecting to a socket takes write permission, which leaves only our own user. */
-	umask(0027);
-	prepare_directories(&options);
-	host_raise_descriptor_limit();
-	set_spdk_defaults();
-
-	spdk_app_opts_init(&app, sizeof(app));
-	app.name = "pvfsd";
-	app.rpc_addr = rpc_socket;
-	app.lcore_map = format_cores(&options.cores);
-	app.shutdown_cb = shut_down;
-	app.print_level = isatty(STDERR_FILENO) ? SPDK_LOG_WARN : SPDK_LOG_NOTICE;
-	/* SPDK also sends each line to syslog. */
-	if (host_stderr_is_journal())
-		app.print_level = SPDK_LOG_DISABLED;
-	/* Both would leave files in shared folders. */
-	app.num_entries = 0;
-	app.disable_cpumask_locks = true;
-	/* A daemon that stops in order removes its socket. */
-	if (host_has_hugepages(access(rpc_socket, F_OK) == 0)) {
-		/* Held from the start, or guests could take what the next daemon needs. */
-		app.mem_size = MIN_HUGEPAGE_MIB;
-		/* Only root is told physical addresses, which SPDK may otherwise choose. */
-		app.iova_mode = geteuid() ? "va" : NULL;
-	} else {
-		warnx("under 512 MiB of hugepages are free: using plain memory, and no PCI drives");
-		app.no_huge = true;
-		app.no_pci = true;
-		app.mem_size = options.memory_mib;
-	}
-
-	int rc = spdk_app_start(&app, started, &options);
-
-	spdk_app_fini();
 	free(vhost_dir);
-	free(state_dir);
-	free(run_dir);
-	return rc ? EXIT_FAILURE : EXIT_SUCCESS;
+	return status;
 }

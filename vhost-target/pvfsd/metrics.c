@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "metrics.h"
 
-#include "exits.h"
 #include "pvfs/thread.h"
 #include "reactor_time.h"
-#include "reasons.h"
-#include "shares.h"
 #include "spdk/log.h"
 #include "spdk/rpc.h"
 #include "storage.h"
@@ -20,8 +17,7 @@ static const struct metric reactor_seconds = {
 };
 
 static char listening[300];
-static const char *run_dir;
-static atomic_bool with_reasons;
+static metrics_source *add_more;
 
 static void add_reactors(struct page *page)
 {
@@ -47,11 +43,10 @@ static void fill(struct page *page)
 
 	page_add(page, &build_info, LABELS("version", PVFS_VERSION), 1);
 	add_reactors(page);
-	if (census) {
+	if (census)
 		storage_metrics(page, census);
-		exit_metrics(page, census, with_reasons);
-	}
-	share_metrics(page, run_dir, census);
+	if (add_more)
+		add_more(page, census);
 	pvfs_census_put(census);
 }
 
@@ -67,15 +62,14 @@ static void *listen_at(void *argument)
 	return NULL;
 }
 
-int metrics_start(const struct options *options, struct pvfs_error *error)
+int metrics_start(const struct options *options, metrics_source *more, struct pvfs_error *error)
 {
 	const char *address = options->metrics ?: DEFAULT_ADDRESS;
 	pthread_t thread;
 
 	if (options->no_metrics)
 		return 0;
-	run_dir = options->run_dir;
-	with_reasons = options->exit_reasons;
+	add_more = more;
 	pvfs_start_measuring();
 	if (pvfs_thread_start(&thread, "pvfs-metrics", listen_at, (void *)address) == 0)
 		pthread_join(thread, NULL);
@@ -92,12 +86,6 @@ int metrics_start(const struct options *options, struct pvfs_error *error)
 	/* Guests should not go without their disks for a port that nobody asked for. */
 	SPDK_WARNLOG("%s\n", error->text);
 	return 0;
-}
-
-void metrics_stop(void)
-{
-	if (atomic_exchange(&with_reasons, false))
-		reasons_stop();
 }
 
 static void rpc_get_address(struct spdk_jsonrpc_request *request,

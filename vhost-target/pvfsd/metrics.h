@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* pvfsd's /metrics. Both are for the application thread, the first before any volume is made. */
+/* pvfsd's /metrics. */
 #pragma once
 
 #include "options.h"
-#include "pvfs/error.h"
+#include "page.h"
+#include "pvfs/census.h"
 
-int metrics_start(const struct options *options, struct pvfs_error *error);
-void metrics_stop(void);
+/* On one of the server's threads. There may be no census yet. */
+typedef void metrics_source(struct page *page, const struct pvfs_census *census);
+
+/* For the application thread, before any volume is made. `more` may be NULL. */
+int metrics_start(const struct options *options, metrics_source *more, struct pvfs_error *error);

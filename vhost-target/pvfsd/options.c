@@ -17,21 +17,6 @@
 #define MIN_MEMORY_MIB 512
 #define MAX_MEMORY_MIB (64 << 10)
 
-static const char usage[] =
-	"usage: pvfsd [OPTION]...\n"
-	"Serves pvfs volumes to VMs over vhost-user-blk, until SIGTERM or SIGINT.\n"
-	"\n"
-	"  --state-dir DIR      one daemon's own folder (default /var/lib/pvfs)\n"
-	"  --run-dir DIR        holds rpc.sock and vhost/NAME.sock (default /run/pvfs)\n"
-	"  --cores LIST         CPUs that poll, each at 100%, as in 2,4-5 (default: the last)\n"
-	"  --memory SIZE        SPDK's memory, malloc bdevs included, where there are no\n"
-	"                       hugepages; as in 1536M or 4 GiB (default 2G)\n"
-	"  --idle-sleep TIME    let a CPU sleep after so long without requests, as in 100ms\n"
-	"                       or 5s; guests then kick to wake it (default off)\n"
-	"  --metrics ADDR:PORT  where to serve /metrics, or off (default 127.0.0.1:9440)\n"
-	"  --exit-reasons       also count VM exits by reason, with the kvm_exit tracepoint\n"
-	"  --help, --version\n";
-
 static void default_cores(cpu_set_t *cores)
 {
 	cpu_set_t usable = usable_cpus();
@@ -70,16 +55,16 @@ static const char *check_address(const char *address)
 	return address;
 }
 
-void options_parse(int argc, char **argv, struct options *options)
+void options_parse(const struct command_line *line, int argc, char **argv, struct options *options)
 {
-	static const struct option flags[] = {
+	const struct option flags[] = {
 		{ "state-dir", required_argument, NULL, 's' },
 		{ "run-dir", required_argument, NULL, 'r' },
 		{ "cores", required_argument, NULL, 'c' },
 		{ "memory", required_argument, NULL, 'm' },
 		{ "idle-sleep", required_argument, NULL, 'i' },
 		{ "metrics", required_argument, NULL, 'M' },
-		{ "exit-reasons", no_argument, NULL, 'e' },
+		{ line->own_flag, line->own_has_value ? required_argument : no_argument, NULL, 'o' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ 0 },
@@ -113,11 +98,11 @@ void options_parse(int argc, char **argv, struct options *options)
 			options->no_metrics = strcasecmp(optarg, "off") == 0;
 			options->metrics = options->no_metrics ? NULL : check_address(optarg);
 			break;
-		case 'e':
-			options->exit_reasons = true;
+		case 'o':
+			line->take_own(optarg);
 			break;
 		case 'h':
-			fputs(usage, stdout);
+			fputs(line->usage, stdout);
 			exit(EXIT_SUCCESS);
 		case 'v':
 			puts("pvfsd " PVFS_VERSION " on " SPDK_VERSION_STRING);
