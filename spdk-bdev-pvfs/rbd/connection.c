@@ -9,8 +9,6 @@ static const char *const settings[][2] = {
 	/* A write that we have acknowledged must outlive pvfsd. */
 	{ "rbd_cache", "false" },
 	{ "rbd_blocklist_on_break_lock", "true" },
-	/* A year. By default, a host that was frozen for over an hour could write again. */
-	{ "rbd_blocklist_expire_seconds", "31536000" },
 	{ "rbd_non_blocking_aio", "true" },
 	{ "client_mount_timeout", LOOK_PATIENCE_S },
 	{ "admin_socket", "" },

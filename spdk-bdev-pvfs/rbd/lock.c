@@ -11,6 +11,7 @@
 #define NOTE_VERSION 1
 
 #define EBLOCKLISTED ESHUTDOWN
+#define BLOCKLIST_FOR_S (365 * 24 * 3600)
 
 /* The last pvfsd that held the lock. */
 struct note {
@@ -74,23 +75,51 @@ static int check_note(const struct errand *errand, struct note *note)
 	return !rc && errand->returning && !note->is_ours ? -ESTALE : rc;
 }
 
+/* Whether the monitors' answer has `wanted` in it, or a negative errno. */
+static int ask_monitors(rados_t cluster, const char *command, const char *wanted)
+{
+	char *answer = NULL;
+	size_t size = 0;
+	int rc = rados_mon_command(cluster, &command, 1, NULL, 0, &answer, &size, NULL, NULL);
+	bool found = wanted && size && memmem(answer, size, wanted, strlen(wanted));
+
+	rados_buffer_free(answer);
+	return rc ?: found;
+}
+
+/*
+ * librbd blocklists for an hour, after which a host that was frozen could write again. With
+ * rbd_blocklist_expire_seconds set, that of Ceph 18 fails to blocklist at all.
+ */
+static int prolong_blocklisting(rados_t cluster, const char *owner)
+{
+	int listed = *owner ? ask_monitors(cluster, "{\"prefix\": \"osd blocklist ls\"}", owner) : 0;
+	char command[320];
+
+	snprintf(command, sizeof(command),
+		 "{\"prefix\": \"osd blocklist\", \"blocklistop\": \"add\", \"addr\": \"%s\", "
+		 "\"expire\": %d.0}",
+		 owner, BLOCKLIST_FOR_S);
+	return listed > 0 ? ask_monitors(cluster, command, NULL) : listed;
+}
+
 static int lock_image(const struct errand *errand)
 {
 	struct rbd_bdev *rbd = errand->rbd;
 	rbd_image_t image = rbd->connection.image;
+	char before[sizeof(rbd->owner)];
 	struct note note;
-	int rc = check_note(errand, &note) ?: read_owner(image, rbd->owner, sizeof(rbd->owner));
+	int rc = check_note(errand, &note) ?: read_owner(image, before, sizeof(before));
 
 	/* The pvfsd before us, which Ceph would wait half a minute for. */
-	if (!rc && note.is_ours && strcmp(note.owner, rbd->owner) == 0)
-		rc = rbd_lock_break(image, RBD_LOCK_MODE_EXCLUSIVE, rbd->owner);
-	if (rc)
-		return rc;
+	if (!rc && note.is_ours && strcmp(note.owner, before) == 0)
+		rc = rbd_lock_break(image, RBD_LOCK_MODE_EXCLUSIVE, before);
+	rc = rc ?: rbd_lock_acquire(image, RBD_LOCK_MODE_EXCLUSIVE);
+	rc = rc ?: prolong_blocklisting(rbd->connection.cluster, before);
 	/* Another host may have come and gone while we waited. */
-	return rbd_lock_acquire(image, RBD_LOCK_MODE_EXCLUSIVE) ?:
-	       check_note(errand, &note)			    ?:
-	       read_owner(image, rbd->owner, sizeof(rbd->owner))    ?:
-								      write_note(rbd);
+	rc = rc ?: check_note(errand, &note);
+	rc = rc ?: read_owner(image, rbd->owner, sizeof(rbd->owner));
+	return rc ?: write_note(rbd);
 }
 
 static int open_and_lock(void *argument)

@@ -1,6 +1,9 @@
 """Two hosts that want one disk, and the log of dirty pages, against scripted front ends."""
 
 import time
+from datetime import datetime
+
+import pytest
 
 from harness.frontend import Feature, Message, u64
 from harness.vring import Status, Type
@@ -52,6 +55,18 @@ def test_no_write_of_a_frozen_host_lands(a, b, connect):
     assert "taken it over" in a.volume["lease_reason"]
     stale.close()
     assert connect(a.socket).ring.read(0, 64 * 4096) == NEW * 16 + OLD * 48
+
+
+@pytest.mark.parametrize("disk", ["rbd"], indirect=True)
+def test_ceph_keeps_a_killed_pvfsd_out_for_long(a, ceph, connect):
+    client = connect(a.socket, log=True)
+    assert write(client, 0, OLD) == Status.OK
+    address = ceph.rbd("image-meta", "get", a.disk.image, "pvfs.holder").split()[2]
+    a.restart()
+    client.reconnect(a.socket)
+    assert write(client, 0, NEW) == Status.OK
+    ends = dict(line.split() for line in ceph.ceph("osd", "blocklist", "ls").splitlines())
+    assert datetime.fromisoformat(ends[address]).timestamp() > time.time() + 300 * 86400
 
 
 def test_a_failed_migration_goes_on_unless_the_destination_ran(a, b, connect):

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pvfsctl import rpc_exports
+
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _FLAG = {"action": "store_true", "default": None}
@@ -141,6 +143,7 @@ def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
     _add_volume_methods(subparsers)
     _add_pool_methods(subparsers)
     _add_remote_methods(subparsers)
+    rpc_exports.add_methods(subparsers)
 
     add = _add_method(subparsers, "pvfs_vm_set", "Change a VM's priority, weight, caps or target")
     add("vm", help="the VM's name")
