@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A lease as an RBD image's exclusive lock. librbd breaks the lock of a holder that Ceph no longer
- * hears from, and blocklists it first. Each lease has a new connection, so none stays blocklisted.
+ * A lease as an RBD image's exclusive lock. A holder that Ceph no longer hears from is blocklisted,
+ * and then its lock is broken. Each lease has a new connection, so no host stays blocklisted.
  */
 #include "rbd.h"
 #include "spdk/string.h"
@@ -11,12 +11,13 @@
 #define NOTE_VERSION 1
 
 #define EBLOCKLISTED ESHUTDOWN
+#define MAX_WATCHERS 256
 #define BLOCKLIST_FOR_S (365 * 24 * 3600)
 
 /* The last pvfsd that held the lock. */
 struct note {
 	bool is_ours;
-	char owner[sizeof(((struct rbd_bdev *)NULL)->owner)];
+	char owner[OWNER_BYTES];
 };
 
 struct errand {
@@ -75,48 +76,56 @@ static int check_note(const struct errand *errand, struct note *note)
 	return !rc && errand->returning && !note->is_ours ? -ESTALE : rc;
 }
 
-/* Whether the monitors' answer has `wanted` in it, or a negative errno. */
-static int ask_monitors(rados_t cluster, const char *command, const char *wanted)
+/* -EBUSY while Ceph hears from that owner, or if it has let go meanwhile. */
+static int check_silence(rbd_image_t image, const char *owner)
 {
-	char *answer = NULL;
-	size_t size = 0;
-	int rc = rados_mon_command(cluster, &command, 1, NULL, 0, &answer, &size, NULL, NULL);
-	bool found = wanted && size && memmem(answer, size, wanted, strlen(wanted));
+	rbd_image_watcher_t watchers[MAX_WATCHERS];
+	size_t count = MAX_WATCHERS;
+	char still[OWNER_BYTES];
+	int rc = rbd_watchers_list(image, watchers, &count);
 
-	rados_buffer_free(answer);
-	return rc ?: found;
+	if (rc)
+		return rc;
+	for (size_t i = 0; i < count; i++)
+		rc = strcmp(watchers[i].addr, owner) == 0 ? -EBUSY : rc;
+	rbd_watchers_list_cleanup(watchers, count);
+	rc = rc ?: read_owner(image, still, sizeof(still));
+	return !rc && strcmp(still, owner) != 0 ? -EBUSY : rc;
 }
 
 /*
- * librbd blocklists for an hour, after which a host that was frozen could write again. With
- * rbd_blocklist_expire_seconds set, that of Ceph 18 fails to blocklist at all.
+ * librbd would blocklist for an hour, after which a host that was frozen could write again. In
+ * Ceph 18 it fails if it is told another time, and an entry cannot be prolonged. So ours comes first.
  */
-static int prolong_blocklisting(rados_t cluster, const char *owner)
+static int oust(const struct connection *connection, const char *owner)
 {
-	int listed = *owner ? ask_monitors(cluster, "{\"prefix\": \"osd blocklist ls\"}", owner) : 0;
-	char command[320];
+	char text[OWNER_BYTES + 128];
+	const char *command = text;
 
-	snprintf(command, sizeof(command),
+	snprintf(text, sizeof(text),
 		 "{\"prefix\": \"osd blocklist\", \"blocklistop\": \"add\", \"addr\": \"%s\", "
 		 "\"expire\": %d.0}",
 		 owner, BLOCKLIST_FOR_S);
-	return listed > 0 ? ask_monitors(cluster, command, NULL) : listed;
+	return rados_mon_command(connection->cluster, &command, 1, NULL, 0, NULL, NULL, NULL, NULL) ?:
+		       rbd_lock_break(connection->image, RBD_LOCK_MODE_EXCLUSIVE, owner);
 }
 
 static int lock_image(const struct errand *errand)
 {
 	struct rbd_bdev *rbd = errand->rbd;
 	rbd_image_t image = rbd->connection.image;
-	char before[sizeof(rbd->owner)];
+	char owner[OWNER_BYTES];
 	struct note note;
-	int rc = check_note(errand, &note) ?: read_owner(image, before, sizeof(before));
+	int rc = read_owner(image, owner, sizeof(owner)) ?: check_note(errand, &note);
 
-	/* The pvfsd before us, which Ceph would wait half a minute for. */
-	if (!rc && note.is_ours && strcmp(note.owner, before) == 0)
-		rc = rbd_lock_break(image, RBD_LOCK_MODE_EXCLUSIVE, before);
+	if (!rc && *owner) {
+		/* Ceph would wait half a minute for the pvfsd before us. */
+		if (!note.is_ours || strcmp(note.owner, owner) != 0)
+			rc = check_silence(image, owner);
+		rc = rc ?: oust(&rbd->connection, owner);
+	}
 	rc = rc ?: rbd_lock_acquire(image, RBD_LOCK_MODE_EXCLUSIVE);
-	rc = rc ?: prolong_blocklisting(rbd->connection.cluster, before);
-	/* Another host may have come and gone while we waited. */
+	/* Another host may have come and gone meanwhile. */
 	rc = rc ?: check_note(errand, &note);
 	rc = rc ?: read_owner(image, rbd->owner, sizeof(rbd->owner));
 	return rc ?: write_note(rbd);
@@ -153,7 +162,7 @@ static int look_at_lock(void *argument)
 {
 	struct errand *errand = argument;
 	struct rbd_bdev *rbd = errand->rbd;
-	char owner[sizeof(rbd->owner)];
+	char owner[OWNER_BYTES];
 
 	if (errand->read_only)
 		return 0;

@@ -10,6 +10,8 @@
 #include "remote/lease.h"
 #include "spdk/bdev_module.h"
 
+#define OWNER_BYTES 128
+
 /* All but the first two may be NULL. */
 struct image_address {
 	char *pool, *image, *name_space;
@@ -28,7 +30,7 @@ struct rbd_bdev {
 	struct spdk_bdev bdev;
 	struct image_address address;
 	struct connection connection; /* open while a lease is taken or held */
-	char owner[128];	      /* how the lock names this connection */
+	char owner[OWNER_BYTES];	      /* how the lock names this connection */
 };
 
 /* connection.c. These block. One that is only for a look gives up after a while. */

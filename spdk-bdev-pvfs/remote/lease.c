@@ -10,8 +10,11 @@
 #define BUSY_RETRY_US 50000
 #define TROUBLE_RETRY_US 500000
 
-/* A VM that was paused before its migration holds on until the source's QEMU has ended. */
-#define HANDOVER_PATIENCE_NS UINT64_C(30000000000)
+/*
+ * Ceph counts a silent holder as alive for 30 s. And a VM that was paused before its migration holds
+ * on until the source's QEMU has ended.
+ */
+#define HANDOVER_PATIENCE_NS UINT64_C(60000000000)
 
 #define REST_PATIENCE_US 3000000
 #define REST_POLL_US 10000
