@@ -1,5 +1,6 @@
 """Exits per I/O, from KVM's counters. The table is left in build/lab/exits.md."""
 
+import collections
 import contextlib
 import json
 import shlex
@@ -27,7 +28,7 @@ class Counter:
         # A sleeping pvfsd's timer would go to the guest's CPU, and raise the floor in our favour.
         lab.host.sh("echo 0 >/proc/sys/kernel/timer_migration")
 
-    def window(self, title, command, source):
+    def window(self, command, source):
         """The guest does nothing else. fio's parent, which wakes every 10 ms, is stopped."""
         guest = self.lab.guest
         pid = guest.sh(
@@ -39,29 +40,31 @@ class Counter:
         guest.sh(
             f"kill {pid}; kill -CONT {pid} || true; while kill -0 {pid} 2>&-; do sleep 0.5; done"
         )
-        self.rows.append({"title": title} | counts)
-        return self.rows[-1]
+        return collections.Counter(counts)
 
     def floor(self):
-        return self.window("Spinning, no I/O", "sh -c 'touch going; while :; do :; done'", "pvfs")
+        return self.window("sh -c 'touch going; while :; do :; done'", "pvfs")
 
-    def measure(self, title, source="pvfs", ops=("read",)):
-        """Each engine's exits per I/O, less those of spinning just before and after."""
-        known = self.rows and self.rows[-1]["title"].startswith("Spinning")
-        floors = [self.rows[-1] if known else self.floor()]
+    def measure(self, title, source="pvfs", op="read", rounds=1):
+        """
+        Each engine's exits per I/O, less those of spinning before and after each round. The floor
+        drifts by a fifth, as the host's tick meets the guest's or misses it.
+        """
         job = f"fio {FILE} --bs=4k --time_based --runtime=600 --exec_prerun='touch going'"
-        rows = [
-            self.window(f"{title}, {name} {op}s", f"{job} --rw=rand{op} {engine}", source)
-            for op in ops
-            for name, engine in ENGINES.items()
-        ]
-        floors.append(self.floor())
-        rate = sum(floor["exits"] for floor in floors) / sum(floor["seconds"] for floor in floors)
-        for row in rows:
+        floor, sums = self.floor(), {name: collections.Counter() for name in ENGINES}
+        for _ in range(rounds):
+            for name, engine in ENGINES.items():
+                sums[name].update(self.window(f"{job} --rw=rand{op} {engine}", source))
+            floor.update(self.floor())
+
+        rate = floor["exits"] / floor["seconds"]
+        self.rows.append({**floor, "title": "Spinning, no I/O"})
+        for name, row in sums.items():
             assert row["requests"] > 500
-            row["each"] = (row["exits"] - rate * row["seconds"]) / row["requests"]
+            each = (row["exits"] - rate * row["seconds"]) / row["requests"]
+            self.rows.append({**row, "title": f"{title}, {name} {op}s", "each": each})
         self.write()
-        return [row["each"] for row in rows]
+        return [row["each"] for row in self.rows[-len(ENGINES) :]]
 
     def write(self):
         def cells(row):
@@ -124,11 +127,12 @@ def data_disk(lab):
 def test_our_driver_causes_no_exits(lab, counter, mode):
     lab.guest.sh(f"echo {int(mode == 'strict')} >/sys/module/pvfs/parameters/strict")
     with counter.file_on(data_disk(lab)):
-        each = counter.measure(f"pvfs, {mode} mode", ops=("read", "write"))
-    assert max(each[:2]) <= MOST
+        reads = counter.measure(f"pvfs, {mode} mode", rounds=3)
+        counter.measure(f"pvfs, {mode} mode", op="write")
+    assert max(reads) <= MOST
     # A tick that meets a task switch is an exit more, and ext4 ends direct writes in a thread.
     # That grows with time and not with requests, of which this guest makes few.
-    for row in counter.rows[-3:-1]:
+    for row in counter.rows[-2:]:
         assert row["each"] * row["requests"] < TICKS_A_SECOND * row["seconds"]
 
 
@@ -137,11 +141,10 @@ def test_on_a_share(lab, counter, kind):
     lab.guest.sh(f"mount -t {kind} src /mnt; fio {FILE} --rw=write --bs=1M")
     try:
         ops = ("read", "write") if kind == "pvfs" else ("read",)
-        each = counter.measure(f"mount -t {kind}", "share", ops)
+        psync = [counter.measure(f"mount -t {kind}", "share", op)[0] for op in ops]
     finally:
         lab.guest.sh("rm /mnt/file; umount /mnt")
-    # The others are libaio's.
-    assert (max(each[::2]) <= MOST) == (kind == "pvfs")
+    assert (max(psync) <= MOST) == (kind == "pvfs")
 
 
 def test_the_stock_driver_fails_the_same_test(lab, counter):
@@ -205,6 +208,5 @@ def test_spdk_vhost(lab, counter):
     host.sh("systemctl kill --signal=CONT peer")
     assert lab.guest.sh("cat /sys/devices/system/cpu/cpuidle/current_driver") == "haltpoll"
     with counter.peer_disk(disk):
-        counter.floor()
         assert counter.measure("The same, with guest halt polling", "spdk")
     host.sh("systemctl stop peer")
