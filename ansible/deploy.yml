@@ -32,6 +32,15 @@
   tags: [hosts]
   roles: [pvfs_host]
 
+- name: Deploy the storage domains, one at a time
+  hosts: pvfs_domains
+  become: true
+  gather_facts: false
+  serial: 1
+  any_errors_fatal: true
+  tags: [domains]
+  roles: [pvfs_domain]
+
 - name: Deploy monitoring
   hosts: pvfs_monitoring
   become: true

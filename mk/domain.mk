@@ -19,7 +19,7 @@ DOMAIN_ROOTS := spdk_nvmf_transport_tcp pcie_ops
 domain_libs = -L$(SPDK)/build/lib -L$(SPDK)/dpdk/build/lib -Wl,--gc-sections,--as-needed \
 	$(addprefix -u ,$(DOMAIN_ROOTS)) $(call whole,$(addprefix -l,$(DOMAIN_WHOLE) $1)) \
 	-Wl,--start-group $(patsubst %,-l:lib%.a,$(DOMAIN_CALLED)) -Wl,--end-group \
-	$(call spdk_config,--static spdk_syslibs) -l:libprometheus-cpp-pull.so.1.0 \
+	$2 $(call spdk_config,--static spdk_syslibs) -l:libprometheus-cpp-pull.so.1.0 \
 	-l:libprometheus-cpp-core.so.1.0 -lstdc++
 
 # As a process it can also keep pools on files.
@@ -29,10 +29,12 @@ build/bin/pvfsd-domain: $(call objects,$(DOMAIN_SOURCES)) mk/domain.mk
 build/asan/pvfsd-domain: $(call asan_objects,$(DOMAIN_SOURCES)) mk/domain.mk
 	$(call link,$(SANITIZE),$(call domain_libs,spdk_bdev_uring spdk_bdev_delay))
 
+SOME_OF_OPENSSL := -l:libssl.a -l:libcrypto.a -l:libz.so.1 -l:libzstd.so.1
+
 # With the loader and libraries in their usual places, which is where the image has them.
 build/domain/init: LDFLAGS := $(filter-out %$(LIBRARIES),$(LDFLAGS))
 build/domain/init: $(call objects,$(filter-out %/domain/main.c,$(DOMAIN_SOURCES)) $(INIT_SOURCES)) mk/domain.mk
-	$(call link,$(RELEASE),$(call domain_libs))
+	$(call link,$(RELEASE),$(call domain_libs,,$(SOME_OF_OPENSSL)))
 
 build/domain/initramfs: build/domain/init mk/domain-image mk/domain-kernel
 	$(call show,GEN,$@)
@@ -47,7 +49,7 @@ DOMAIN_IMAGE := build/domain/initramfs build/domain/domain.xml
 
 .PHONY: domain-image test-cluster
 
-domain-image: $(DOMAIN_IMAGE)
+domain-image: $(DOMAIN_IMAGE) build/bin/pvfsd-domain
 	@ls $(addprefix build/domain/,vmlinuz initramfs state.img domain.xml)
 
 test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck build/asan/pvfsd-domain $(DOMAIN_IMAGE)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from bench import (
     dax,
+    domain,
     filesystem,
     in_guest,
     isolation,
@@ -41,6 +42,7 @@ PARTS: dict[str, tuple[str, Part]] = {
     "fs": (f"mount -t pvfs, {acceleration()}", filesystem.measure),
     "boot": (f"From QEMU's start to a first program, {acceleration()}", filesystem.measure_boot),
     "dax": (f"A share with DAX, {acceleration()}", dax.measure),
+    "domain": (f"The storage domain and a small Debian, {acceleration()}", domain.measure),
 }
 
 

@@ -1,9 +1,12 @@
 """The storage domain's image, in QEMU with an emulated NVMe controller."""
 
+import contextlib
 import json
+import re
 import signal
 import socket
 import subprocess
+from xml.etree import ElementTree
 
 import libvirt
 import pytest
@@ -28,7 +31,8 @@ from harness.domain import (
 )
 from harness.fio import VerifiedLoad
 from harness.guest import Guest, trouble_in
-from harness.process import BUILD, run, wait_until
+from harness.playbook import PlaybookError, playbook
+from harness.process import BUILD, TOP, run, wait_until
 from harness.qemu import vhost_disk
 from harness.strace import Strace
 from harness.targets import RpcError
@@ -112,19 +116,61 @@ def test_the_image_holds_no_other_program(folder):
     assert (done.returncode, "first process" in done.stderr) == (1, True)
 
 
-def test_libvirt_takes_the_definition():
+def as_libvirt_reads(text):
     """Its test driver checks the schema, and needs no daemon."""
-    text = (IMAGE / "domain.xml").read_text().replace('type="kvm"', 'type="test"')
-    connection = libvirt.open("test:///default")
-    try:
-        defined = connection.defineXMLFlags(text, libvirt.VIR_DOMAIN_DEFINE_VALIDATE).XMLDesc()
-        with pytest.raises(libvirt.libvirtError, match="validate"):
-            wrong = text.replace("<on_crash>restart", "<on_crash>again")
-            connection.defineXMLFlags(wrong, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
-    finally:
-        connection.close()
-    assert "bus='0x5e' slot='0x00'" in defined
-    assert "<on_crash>restart</on_crash>" in defined
+    with contextlib.closing(libvirt.open("test:///default")) as connection:
+        text = text.replace('type="kvm"', 'type="test"')
+        domain = connection.defineXMLFlags(text, libvirt.VIR_DOMAIN_DEFINE_VALIDATE)
+        defined = ElementTree.fromstring(domain.XMLDesc())
+        domain.undefine()
+    return defined
+
+
+def test_libvirt_takes_the_definition():
+    text = (IMAGE / "domain.xml").read_text()
+    defined = as_libvirt_reads(text)
+    assert defined.findtext("on_crash") == defined.findtext("on_reboot") == "restart"
+    assert defined.find("devices/hostdev/source/address").get("bus") == "0x5e"
+    with pytest.raises(libvirt.libvirtError, match="validate"):
+        as_libvirt_reads(text.replace("<on_crash>restart", "<on_crash>again"))
+
+
+def test_the_role_checks_its_settings_and_fills_the_definition(folder):
+    """Not its steps on a host, which need libvirt's daemon."""
+    role, xml = TOP / "ansible/roles/pvfs_domain", folder / "domain.xml"
+    tasks = [
+        {"import_role": {"name": str(role), "tasks_from": "settings"}},
+        {"template": {"src": str(role / "templates/domain.xml.j2"), "dest": str(xml)}},
+    ]
+    book = folder / "book.yml"
+    book.write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
+
+    def play(**settings):
+        variables = {f"pvfs_domain_{name}": value for name, value in settings.items()}
+        playbook(
+            folder, book, {"all": {"hosts": {"h": variables | {"ansible_connection": "local"}}}}
+        )
+
+    drives = ["0000:5E:00.0", "0001:06:1f.7"]
+    network = {"address": "10.1.0.2/16", "gateway": "10.1.0.1", "network": 'a"<&'}
+    play(drives=drives, cores=2, cpus=[6, 7], idle_sleep="100ms", **network)
+    defined = as_libvirt_reads(xml.read_text())
+    line = "pvfs_address=10.1.0.2/16 pvfs_gateway=10.1.0.1 -- --cores=1-2 --idle-sleep=100ms"
+    assert defined.findtext("os/cmdline").endswith(line)
+    assert defined.find("devices/interface/source").get("network") == 'a"<&'
+    assert [at.get("slot") for at in defined.findall("devices/hostdev/address")] == ["0x10", "0x11"]
+    assert [pin.get("cpuset") for pin in defined.findall("cputune/vcpupin")] == ["6", "7"]
+
+    with pytest.raises(PlaybookError) as refusal:
+        play(
+            name="a/b",
+            drives=["5e:00.0"],
+            address="10.1.0.2/16 init=/x",
+            memory_mib=512,
+            cpus=[1, 2],
+        )
+    named = set(re.findall(r'"msg": "pvfs_domain_(\w+)', str(refusal.value)))
+    assert named == {"name", "drives", "address", "memory_mib", "cores"}
 
 
 @pytest.mark.parametrize("form", ["qcow2"])
@@ -165,7 +211,9 @@ def test_a_guest_only_pauses_while_the_domain_is_killed(
     domain, start_vm, key, start_host, folder, scale
 ):
     host = start_host()
-    with Guest(folder / "guest", vhost_disk(connect_volume(host, domain.port, "disk", A, key))) as guest:
+    with Guest(
+        folder / "guest", vhost_disk(connect_volume(host, domain.port, "disk", A, key))
+    ) as guest:
         guest.use_driver("pvfs")
         (disk,) = guest.disks().values()
         guest.sh("echo 0 >/proc/sys/kernel/hung_task_timeout_secs")
@@ -189,7 +237,7 @@ def test_a_guest_only_pauses_while_the_domain_is_killed(
     assert trouble_in(domain.console) == []
 
 
-def test_management_outlasts_its_clients_and_the_button_powers_off(domain, start_vm):
+def test_management_outlasts_its_clients_and_the_button_powers_off(domain):
     for leftover in (b"", b'{"jsonrpc": "2.0", "meth', b"no JSON\n"):
         with socket.socket(socket.AF_UNIX) as client:
             client.connect(str(domain.rpc_socket))
@@ -202,6 +250,28 @@ def test_management_outlasts_its_clients_and_the_button_powers_off(domain, start
     domain.qmp("system_powerdown")
     assert domain.child.wait(60) == 0
     assert "powering off" in domain.console
+    assert trouble_in(domain.console) == []
+
+
+def test_several_cores_and_many_volumes(start_vm, key, start_host):
+    """They need more hugepages than it reserves at first."""
+    line = kernel_line("10.0.2.15/24 pvfs_gateway=10.0.2.2", "--cores=1-2")
+    domain, host = start_vm(line=line, devices=["-smp", 3]), start_host()
+    domain.wait_for_line("pvfsd is ready")
+    assert "plain memory" not in domain.console
+    domain.ctl("pool", "create", "pool", DRIVE_ADDRESS, "--cluster", "1M")
+    disks = []
+    for number in range(12):
+        name = f"disk{number}"
+        domain.call("construct_pvfs_bdev", name=name, vm=name, pool="pool", size_mib=1, thin=True)
+        domain.call("pvfs_export_allow", volume=name, host_nqn=A, key=key.read_text())
+        disks.append(Initiator(host, domain.port, name, A, key))
+        assert disks[-1].write(0, bytes([number]) * 8192) == 0
+    assert [disk.read(0, 8192) for disk in disks] == [bytes([n]) * 8192 for n in range(12)]
+    assert len(domain.page().find("reactor_seconds_total", mode="busy")) == 2
+
+    domain.qmp("system_powerdown")
+    assert domain.child.wait(60) == 0
     assert trouble_in(domain.console) == []
 
 

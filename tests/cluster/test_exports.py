@@ -187,7 +187,9 @@ def test_a_denied_host_is_cut_off_until_it_is_allowed(
 def test_keys_stay_secret_and_are_durable_before_the_answer(domain, key, folder):
     with Strace(domain, "trace=fsync,renameat,sendto") as trace:
         domain.call("pvfs_export_allow", volume="disk", host_nqn=B, key=key.read_text())
-    order = [name for line in trace.calls() for name in ("fsync", "rename", "sendto") if name in line]
+    order = [
+        name for line in trace.calls() for name in ("fsync", "rename", "sendto") if name in line
+    ]
     assert order[:4] == ["fsync", "rename", "fsync", "sendto"]
 
     secret = key.read_text().split(":")[2]
@@ -239,7 +241,9 @@ def test_typed_key_files_and_bad_input(domain, key, start_host, folder):
         ({"colour": "red"}, "unknown"),
     ]:
         with pytest.raises(RpcError, match=message):
-            domain.call("pvfs_export_allow", **{"volume": "disk", "host_nqn": B, "key": text} | change)
+            domain.call(
+                "pvfs_export_allow", **{"volume": "disk", "host_nqn": B, "key": text} | change
+            )
     with pytest.raises(RpcError, match="'key' is missing"):
         domain.call("pvfs_export_allow", volume="disk", host_nqn=B)
     with pytest.raises(RpcError, match="does not allow host"):
@@ -290,7 +294,9 @@ def test_a_preempted_host_stays_fenced_through_restarts(domain, start_domain, ke
     ]
 
 
-def test_a_preemption_waits_for_the_old_holders_writes(start_domain, key, start_host, folder, connect):
+def test_a_preemption_waits_for_the_old_holders_writes(
+    start_domain, key, start_host, folder, connect
+):
     domain = start_domain()
     file = make_file(folder / "file", 16)
     domain.export("disk", domain.add_delay_bdev("slow", domain.add_file_bdev("file", file), 0))
@@ -333,7 +339,9 @@ def test_a_reservation_that_cannot_be_saved_does_not_hold(domain, key, start_hos
     assert new.reserve(NEW, preempting=OLD) == 0
 
 
-def test_hosts_wait_while_a_volume_is_offline(domain, start_domain, key, start_host, folder, connect):
+def test_hosts_wait_while_a_volume_is_offline(
+    domain, start_domain, key, start_host, folder, connect
+):
     host = start_host()
     ring = connect(connect_volume(host, domain.port, "disk", A, key)).ring
     assert ring.write(0, sector(1)) == Status.OK
@@ -385,7 +393,11 @@ def test_hosts_go_with_a_volume_but_outlast_an_import(domain, key):
 
 @pytest.mark.parametrize(
     ("old", "new", "reason"),
-    [('"format": 1', '"format": 2', "upgrade pvfsd"), (":a", ":b", "checksum"), ("]", "", "not JSON")],
+    [
+        ('"format": 1', '"format": 2', "upgrade pvfsd"),
+        (":a", ":b", "checksum"),
+        ("]", "", "not JSON"),
+    ],
 )
 def test_a_damaged_or_newer_file_keeps_its_volume_offline(domain, start_domain, old, new, reason):
     domain.add_volume("second", 4)

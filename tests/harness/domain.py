@@ -70,11 +70,11 @@ def unpack_initramfs(initramfs: Path, root: Path) -> Path:
     return root
 
 
-def kernel_line(address: str = "10.0.2.15/24") -> str:
-    """That of the libvirt definition, for one emulated vCPU that shares its core."""
+def kernel_line(address: str = "10.0.2.15/24", flags: str = "") -> str:
+    """That of the libvirt definition, for emulated vCPUs that share their cores."""
     line = ElementTree.parse(IMAGE / "domain.xml").findtext("os/cmdline", "")
     line = re.sub(r"pvfs_address=\S+", f"pvfs_address={address}", line.partition(" -- ")[0])
-    return f"{line} tsc=reliable no_timer_check -- --idle-sleep=100ms"
+    return f"{line} tsc=reliable no_timer_check -- --idle-sleep=100ms {flags}"
 
 
 class DomainVm(Qemu, SpdkProgram):
@@ -221,7 +221,9 @@ class Initiator:
 
     def wait_for_connection(self, domain: SpdkProgram, volume: str, nqn: str) -> None:
         def is_back() -> bool:
-            hosts = {host["nqn"]: host["connections"] for host in export_of(domain, volume)["hosts"]}
+            hosts = {
+                host["nqn"]: host["connections"] for host in export_of(domain, volume)["hosts"]
+            }
             (ours,) = self.host.call("bdev_nvme_get_controllers", name=self.name)
             return bool(hosts[nqn]) and '"enabled"' in json.dumps(ours)
 

@@ -5,10 +5,10 @@
 
 #include "daemon.h"
 #include "exports.h"
+#include "files.h"
 #include "flags.h"
 #include "log.h"
 #include "spdk/bdev.h"
-#include "files.h"
 #include "target.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:4420"
@@ -51,8 +51,8 @@ static void take_listen(const char *text)
 	snprintf(address.trsvcid, sizeof(address.trsvcid), "%ld", port);
 	if (port < 1 || port > UINT16_MAX || *rest ||
 	    inet_pton(brackets ? AF_INET6 : AF_INET, address.traddr, &parsed) != 1)
-		errx(EXIT_USAGE, "--listen: '%s' is not ADDR:PORT, like 10.0.0.2:4420 or [::1]:4420",
-		     text);
+		errx(EXIT_USAGE,
+		     "--listen: '%s' is not ADDR:PORT, like 10.0.0.2:4420 or [::1]:4420", text);
 }
 
 static void prepare(const char *run_dir, const char *state_dir)
@@ -79,9 +79,6 @@ static void adjust(struct spdk_app_opts *app)
 
 	app->msg_mempool_size = (size_t)cores * MESSAGES_PER_CORE - 1;
 	app->log = log_line;
-	/* Hugepages are taken as they are needed: no guest competes for them. */
-	if (!app->no_huge)
-		app->mem_size = 0;
 }
 
 static int start(const struct options *options, struct pvfs_error *error)
@@ -96,6 +93,7 @@ int domain_run(int argc, char **argv)
 {
 	static const struct daemon_kind kind = {
 		.command_line = { usage, "listen", true, take_listen },
+		.hugepage_mib = DOMAIN_HUGEPAGE_MIB,
 		.prepare = prepare,
 		.adjust = adjust,
 		.start = start,

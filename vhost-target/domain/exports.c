@@ -9,7 +9,8 @@
 
 #define TEND_EVERY_US 500000
 
-struct export {
+struct export
+{
 	struct subsystem subsystem;
 	struct pvfs_volume *volume;
 	const struct pvfs_volume_info *info;
@@ -72,8 +73,8 @@ static void on_unsaved(struct subsystem *subsystem)
 
 static int hold_volume(struct export *export)
 {
-	int rc = spdk_bdev_open_ext(export->info->name, false, on_bdev_event, export,
-				    &export->desc);
+	int rc =
+		spdk_bdev_open_ext(export->info->name, false, on_bdev_event, export, &export->desc);
 
 	if (rc)
 		return rc;
@@ -81,8 +82,7 @@ static int hold_volume(struct export *export)
 	const struct spdk_bdev *bdev = spdk_bdev_desc_get_bdev(export->desc);
 
 	export->subsystem.uuid = bdev->uuid;
-	rc = spdk_bdev_module_claim_bdev_desc(export->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE,
-					      NULL, &namespace_module) ?:
+	rc = spdk_bdev_module_claim_bdev_desc(export->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE, NULL, &namespace_module) ?:
 		     namespace_register(&export->subsystem.ns, export->volume, bdev);
 	if (rc)
 		spdk_bdev_close(export->desc);

@@ -2,8 +2,8 @@
 #include "hosts.h"
 
 #include "fiber.h"
-#include "json_text.h"
 #include "files.h"
+#include "json_text.h"
 
 static void write_hosts(void *content, struct spdk_json_write_ctx *w)
 {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The hosts that may connect to a volume, as its file has them. The calls with a serial are for fibers. */
+/* The hosts that may connect to a volume, as its file has them. The calls with a serial are for
+ * fibers. */
 #pragma once
 
 #include "keys.h"

@@ -59,7 +59,8 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 	struct pvfs_io *io = (struct pvfs_io *)bdev_io->driver_ctx;
 
 	io->op = op_of(bdev_io->type);
-	if (io->op == PVFS_OP_COUNT || (io->op == PVFS_OP_READ && !bdev_io->u.bdev.iovs->iov_base)) {
+	if (io->op == PVFS_OP_COUNT ||
+	    (io->op == PVFS_OP_READ && !bdev_io->u.bdev.iovs->iov_base)) {
 		spdk_bdev_io_complete(bdev_io, SPDK_BDEV_IO_STATUS_FAILED);
 		return;
 	}

@@ -2,8 +2,8 @@
 #include "reservation.h"
 
 #include "fiber.h"
-#include "json_text.h"
 #include "files.h"
+#include "json_text.h"
 
 void reservation_write(const struct spdk_nvmf_reservation_info *info, struct spdk_json_write_ctx *w)
 {

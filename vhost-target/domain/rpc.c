@@ -68,8 +68,9 @@ static int allow(struct call *call, struct hosts *hosts)
 	struct host *host = hosts_find(hosts, call->host.nqn);
 
 	if (!host && hosts->count == MAX_HOSTS)
-		return pvfs_fail(&call->error, -ENOSPC, "volume '%s' has %d hosts, which is the most",
-				 call->volume, MAX_HOSTS);
+		return pvfs_fail(&call->error, -ENOSPC,
+				 "volume '%s' has %d hosts, which is the most", call->volume,
+				 MAX_HOSTS);
 	host = host ?: &hosts->list[hosts->count++];
 	*host = call->host;
 	if (hosts_save(call->serial, hosts, &call->error))
@@ -207,7 +208,8 @@ static int decode(const struct spdk_json_val *params, size_t count, struct call 
 	if (params && params->type != SPDK_JSON_VAL_OBJECT_BEGIN)
 		return pvfs_fail(&call->error, -EINVAL, "the parameters are not an object");
 	for (size_t i = 0; i < count; i++) {
-		const struct spdk_json_val *value = params ? json_member(params, all[i].name) : NULL;
+		const struct spdk_json_val *value =
+			params ? json_member(params, all[i].name) : NULL;
 
 		if (!value)
 			return pvfs_fail(&call->error, -EINVAL, "'%s' is missing", all[i].name);
@@ -219,8 +221,8 @@ static int decode(const struct spdk_json_val *params, size_t count, struct call 
 	}
 	if (params && params->len != 2 * count)
 		return pvfs_fail(&call->error, -EINVAL, "a parameter is unknown, or given twice");
-	if (count > 1 && (strncmp(call->host.nqn, "nqn.", 4) != 0 ||
-			  !controllers_accept_nqn(call->host.nqn)))
+	if (count > 1 &&
+	    (strncmp(call->host.nqn, "nqn.", 4) != 0 || !controllers_accept_nqn(call->host.nqn)))
 		return pvfs_fail(&call->error, -EINVAL,
 				 "'host_nqn' is not a name like nqn.2026-12.org.example:kvm1");
 	if (count > 2 && key_fault(call->host.key))

@@ -137,13 +137,14 @@ int daemon_run(const struct daemon_kind *which, int argc, char **argv)
 	app.num_entries = 0;
 	app.disable_cpumask_locks = true;
 	/* A daemon that stops in order removes its socket. */
-	if (host_has_hugepages(access(rpc_socket, F_OK) == 0)) {
+	if (host_has_hugepages(kind->hugepage_mib, access(rpc_socket, F_OK) == 0)) {
 		/* Held from the start, or guests could take what the next daemon needs. */
-		app.mem_size = MIN_HUGEPAGE_MIB;
+		app.mem_size = kind->hugepage_mib;
 		/* Only root is told physical addresses, which SPDK may otherwise choose. */
 		app.iova_mode = geteuid() ? "va" : NULL;
 	} else {
-		warnx("under 512 MiB of hugepages are free: using plain memory, and no PCI drives");
+		warnx("under %d MiB of hugepages are free: using plain memory, and no PCI drives",
+		      kind->hugepage_mib);
 		app.no_huge = true;
 		app.no_pci = true;
 		app.mem_size = options.memory_mib;

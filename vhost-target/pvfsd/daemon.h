@@ -7,6 +7,7 @@
 
 struct daemon_kind {
 	struct command_line command_line;
+	int hugepage_mib; /* with less free, it uses plain memory */
 	/* Before SPDK starts. The paths are absolute, and last. `adjust` may be NULL. */
 	void (*prepare)(const char *run_dir, const char *state_dir);
 	void (*adjust)(struct spdk_app_opts *app);

@@ -94,7 +94,7 @@ static long count_hugepages(const char *kind, long page_size)
 	return pages;
 }
 
-static bool has_enough(const char *kind)
+static bool has_enough(const char *kind, int mib)
 {
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
 	bool enough = false;
@@ -106,18 +106,18 @@ static bool has_enough(const char *kind)
 			 access(mount->mnt_dir, W_OK) == 0 &&
 			 statfs(mount->mnt_dir, &file_system) == 0 &&
 			 count_hugepages(kind, file_system.f_bsize) * file_system.f_bsize >=
-				 (long)MIN_HUGEPAGE_MIB << 20;
+				 (long)mib << 20;
 	}
 	if (mounts)
 		endmntent(mounts);
 	return enough;
 }
 
-bool host_has_hugepages(bool after_kill)
+bool host_has_hugepages(int mib, bool after_kill)
 {
-	int patience_ms = after_kill && has_enough("nr") ? LOCK_PATIENCE_MS : 0;
+	int patience_ms = after_kill && has_enough("nr", mib) ? LOCK_PATIENCE_MS : 0;
 
-	for (int waited_ms = 0; !has_enough("free"); waited_ms += 10) {
+	for (int waited_ms = 0; !has_enough("free", mib); waited_ms += 10) {
 		if (waited_ms >= patience_ms)
 			return false;
 		usleep(10000);

@@ -4,9 +4,6 @@
 
 #include <stdbool.h>
 
-/* SPDK's pools take about 350 MiB as it starts. */
-#define MIN_HUGEPAGE_MIB 512
-
 /* Makes a folder with its parents. Returns its absolute path, which the caller frees. */
 char *host_make_directory(const char *flag, const char *path);
 
@@ -17,10 +14,10 @@ void host_lock_directory(const char *flag, const char *path, const char *lock_na
 void host_remove_sockets(const char *path);
 
 /*
- * Whether enough hugepages are free, and mounted where we may use them. After a kill it waits a
- * moment for them: the old daemon's locks go before vfio lets go of its pages.
+ * Whether so many MiB of hugepages are free, and mounted where we may use them. After a kill it
+ * waits a moment for them: the old daemon's locks go before vfio lets go of its pages.
  */
-bool host_has_hugepages(bool after_kill);
+bool host_has_hugepages(int mib, bool after_kill);
 
 /* Whether stderr goes to systemd's journal, as syslog does. */
 bool host_stderr_is_journal(void);

@@ -11,6 +11,9 @@
 #include "shares.h"
 #include "spdk/string.h"
 
+/* SPDK's pools take about 350 MiB as it starts. */
+#define HUGEPAGE_MIB 512
+
 static const char usage[] =
 	"usage: pvfsd [OPTION]...\n"
 	"Serves pvfs volumes to VMs over vhost-user-blk, until SIGTERM or SIGINT.\n"
@@ -81,6 +84,7 @@ int main(int argc, char **argv)
 {
 	static const struct daemon_kind kind = {
 		.command_line = { usage, "exit-reasons", false, take_exit_reasons },
+		.hugepage_mib = HUGEPAGE_MIB,
 		.prepare = prepare,
 		.start = start,
 		.stop = stop,

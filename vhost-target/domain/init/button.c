@@ -22,9 +22,9 @@ void *button_run(void *unused)
 		return NULL;
 	}
 	for (; count < found.gl_pathc && count < MAX_DEVICES; count++)
-		devices[count] = (struct pollfd){
-			.fd = open(found.gl_pathv[count], O_RDONLY | O_CLOEXEC), .events = POLLIN
-		};
+		devices[count] =
+			(struct pollfd){ .fd = open(found.gl_pathv[count], O_RDONLY | O_CLOEXEC),
+					 .events = POLLIN };
 	globfree(&found);
 
 	while (poll(devices, count, -1) > 0) {

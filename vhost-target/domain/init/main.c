@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * pvfsd as the image's first and only process. The kernel hands it NAME=VALUE words of its command
- * line as the environment, and those after "--" as flags. If it ends, the kernel panics and reboots.
+ * line as the environment, and those after "--" as flags. If it ends, the kernel panics and
+ * reboots.
  */
 #include <err.h>
 #include <errno.h>

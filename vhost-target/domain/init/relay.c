@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * The port is one stream for all of the host's clients in turn, and we may miss that one has left.
- * So each request gets a connection of its own, and ends that of the last one, whose answer would
- * otherwise go to the wrong client.
+ * The port is one stream for all of the host's clients in turn, and the news that one has come or
+ * gone may arrive after its data. So only requests tell them apart. Each gets a connection of its
+ * own, and ends that of the last one, whose answer would otherwise go to the wrong client.
  */
-#include <glob.h>
 #include <err.h>
+#include <glob.h>
 #include <sys/epoll.h>
 
 #include "init.h"
@@ -14,6 +14,8 @@
 #define PORT_NAME "pvfs.rpc\n"
 #define PORT_PATIENCE_MS 30000
 #define RETRY_MS 20
+#define CLIENT_PATIENCE_MS 3000
+#define REQUEST_PATIENCE_MS 200
 /* SPDK's own limit. */
 #define MAX_REQUEST_BYTES (32 << 10)
 
@@ -85,49 +87,63 @@ static void forget_request(struct relay *relay)
 	relay->length = 0;
 }
 
-/* pvfsd itself refuses what is no JSON, and ends a connection with too much of it. */
-static void take_bytes(struct relay *relay, size_t count)
+static bool is_whole_object(char *text, size_t length)
 {
-	size_t blanks = 0;
+	void *end = NULL;
 
+	return *text == '{' && spdk_json_parse(text, length, NULL, 0, &end, 0) > 0 &&
+	       end == text + length;
+}
+
+/* pvfsd itself refuses what is no JSON. */
+static void take_bytes(struct relay *relay, char *bytes, size_t count)
+{
+	/* What came before it is from a client that was cut short. */
+	if (is_whole_object(bytes, count) || count > MAX_REQUEST_BYTES - relay->length)
+		forget_request(relay);
+	for (; !relay->length && count && isspace((unsigned char)*bytes); count--)
+		bytes++;
+	if (!count)
+		return;
+	memcpy(relay->request + relay->length, bytes, count);
 	relay->length += count;
-	while (blanks < relay->length && isspace((unsigned char)relay->request[blanks]))
-		blanks++;
-	if (blanks < relay->length) {
-		if (relay->length < sizeof(relay->request) &&
-		    spdk_json_parse(relay->request, relay->length, NULL, 0, NULL, 0) ==
-			    SPDK_JSON_PARSE_INCOMPLETE)
-			return;
-		forward_request(relay);
-	}
+	if (spdk_json_parse(relay->request, relay->length, NULL, 0, NULL, 0) ==
+	    SPDK_JSON_PARSE_INCOMPLETE)
+		return;
+	forward_request(relay);
 	forget_request(relay);
 }
 
 static void read_port(struct relay *relay)
 {
-	ssize_t count = 1;
+	char bytes[MAX_REQUEST_BYTES];
 
-	while (count > 0 && relay->length < MAX_REQUEST_BYTES) {
-		count = read(relay->port, relay->request + relay->length,
-			     MAX_REQUEST_BYTES - relay->length);
-		if (count > 0)
-			take_bytes(relay, (size_t)count);
-	}
-	if (count == 0) {
-		forget_request(relay);
-		hang_up(relay);
+	for (ssize_t count; (count = read(relay->port, bytes, sizeof(bytes))) > 0;) {
+		take_bytes(relay, bytes, (size_t)count);
+		explicit_bzero(bytes, (size_t)count);
 	}
 }
 
-/* False if the client has gone. */
+/* False if the client that asked has gone. One that comes after it begins with a request. */
+static bool wait_for_room(const struct relay *relay)
+{
+	struct pollfd port = { .fd = relay->port, .events = POLLIN | POLLOUT };
+	int waited = 0;
+
+	for (; poll(&port, 1, -1) > 0 && port.revents == POLLHUP; waited += RETRY_MS) {
+		if (waited >= CLIENT_PATIENCE_MS)
+			return false;
+		poll(NULL, 0, RETRY_MS);
+	}
+	if (port.revents != POLLOUT)
+		return false;
+	port.events = POLLIN;
+	return !waited || poll(&port, 1, REQUEST_PATIENCE_MS) == 0;
+}
+
 static bool write_port(const struct relay *relay, const char *data, size_t size)
 {
-	while (size) {
-		struct pollfd port = { .fd = relay->port, .events = POLLOUT };
-
-		if (poll(&port, 1, -1) < 0 || port.revents & (POLLHUP | POLLERR))
-			return false;
-
+	while (size && wait_for_room(relay)) {
 		ssize_t count = write(relay->port, data, size);
 
 		if (count < 0 && errno != EAGAIN)
@@ -135,7 +151,7 @@ static bool write_port(const struct relay *relay, const char *data, size_t size)
 		data += count < 0 ? 0 : count;
 		size -= count < 0 ? 0 : (size_t)count;
 	}
-	return true;
+	return size == 0;
 }
 
 static void forward_answer(struct relay *relay)

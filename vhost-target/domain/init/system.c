@@ -16,6 +16,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include "domain.h"
 #include "init.h"
 
 #define STATE_DISK "/dev/vda"
@@ -72,7 +73,10 @@ static void load_modules(void)
 	put("/proc/sys/kernel", "kexec_load_disabled", "1");
 }
 
-/* The rest is for sockets' buffers, pools' metadata and the kernel. */
+/*
+ * Linux clears a page as it is reserved, so most are only made when they are wanted. A third of the
+ * memory stays for sockets' buffers, pools' metadata and the kernel.
+ */
 static void reserve_hugepages(void)
 {
 	struct sysinfo memory = { 0 };
@@ -84,8 +88,10 @@ static void reserve_hugepages(void)
 
 	if (mib < MIN_MEMORY_MIB)
 		errx(EXIT_FAILURE, "the domain needs 1 GiB of memory");
-	snprintf(pages, sizeof(pages), "%lu", mib * 2 / 3 / HUGEPAGE_MIB);
+	snprintf(pages, sizeof(pages), "%d", DOMAIN_HUGEPAGE_MIB / HUGEPAGE_MIB);
 	set("/proc/sys/vm", "nr_hugepages", pages);
+	snprintf(pages, sizeof(pages), "%lu", (mib * 2 / 3 - DOMAIN_HUGEPAGE_MIB) / HUGEPAGE_MIB);
+	set("/proc/sys/vm", "nr_overcommit_hugepages", pages);
 }
 
 static bool is_nvme(const char *class_path)
@@ -99,7 +105,8 @@ static bool is_nvme(const char *class_path)
 	return known && strcmp(class, NVME_CLASS) == 0;
 }
 
-/* Not for vfio, which would need an emulated IOMMU. The host's real one confines the drive to us. */
+/* Not for vfio, which would need an emulated IOMMU. The host's real one confines the drive to us.
+ */
 static void take_drives(void)
 {
 	glob_t found;
@@ -110,7 +117,8 @@ static void take_drives(void)
 		if (!is_nvme(found.gl_pathv[i]))
 			continue;
 
-		const char *device = dirname(found.gl_pathv[i]), *address = strrchr(device, '/') + 1;
+		const char *device = dirname(found.gl_pathv[i]),
+			   *address = strrchr(device, '/') + 1;
 
 		set(device, "driver_override", "uio_pci_generic");
 		put(device, "driver/unbind", address);
