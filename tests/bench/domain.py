@@ -120,7 +120,7 @@ def measure_boot(folder: Path, key: Path, peer: Path, peers_pvfsd: Path) -> Iter
     """Both get the same devices, kernel, state disk and drive."""
     disks, port = folder / "vm", free_port()
     make_disks(disks, 128)
-    boots = {
+    boots: dict[str, Boot] = {
         "domain": partial(DomainVm, disks, port),
         "Debian": peers_boot(disks, port, peer, peers_pvfsd),
     }

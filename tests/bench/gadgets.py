@@ -18,7 +18,7 @@ ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 def _count_piece(code: bytes) -> int:
-    """With its defaults: what ends in a return, a jump, a call or a system call, at each address."""
+    """With its defaults: the addresses of what ends in a return, jump, call or system call."""
     cache = Path(os.environ["PVFS_CACHE"], "gadgets", hashlib.sha256(code).hexdigest())
     if not cache.exists():
         with tempfile.NamedTemporaryFile() as file:

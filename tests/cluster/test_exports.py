@@ -1,4 +1,4 @@
-"""A storage domain's pvfsd as a process, under the sanitizers, and hosts' pvfsd as its initiators."""
+"""A storage domain's pvfsd as a process, under the sanitizers, with hosts' pvfsd as initiators."""
 
 import json
 import signal

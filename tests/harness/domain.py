@@ -54,7 +54,7 @@ class DomainProcess(Pvfsd):
 
 
 def make_disks(folder: Path, drive_mib: int, form: Literal["raw", "qcow2"] = "raw") -> None:
-    """With qcow2, a kill is a power cut: it loses first writes to clusters that were not flushed."""
+    """With qcow2, a kill is a power cut: it loses a cluster's first write, unless flushed."""
     folder.mkdir(exist_ok=True)
     options = ["-o", "cluster_size=4096"] if form == "qcow2" else []
     run("qemu-img", "convert", "-O", form, *options, IMAGE / "state.img", folder / f"state.{form}")
@@ -176,7 +176,8 @@ class Initiator:
     ) -> tuple[int, bytes]:
         """`words` are from dword 10 on."""
         entry = struct.pack("<II32x6I", opcode, 1, *words, *[0] * (6 - len(words)))
-        transfer = {"data_len": wanted} if wanted else {"data": _encode(data)} if data else {}
+        transfer: dict[str, Any] = {"data_len": wanted} if wanted else {}
+        transfer |= {"data": _encode(data)} if data else {}
         answer = self.host.call(
             "bdev_nvme_send_cmd",
             name=self.name,

@@ -5,16 +5,21 @@
 # libvirt would take any device from the host, also the one that the host runs from.
 - name: Check that each drive is an NVMe controller behind an IOMMU, and not in use
   ansible.builtin.shell: |
-    cd /sys/bus/pci/devices/{{ item | lower | quote }} || exit
+    set -o pipefail
+    cd /sys/bus/pci/devices/{{ pvfs_domain_drive }} || exit
     grep -qx 0x010802 class || { echo 'it is no NVMe controller' >&2; exit 1; }
     [ -e iommu_group ] || { echo 'the IOMMU is off' >&2; exit 1; }
-    [ ! -e /etc/pvfs/drives/{{ item | lower | quote }} ] || { echo 'run pvfsctl drive release' >&2; exit 1; }
+    [ ! -e /etc/pvfs/drives/{{ pvfs_domain_drive }} ] || { echo 'run pvfsctl drive release' >&2; exit 1; }
     for disk in nvme/nvme*/nvme*n*; do
       [ -e "$disk" ] || continue
       device=/dev/$(expr "$disk" : '.*/\(nvme[0-9]*\)')n${disk##*n}
       python3 -c 'import os, sys; os.open(sys.argv[1], os.O_RDONLY | os.O_EXCL)' "$device" 2>/dev/null ||
         { echo "the host is using $device" >&2; exit 1; }
     done
+  args:
+    executable: /bin/bash
+  vars:
+    pvfs_domain_drive: "{{ item | lower | quote }}"
   loop: "{{ pvfs_domain_drives }}"
   changed_when: false
   check_mode: false
