@@ -54,7 +54,7 @@ class DomainProcess(Pvfsd):
 
 
 def make_disks(folder: Path, drive_mib: int, form: Literal["raw", "qcow2"] = "raw") -> None:
-    """With qcow2, a kill is a power cut: it loses first writes to clusters that were not flushed."""
+    """With qcow2, a kill is a power cut: it loses a cluster's first write, unless flushed."""
     folder.mkdir(exist_ok=True)
     options = ["-o", "cluster_size=4096"] if form == "qcow2" else []
     run("qemu-img", "convert", "-O", form, *options, IMAGE / "state.img", folder / f"state.{form}")
@@ -70,11 +70,11 @@ def unpack_initramfs(initramfs: Path, root: Path) -> Path:
     return root
 
 
-def kernel_line(address: str = "10.0.2.15/24") -> str:
-    """That of the libvirt definition, for one emulated vCPU that shares its core."""
+def kernel_line(address: str = "10.0.2.15/24", flags: str = "") -> str:
+    """That of the libvirt definition, for emulated vCPUs that share their cores."""
     line = ElementTree.parse(IMAGE / "domain.xml").findtext("os/cmdline", "")
     line = re.sub(r"pvfs_address=\S+", f"pvfs_address={address}", line.partition(" -- ")[0])
-    return f"{line} tsc=reliable no_timer_check -- --idle-sleep=100ms"
+    return f"{line} tsc=reliable no_timer_check -- --idle-sleep=100ms {flags}"
 
 
 class DomainVm(Qemu, SpdkProgram):
@@ -176,7 +176,8 @@ class Initiator:
     ) -> tuple[int, bytes]:
         """`words` are from dword 10 on."""
         entry = struct.pack("<II32x6I", opcode, 1, *words, *[0] * (6 - len(words)))
-        transfer = {"data_len": wanted} if wanted else {"data": _encode(data)} if data else {}
+        transfer: dict[str, Any] = {"data_len": wanted} if wanted else {}
+        transfer |= {"data": _encode(data)} if data else {}
         answer = self.host.call(
             "bdev_nvme_send_cmd",
             name=self.name,
@@ -221,7 +222,9 @@ class Initiator:
 
     def wait_for_connection(self, domain: SpdkProgram, volume: str, nqn: str) -> None:
         def is_back() -> bool:
-            hosts = {host["nqn"]: host["connections"] for host in export_of(domain, volume)["hosts"]}
+            hosts = {
+                host["nqn"]: host["connections"] for host in export_of(domain, volume)["hosts"]
+            }
             (ours,) = self.host.call("bdev_nvme_get_controllers", name=self.name)
             return bool(hosts[nqn]) and '"enabled"' in json.dumps(ours)
 
