@@ -302,11 +302,11 @@ def test_a_preemption_waits_for_the_old_holders_writes(
     domain.export("disk", domain.add_delay_bdev("slow", domain.add_file_bdev("file", file), 0))
     for nqn in (A, B):
         allow(domain, "disk", nqn, key)
-    old = Initiator(start_host("a"), domain.port, "disk", A, key)
-    new = Initiator(start_host("b"), domain.port, "disk", B, key)
-    assert (old.register(OLD), old.reserve(OLD), new.register(NEW)) == (0, 0, 0)
+    old, new = start_host("a"), Initiator(start_host("b"), domain.port, "disk", B, key)
+    ring = connect(connect_volume(old, domain.port, "disk", A, key)).ring
+    assert ring.run(Type.FLUSH) == Status.OK
+    (holder,) = new.registrants()
 
-    ring = connect(old.host.export("disk", old.name + "n1")).ring
     for kind in ("avg_write", "p99_write"):
         delay = {"latency_type": kind, "latency_us": 2_000_000}
         domain.call("bdev_delay_update_latency", delay_bdev_name="slow", **delay)
@@ -317,8 +317,9 @@ def test_a_preemption_waits_for_the_old_holders_writes(
         name = "request_duration_seconds_count"
         return domain.page().value(name, volume="disk", op="write")
 
+    old.freeze()
     assert not ended()
-    assert new.reserve(NEW, preempting=OLD) == 0
+    assert (new.register(NEW), new.reserve(NEW, preempting=holder)) == (0, 0)
     assert ended() == 1
 
 

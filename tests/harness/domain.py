@@ -158,7 +158,9 @@ def attach_controller(host: Pvfsd, port: int, volume: str, nqn: str, key: Path |
 
 def connect_volume(host: Pvfsd, port: int, volume: str, nqn: str, key: Path) -> Path:
     """Has a host serve the domain's volume under the same name, and returns the socket."""
-    return host.export(volume, attach_controller(host, port, volume, nqn, key) + "n1")
+    source = f"nvme-tcp://127.0.0.1:{port}/{NQN_PREFIX}{volume}"
+    access = ["--host-nqn", nqn, "--key-file", key]
+    return Path(host.ctl("volume", "connect", volume, source, "--vm", "vm", *access).strip())
 
 
 class Initiator:

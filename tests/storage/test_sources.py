@@ -7,7 +7,8 @@ import pytest
 from harness.frontend import Feature, Message, u64
 from harness.qemu import Qemu, QmpError, vhost_disk
 from harness.targets import RpcError
-from pvfsctl.source import SourceError, ceph_key, nvme_key, parse_source
+from pvfsctl.dhchap import read_key
+from pvfsctl.source import SourceError, ceph_key, parse_source
 
 CEPH_KEY = "AQ" + "b" * 36 + "=="
 NVME_KEY = "DHHC-1:00:" + "c" * 48 + ":"
@@ -43,11 +44,11 @@ def test_key_files_as_editors_save_them(tmp_path, encoding):
 
     keyring = f"[client.other]\n\tkey = {CEPH_KEY.upper()}\n[client.pvfs]\n\tkey = {CEPH_KEY}"
     assert ceph_key(saved(keyring), "pvfs") == ceph_key(saved(CEPH_KEY), "pvfs") == CEPH_KEY
-    assert nvme_key(saved(NVME_KEY)) == NVME_KEY
+    assert read_key(saved(NVME_KEY)) == NVME_KEY
     with pytest.raises(SourceError, match=r"no Ceph key for client\.admin"):
         ceph_key(saved(keyring), "admin")
-    with pytest.raises(SourceError) as refused:
-        nvme_key(saved(CEPH_KEY))
+    with pytest.raises(ValueError, match="DHHC-1") as refused:
+        read_key(saved(CEPH_KEY))
     assert CEPH_KEY not in str(refused.value)
 
 

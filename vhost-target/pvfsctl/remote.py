@@ -10,9 +10,10 @@ from pathlib import Path
 
 import click
 
+from pvfsctl import dhchap
 from pvfsctl.client import Daemon
 from pvfsctl.devices import free_name
-from pvfsctl.source import NvmeSubsystem, RbdImage, ceph_key, nvme_key
+from pvfsctl.source import NvmeSubsystem, RbdImage, ceph_key
 
 _HOST_NQN_FILE = Path("/etc/nvme/hostnqn")
 
@@ -63,7 +64,7 @@ def _add_nvme(daemon: Daemon, name: str, source: NvmeSubsystem, access: Access) 
         raise click.UsageError("--ceph-user and --ceph-config go with rbd:")
     host_nqn = access.host_nqn or default_host_nqn()
     if access.key_file:
-        path = daemon.call("pvfs_key_store", name=name, secret=nvme_key(access.key_file))
+        path = daemon.call("pvfs_key_store", name=name, secret=dhchap.read_key(access.key_file))
         daemon.call("keyring_file_add_key", name=name, path=path)
     try:
         made = daemon.call(

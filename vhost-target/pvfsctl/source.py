@@ -1,4 +1,4 @@
-"""Where a remote volume is, and its key, as people type them. The playbook uses this file too."""
+"""Where a remote volume is, and a Ceph key, as people type them. The playbook uses this file too."""
 
 import ipaddress
 import re
@@ -67,9 +67,3 @@ def ceph_key(path: Path, user: str) -> str:
     if found := re.search(in_keyring, text, re.MULTILINE) or re.fullmatch(f"({key})", text):
         return found[1]
     raise SourceError(f"{path} has no Ceph key for client.{user}")
-
-
-def nvme_key(path: Path) -> str:
-    if re.fullmatch(r"DHHC-1:0[0-3]:[A-Za-z0-9+/]{48,92}=*:", text := _text_of(path)):
-        return text
-    raise SourceError(f"{path} does not hold a key like DHHC-1:00:...:")

@@ -8,7 +8,7 @@ import click
 
 from pvfsctl import images, remote
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.source import SourceError, parse_source
+from pvfsctl.source import parse_source
 from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state
 from pvfsctl.units import show_size, whole_mib
 
@@ -104,7 +104,7 @@ def connect(
                 block_size=sector_size and int(sector_size),
                 read_only=read_only,
             )
-    except SourceError as error:
+    except ValueError as error:
         raise click.ClickException(str(error)) from error
     click.echo(daemon.volume(name)["socket"])
 
