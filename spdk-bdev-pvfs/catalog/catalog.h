@@ -115,7 +115,8 @@ char *recipe_for(struct spdk_bdev *bdev);
 int recipe_follow(const char *recipe, struct pvfs_error *error);
 bool recipe_is_remote(const char *recipe);
 
-/* reaching.c: tries in the background, and wakes the keeper if it works. `why` is the last try's. */
+/* reaching.c: tries in the background, and wakes the keeper if it works. `why` is the last try's.
+ */
 void reach_for(const struct base *base, struct pvfs_error *why);
 void reaching_stop(void);
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The secrets of remote bases: a file each in the state folder, which only our own user can read. */
+/* The secrets of remote bases: a file each in the state folder, which only our own user can read.
+ */
 #include "catalog.h"
 #include "spdk/string.h"
 #include "support/durable.h"

@@ -192,7 +192,8 @@ static bool is_done(const struct spdk_json_val *call)
 	if (!member_is(call, "method", "keyring_file_add_key"))
 		return !member_is(call, "method", "bdev_examine") && bdev_named(name);
 
-	struct spdk_key *key = json_copy_string(name, text, sizeof(text)) ? spdk_keyring_get_key(text) : NULL;
+	struct spdk_key *key =
+		json_copy_string(name, text, sizeof(text)) ? spdk_keyring_get_key(text) : NULL;
 
 	spdk_keyring_put_key(key);
 	return key != NULL;

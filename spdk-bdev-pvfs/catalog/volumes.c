@@ -71,7 +71,8 @@ static int create(struct arguments *arguments, struct pool_disk *snapshot, struc
 
 static int name_after_remote_base(struct arguments *arguments, struct pvfs_error *error)
 {
-	struct spdk_bdev *base = arguments->base_bdev ? spdk_bdev_get_by_name(arguments->base_bdev) : NULL;
+	struct spdk_bdev *base =
+		arguments->base_bdev ? spdk_bdev_get_by_name(arguments->base_bdev) : NULL;
 	struct medium medium;
 
 	if (!base || medium_find(base, &medium, error) || !medium.remote)

@@ -27,7 +27,7 @@ struct medium {
 	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
 	bool needs_dma, is_nvme;
-	const struct lease_ops *remote; /* if other hosts reach it too */
+	const struct lease_ops *remote;	     /* if other hosts reach it too */
 	char name[PVFS_DEVICE_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
 	char path[PATH_MAX];		     /* of a MEDIUM_FILE */
 };

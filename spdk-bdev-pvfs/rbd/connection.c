@@ -60,7 +60,8 @@ static int identify(struct connection *connection)
 		return rc;
 	snprintf(text, sizeof(text), "%ld/%s", rados_ioctx_get_id(connection->pool), image);
 	return spdk_uuid_parse(&cluster_uuid, cluster) ?:
-		       spdk_uuid_generate_sha1(&connection->uuid, &cluster_uuid, text, strlen(text));
+		       spdk_uuid_generate_sha1(&connection->uuid, &cluster_uuid, text,
+					       strlen(text));
 }
 
 /* A pool or an image can override a client's settings. */
@@ -77,10 +78,11 @@ static int check_settings(rbd_image_t image, struct pvfs_error *error)
 		for (size_t k = 0; k < SPDK_COUNTOF(settings); k++) {
 			if (strcmp(options[i].name, settings[k][0]) == 0 &&
 			    strcmp(options[i].value, settings[k][1]) != 0)
-				rc = pvfs_fail(error, -ENOTSUP,
-					       "the image or its pool sets %s, which must be %s: see "
-					       "`rbd config image list`",
-					       settings[k][0], settings[k][1]);
+				rc = pvfs_fail(
+					error, -ENOTSUP,
+					"the image or its pool sets %s, which must be %s: see "
+					"`rbd config image list`",
+					settings[k][0], settings[k][1]);
 		}
 	}
 	rbd_config_image_list_cleanup(options, count);
@@ -97,7 +99,7 @@ static int open_image(struct connection *connection, const struct image_address 
 
 	if (!rc) {
 		connection->image = image;
-		rc = rbd_get_size(image, &connection->size) ?:
+		rc = rbd_get_size(image, &connection->size)	?:
 			     rbd_get_features(image, &features) ?:
 								  identify(connection);
 	}

@@ -35,11 +35,10 @@ static int read_note(rbd_image_t image, struct note *note)
 	int rc = rbd_metadata_get(image, NOTE_KEY, text, &(size_t){ sizeof(text) });
 
 	*note = (struct note){ 0 };
-	note->is_ours = rc == 0 &&
-			sscanf(text, SPDK_STRINGIFY(NOTE_VERSION) " %36s %127s", host,
-			       note->owner) == 2 &&
-			spdk_uuid_parse(&uuid, host) == 0 &&
-			spdk_uuid_compare(&uuid, &lease_host) == 0;
+	note->is_ours =
+		rc == 0 &&
+		sscanf(text, SPDK_STRINGIFY(NOTE_VERSION) " %36s %127s", host, note->owner) == 2 &&
+		spdk_uuid_parse(&uuid, host) == 0 && spdk_uuid_compare(&uuid, &lease_host) == 0;
 	return rc == -ENOENT ? 0 : rc;
 }
 
@@ -95,7 +94,8 @@ static int check_silence(rbd_image_t image, const char *owner)
 
 /*
  * librbd would blocklist for an hour, after which a host that was frozen could write again. In
- * Ceph 18 it fails if it is told another time, and an entry cannot be prolonged. So ours comes first.
+ * Ceph 18 it fails if it is told another time, and an entry cannot be prolonged. So ours comes
+ * first.
  */
 static int oust(const struct connection *connection, const char *owner)
 {
@@ -186,7 +186,9 @@ static int close_image(void *argument)
 static int run_errand(struct lease *lease, int (*work)(void *), struct pvfs_error *error)
 {
 	struct rbd_bdev *rbd = spdk_bdev_desc_get_bdev(lease->desc)->ctxt;
-	struct errand errand = { rbd, lease->read_only, lease->returning, lease, lease->turn, { 0 } };
+	struct errand errand = {
+		rbd, lease->read_only, lease->returning, lease, lease->turn, { 0 }
+	};
 	int rc = fiber_offload(work, &errand);
 
 	if (rc && !errand.error.code)

@@ -30,7 +30,7 @@ struct rbd_bdev {
 	struct spdk_bdev bdev;
 	struct image_address address;
 	struct connection connection; /* open while a lease is taken or held */
-	char owner[OWNER_BYTES];	      /* how the lock names this connection */
+	char owner[OWNER_BYTES];      /* how the lock names this connection */
 };
 
 /* connection.c. These block. One that is only for a look gives up after a while. */

@@ -11,8 +11,8 @@
 #define TROUBLE_RETRY_US 500000
 
 /*
- * Ceph counts a silent holder as alive for 30 s. And a VM that was paused before its migration holds
- * on until the source's QEMU has ended.
+ * Ceph counts a silent holder as alive for 30 s. And a VM that was paused before its migration
+ * holds on until the source's QEMU has ended.
  */
 #define HANDOVER_PATIENCE_NS UINT64_C(60000000000)
 
@@ -50,7 +50,8 @@ static int take(struct lease *lease, unsigned int turn)
 		struct pvfs_error before = lease->why;
 		int rc = lease->ops->take(lease, &lease->why);
 
-		if (rc == -EAGAIN && lease->turn == turn && strcmp(before.text, lease->why.text) != 0)
+		if (rc == -EAGAIN && lease->turn == turn &&
+		    strcmp(before.text, lease->why.text) != 0)
 			SPDK_WARNLOG("requests to %s wait: %s\n", name_of(lease), lease->why.text);
 		if (rc == -EBUSY && !give_up_ns)
 			give_up_ns = clock_now_ns() + HANDOVER_PATIENCE_NS;
@@ -78,7 +79,8 @@ static void serve_turn(struct lease *lease, unsigned int turn)
 	}
 	if (lease->turn == turn) {
 		lease->state = LEASE_DENIED;
-		SPDK_ERRLOG("requests to %s fail from now on: %s\n", name_of(lease), lease->why.text);
+		SPDK_ERRLOG("requests to %s fail from now on: %s\n", name_of(lease),
+			    lease->why.text);
 	}
 	while (lease->turn == turn)
 		waiter_wait(&lease->wake);
@@ -131,7 +133,8 @@ void lease_want(struct lease *lease, bool returning)
 		return;
 	lease->returning = returning;
 	lease->state = LEASE_TAKING;
-	pvfs_fail(&lease->why, -EAGAIN, "waiting for the storage, or for the last holder to answer");
+	pvfs_fail(&lease->why, -EAGAIN,
+		  "waiting for the storage, or for the last holder to answer");
 	waiter_done(&lease->wake, 0);
 }
 

@@ -163,8 +163,9 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 	volume->flow = flow_get(options->drive ?: volume_device(volume)->medium_name,
 				&options->vm->sched, error);
 
-	int rc = !volume->flow ? error->code :
-				 check_remote(volume, error) ?: fill_info(volume, options, error);
+	int rc = !volume->flow		     ? error->code :
+		 check_remote(volume, error) ?:
+					       fill_info(volume, options, error);
 
 	if (!rc) {
 		rc = volume_register_bdev(volume);

@@ -20,7 +20,10 @@ def test_a_source_is_connected_once_and_keeps_its_data(new_host, disk, folder, c
         play = {"hosts": "all", "gather_facts": False, "tasks": [{"pvfs_storage": lists}]}
         (folder / "book.yml").write_text(json.dumps([play]))
         here = {"all": {"hosts": {"here": {"ansible_connection": "local"}}}}
-        places = {"PATH": f"{BUILD}/bin:{os.environ['PATH']}", "PVFS_RUN_DIR": str(host.daemon.run_dir)}
+        places = {
+            "PATH": f"{BUILD}/bin:{os.environ['PATH']}",
+            "PVFS_RUN_DIR": str(host.daemon.run_dir),
+        }
         return playbook(folder, folder / "book.yml", here, *flags, **places)
 
     assert [declare(declared | access, *flags) for flags in (["--check"], [], [])] == [1, 1, 0]

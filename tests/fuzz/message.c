@@ -125,11 +125,13 @@ static void guest_leaves(void *context)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct vhost_device_ops ops = { read_config, add_memory, remove_memory,
-						     start_queue, stop_queue, .log = ignore_line,
+	static const struct vhost_device_ops ops = { read_config,   add_memory,	 remove_memory,
+						     start_queue,   stop_queue,	 .log = ignore_line,
 						     guest_arrives, guest_leaves };
 	static _Atomic uint64_t kicks;
-	static const struct vhost_device device = { .ops = &ops, .kicks = &kicks, .migrates = true };
+	static const struct vhost_device device = { .ops = &ops,
+						    .kicks = &kicks,
+						    .migrates = true };
 	int before = open_descriptors(), pair[2];
 	char reply[512];
 

@@ -19,7 +19,10 @@ NVME_KEY = "DHHC-1:00:" + "c" * 48 + ":"
     [
         (" RBD:Pool/image\r\n", "rbd:Pool/image"),
         ("rbd:pool/tenant/my image", "rbd:pool/tenant/my image"),
-        ("NVMe-TCP://192.0.2.1/nqn.2026-12.pvfs:db", "nvme-tcp://192.0.2.1:4420/nqn.2026-12.pvfs:db"),
+        (
+            "NVMe-TCP://192.0.2.1/nqn.2026-12.pvfs:db",
+            "nvme-tcp://192.0.2.1:4420/nqn.2026-12.pvfs:db",
+        ),
         ("nvme-tcp://[2001:DB8:0::1]:1/nqn.a", "nvme-tcp://[2001:db8::1]:1/nqn.a"),
     ],
 )

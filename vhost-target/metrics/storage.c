@@ -119,7 +119,9 @@ static void add_volume(struct page *page, const struct pvfs_volume_facts *volume
 		page_add(page, &volume_allocated_bytes, labels, (double)volume->allocated);
 	if (volume->lease)
 		page_add(page, &volume_lease,
-			 LABELS("vm", volume->vm->name, "volume", volume->name, "state", volume->lease), 1);
+			 LABELS("vm", volume->vm->name, "volume", volume->name, "state",
+				volume->lease),
+			 1);
 	add_traffic(page, volume);
 }
 

@@ -16,7 +16,8 @@
 /* As in Linux's own driver. */
 #define NVME_TIMEOUT_US UINT64_C(30000000)
 
-/* Less than a keep-alive's 10 s, so a lost connection's writes are dropped before we repeat them. */
+/* Less than a keep-alive's 10 s, so a lost connection's writes are dropped before we repeat them.
+ */
 #define NVME_TCP_PATIENCE_LOG2_MS 13
 
 static const struct daemon_kind *kind;

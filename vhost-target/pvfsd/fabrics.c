@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * No time-out for requests over a network. SPDK's handler would first read a register of the
- * target, with the reactor stopped until it answers. It would then send the request again, while the
- * target may still carry out the first. A link that is dead fails the keep-alive instead.
+ * target, with the reactor stopped until it answers. It would then send the request again, while
+ * the target may still carry out the first. A link that is dead fails the keep-alive instead.
  *
  * SPDK has one setting for all transports, so the linker sends its registration here.
  */
 #include "spdk/nvme.h"
 
-typeof(spdk_nvme_ctrlr_register_timeout_callback) spdk_register_timeout __asm__(
-	"__real_spdk_nvme_ctrlr_register_timeout_callback");
-typeof(spdk_nvme_ctrlr_register_timeout_callback) register_timeout __asm__(
-	"__wrap_spdk_nvme_ctrlr_register_timeout_callback");
+typeof(spdk_nvme_ctrlr_register_timeout_callback)
+	spdk_register_timeout __asm__("__real_spdk_nvme_ctrlr_register_timeout_callback");
+typeof(spdk_nvme_ctrlr_register_timeout_callback)
+	register_timeout __asm__("__wrap_spdk_nvme_ctrlr_register_timeout_callback");
 
 static spdk_nvme_timeout_cb spdk_handler;
 
@@ -23,7 +23,8 @@ static void on_timeout(void *context, struct spdk_nvme_ctrlr *controller,
 }
 
 __attribute__((used)) void register_timeout(struct spdk_nvme_ctrlr *controller, uint64_t io_us,
-					    uint64_t admin_us, spdk_nvme_timeout_cb handler, void *context)
+					    uint64_t admin_us, spdk_nvme_timeout_cb handler,
+					    void *context)
 {
 	if (handler && spdk_nvme_ctrlr_is_fabrics(controller)) {
 		spdk_handler = handler;

@@ -297,7 +297,8 @@ void ports_start(const char *directory)
 	pvfs_set_frontend(&frontend);
 }
 
-/* Local volumes are down until the next pvfsd starts, which fences and repeats what is left here. */
+/* Local volumes are down until the next pvfsd starts, which fences and repeats what is left here.
+ */
 static void *end_despite_network(void *unused)
 {
 	do
@@ -312,7 +313,8 @@ void ports_stop(spdk_msg_fn done)
 	struct port *port;
 	pthread_t thread;
 
-	if (pvfs_uses_network() && !pvfs_thread_start(&thread, "pvfs-end", end_despite_network, NULL))
+	if (pvfs_uses_network() &&
+	    !pvfs_thread_start(&thread, "pvfs-end", end_despite_network, NULL))
 		pthread_detach(thread);
 	when_stopped = done;
 	TAILQ_FOREACH(port, &ports, link)

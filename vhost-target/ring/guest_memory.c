@@ -138,7 +138,8 @@ void guest_memory_mark(const struct guest_memory *memory, const void *host, size
 		/* Release: the front end clears a bit and then copies the page. */
 		for (uint64_t page = addr >> DIRTY_PAGE_SHIFT;
 		     page <= last && page / 8 < memory->dirty_bytes; page++)
-			__atomic_fetch_or(&memory->dirty[page / 8], 1U << page % 8, __ATOMIC_RELEASE);
+			__atomic_fetch_or(&memory->dirty[page / 8], 1U << page % 8,
+					  __ATOMIC_RELEASE);
 		return;
 	}
 }

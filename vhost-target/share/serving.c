@@ -109,8 +109,8 @@ static void *run_server(void *server)
 
 void serve(int listener, int lifeline)
 {
-	static const struct vhost_device_ops ops = { read_config, add_memory, remove_memory,
-						     start_queue, stop_queue, admits,
+	static const struct vhost_device_ops ops = { read_config, add_memory,	  remove_memory,
+						     start_queue, stop_queue,	  admits,
 						     set_client,  .log = complain };
 	static struct vhost_device device = { .ops = &ops, .reads_kicks = true };
 	struct vhost_server *server = NULL;

@@ -44,7 +44,8 @@ struct vhost_device_ops {
 
 	/*
 	 * Only for a device that `migrates`. The first comes before any queue starts; a `returning`
-	 * guest has been served already. The second comes when it has left, with all queues stopped.
+	 * guest has been served already. The second comes when it has left, with all queues
+	 * stopped.
 	 */
 	void (*guest_arrives)(void *context, bool returning);
 	void (*guest_leaves)(void *context);
@@ -57,6 +58,6 @@ struct vhost_device {
 	_Atomic uint64_t *kicks; /* where the server counts them, up to 10 ms late */
 	uint64_t withheld_protocol_features;
 	struct vhost_window *window; /* or NULL */
-	bool migrates;	  /* the device marks what it writes in watched memory */
+	bool migrates;		     /* the device marks what it writes in watched memory */
 	bool reads_kicks; /* the device reads and counts those of running queues itself */
 };

@@ -237,7 +237,8 @@ static const char *set_vring_addr(struct vhost_session *session, struct vhost_me
 
 	if (!queue)
 		return no_such_queue;
-	/* The used ring is marked like any other memory, so its address in the log is not needed. */
+	/* The used ring is marked like any other memory, so its address in the log is not needed.
+	 */
 	if (addr->flags & ~(session->device->migrates ? VHOST_VRING_LOGGED : 0))
 		return "it asks for logging, which was not offered";
 	queue->layout.desc = addr->desc;

@@ -104,7 +104,11 @@ def _growth(volume: Volume, found: Item) -> Iterator[Step]:
     fixed: dict[str, object] = {"vm": volume.vm, "pool": volume.pool, "thin": volume.thin}
     if volume.source:
         # An offline volume does not show its source.
-        fixed = {"vm": volume.vm, "pool": None, "source": volume.source if found["online"] else None}
+        fixed = {
+            "vm": volume.vm,
+            "pool": None,
+            "source": volume.source if found["online"] else None,
+        }
     for key, value in (fixed | {"block_size": volume.sector_size or found["block_size"]}).items():
         if found.get(key) != value:
             raise RefusalError(
