@@ -66,12 +66,23 @@ void reach_for(const struct base *base, struct pvfs_error *why)
 	begin(base);
 }
 
+static bool any_is_running(void)
+{
+	const struct attempt *attempt;
+
+	LIST_FOREACH(attempt, &attempts, link) {
+		if (attempt->running)
+			return true;
+	}
+	return false;
+}
+
 void reaching_stop(void)
 {
-	for (struct attempt *first; (first = LIST_FIRST(&attempts));) {
-		if (first->running)
-			waiter_wait_for(&(struct waiter){ 0 }, 1000);
-		else
-			forget(first);
+	while (any_is_running())
+		waiter_wait_for(&(struct waiter){ 0 }, 1000);
+	for (struct attempt *attempt = LIST_FIRST(&attempts), *next; attempt; attempt = next) {
+		next = LIST_NEXT(attempt, link);
+		forget(attempt);
 	}
 }

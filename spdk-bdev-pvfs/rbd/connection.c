@@ -56,7 +56,8 @@ static int identify(struct connection *connection)
 	struct spdk_uuid cluster_uuid;
 	int rc = rados_cluster_fsid(connection->cluster, cluster, sizeof(cluster));
 
-	if (rc < 0 || (rc = rbd_get_id(connection->image, image, sizeof(image))))
+	rc = rc < 0 ? rc : rbd_get_id(connection->image, image, sizeof(image));
+	if (rc)
 		return rc;
 	snprintf(text, sizeof(text), "%ld/%s", rados_ioctx_get_id(connection->pool), image);
 	return spdk_uuid_parse(&cluster_uuid, cluster) ?:

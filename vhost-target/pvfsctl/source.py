@@ -1,4 +1,4 @@
-"""Where a remote volume is, and a Ceph key, as people type them. The playbook uses this file too."""
+"""Remote volumes' sources and Ceph keys, as people type them. The playbook uses this file too."""
 
 import ipaddress
 import re
