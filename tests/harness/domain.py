@@ -159,7 +159,7 @@ def attach_controller(host: Pvfsd, port: int, volume: str, nqn: str, key: Path |
 def connect_volume(host: Pvfsd, port: int, volume: str, nqn: str, key: Path) -> Path:
     """Has a host serve the domain's volume under the same name, and returns the socket."""
     source = f"nvme-tcp://127.0.0.1:{port}/{NQN_PREFIX}{volume}"
-    access = ["--host-nqn", nqn, "--key-file", key]
+    access = ["--host-nqn", nqn, "--key-file", str(key)]
     return Path(host.ctl("volume", "connect", volume, source, "--vm", "vm", *access).strip())
 
 
