@@ -4,12 +4,11 @@ import base64
 import re
 import shutil
 import socket
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from harness.process import BUILD, Word
+from harness.process import BUILD, Word, run
 from harness.qemu import Qemu
 from harness.targets import qemu_text
 
@@ -27,13 +26,17 @@ def trouble_in(kernel_log: str) -> list[str]:
 
 
 def initramfs_with(folder: Path, *programs: Path) -> Path:
-    """The usual image, with more programs at its top."""
-    image = folder / "initramfs"
+    """The usual image, with more programs at its top, and their libraries."""
+    image, added = folder / "initramfs", folder / "added"
+    libraries = added / "usr/lib/x86_64-linux-gnu"
+    libraries.mkdir(parents=True, exist_ok=True)
+    for program in programs:
+        shutil.copy(program, added)
+        for name, path in re.findall(r"\s(lib\S+) => (.+) \(0x", run("ldd", program)):
+            shutil.copy(path, libraries / name)
     shutil.copy(BUILD / "guest/initramfs", image)
-    with image.open("ab") as file:
-        for program in programs:
-            command = ["cpio", "--quiet", "--create", "--format=newc", "-D", str(program.parent)]
-            subprocess.run(command, input=program.name.encode(), stdout=file, check=True)
+    run("sh", "-c", 'cd "$0" && find . | cpio --quiet --create --format=newc >>"$1"', added, image)
+    shutil.rmtree(added)
     return image
 
 
