@@ -2,8 +2,7 @@
 /* A volume as a bdev, for SPDK's own targets and tools. */
 #include "volume.h"
 
-/* PVFS_OP_COUNT for a type that volumes lack. */
-static enum pvfs_op op_of(enum spdk_bdev_io_type type)
+enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type)
 {
 	switch (type) {
 	case SPDK_BDEV_IO_TYPE_READ:
@@ -31,7 +30,7 @@ static void submit_with_buffer(struct spdk_io_channel *channel, struct spdk_bdev
 			       bool has_buffer)
 {
 	struct pvfs_io *io = (struct pvfs_io *)bdev_io->driver_ctx;
-	enum pvfs_op op = op_of(bdev_io->type);
+	enum pvfs_op op = pvfs_op_of(bdev_io->type);
 
 	if (!has_buffer || op == PVFS_OP_COUNT) {
 		io_done(io, -EINVAL);
@@ -60,7 +59,7 @@ static bool io_type_supported(void *context, enum spdk_bdev_io_type type)
 {
 	const struct pvfs_volume_info *info = pvfs_volume_info(context);
 
-	switch (op_of(type)) {
+	switch (pvfs_op_of(type)) {
 	case PVFS_OP_READ:
 	case PVFS_OP_FLUSH:
 		return true;

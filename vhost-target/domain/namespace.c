@@ -3,25 +3,6 @@
 
 #include "spdk/nvme_spec.h"
 
-/* PVFS_OP_COUNT for a type that volumes lack. */
-static enum pvfs_op op_of(enum spdk_bdev_io_type type)
-{
-	switch (type) {
-	case SPDK_BDEV_IO_TYPE_READ:
-		return PVFS_OP_READ;
-	case SPDK_BDEV_IO_TYPE_WRITE:
-		return PVFS_OP_WRITE;
-	case SPDK_BDEV_IO_TYPE_FLUSH:
-		return PVFS_OP_FLUSH;
-	case SPDK_BDEV_IO_TYPE_UNMAP:
-		return PVFS_OP_DISCARD;
-	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
-		return PVFS_OP_WRITE_ZEROES;
-	default:
-		return PVFS_OP_COUNT;
-	}
-}
-
 static void finish(struct pvfs_io *io, int error)
 {
 	struct spdk_bdev_io *bdev_io = spdk_bdev_io_from_ctx(io);
@@ -58,7 +39,7 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 {
 	struct pvfs_io *io = (struct pvfs_io *)bdev_io->driver_ctx;
 
-	io->op = op_of(bdev_io->type);
+	io->op = pvfs_op_of(bdev_io->type);
 	if (io->op == PVFS_OP_COUNT ||
 	    (io->op == PVFS_OP_READ && !bdev_io->u.bdev.iovs->iov_base)) {
 		spdk_bdev_io_complete(bdev_io, SPDK_BDEV_IO_STATUS_FAILED);
@@ -79,7 +60,7 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 
 static bool io_type_supported(void *volume, enum spdk_bdev_io_type type)
 {
-	enum pvfs_op op = op_of(type);
+	enum pvfs_op op = pvfs_op_of(type);
 
 	return op == PVFS_OP_DISCARD ? pvfs_volume_info(volume)->can_discard : op != PVFS_OP_COUNT;
 }

@@ -54,3 +54,6 @@ struct pvfs_io {
 };
 
 const char *pvfs_op_name(enum pvfs_op op);
+
+/* PVFS_OP_COUNT for a type that volumes lack. */
+enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type);
