@@ -57,3 +57,5 @@ test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck build/asan/pvfsd-d
 	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
 
 bench: build/bin/pvfsd-domain $(DOMAIN_IMAGE)
+
+test-lab: $(DOMAIN_IMAGE)
