@@ -96,6 +96,30 @@ private_apt() {
         -o Acquire::Retries=3 -o APT::Update::Error-Mode=any "$@")
 }
 
+# unpack_packages DIR SUITE PACKAGE...: their files, with no script run and no server started.
+unpack_packages() {
+    local dir=$1 line package
+    line=$(source_line deb "$2")
+    shift 2
+    private_apt "$dir/.apt" "$line" update && private_apt "$dir/.apt" "$line" download "$@" || return
+    for package in "$dir"/.apt/*.deb; do
+        dpkg-deb --extract "$package" "$dir" || return
+    done
+    rm -rf "$dir/.apt"
+}
+
+# cache_entry NAME TITLE FUNCTION: sets `tree` to a folder of the cache, which the function has
+# filled. The function's text is the key.
+cache_entry() {
+    tree=$PVFS_CACHE/$1-$(declare -f "$3" | recipe_key)
+    lock "$tree"
+    if [ ! -e "$tree/.built" ]; then
+        rm -rf "$tree"
+        step "$2" "$3" "$tree"
+        touch "$tree/.built"
+    fi
+}
+
 # source_line TYPE SUITE: a line for private_apt.
 source_line() {
     local mirror
