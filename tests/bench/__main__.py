@@ -1,80 +1,121 @@
-"""make bench: prints a table for each part, and keeps every sample in build/bench/PART.json."""
+"""make bench: prints each part's tables, and keeps them with all samples and a plot in build/bench."""
 
 import argparse
+import contextlib
 import json
 import platform
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from bench import (
+    applications,
+    boot,
     dax,
     domain,
-    filesystem,
+    files,
     in_guest,
     isolation,
     many,
     models,
+    mounts,
     native,
     observing,
     pool,
+    report,
     shares,
 )
-from bench.compare import Comparison, Figure, figure_table, table
-from harness.process import BUILD, CPUS, scratch_folder
+from bench.compare import Result
+from bench.medium import DISK, DriveError, folder_on_drive
+from bench.places import HOST
+from bench.plot import plot_ratios
+from harness.process import BUILD, CPUS, run, scratch_folder
 from harness.qemu import acceleration
 
-type Part = Callable[[Path], Iterable[Comparison | Figure]]
+type Part = Callable[[Path], Iterable[Result]]
 
+RESULTS = BUILD / "bench"
+GUEST = acceleration()
 PARTS: dict[str, tuple[str, Part]] = {
     "native": ("A native polling client", native.measure),
     "pool": ("A thick volume in a pool, and restarts", pool.measure),
-    "isolation": ("Two VMs on this machine's disk", isolation.measure),
+    "isolation": ("Two VMs on the disk", isolation.measure),
     "models": ("A small reader beside bulk work, on simulated drives", models.measure),
     "many": ("Many volumes on one reactor, and idle sleep", many.measure),
     "metrics": ("What metrics cost", observing.measure),
-    "guest": (f"ext4 in an idle guest, {acceleration()}", in_guest.measure),
-    "busy": (f"ext4 beside a CPU-bound task on its vCPU, {acceleration()}", in_guest.measure_busy),
-    "share": ("A share on tmpfs, from a native polling client", shares.measure_native),
-    "virtiofs": (f"A share under the stock driver, {acceleration()}", shares.measure_stock_guest),
-    "fs": (f"mount -t pvfs, {acceleration()}", filesystem.measure),
-    "boot": (f"From QEMU's start to a first program, {acceleration()}", filesystem.measure_boot),
-    "dax": (f"A share with DAX, {acceleration()}", dax.measure),
-    "domain": (f"The storage domain and a small Debian, {acceleration()}", domain.measure),
+    "guest": (f"ext4 in an idle guest, {GUEST}", in_guest.measure),
+    "busy": (f"ext4 beside a CPU-bound task on its vCPU, {GUEST}", in_guest.measure_busy),
+    "share": ("A share on tmpfs, from a native polling client", shares.measure),
+    **{
+        f"{name}{suffix}": (f"{title} {where}, {GUEST}", partial(module, in_memory))
+        for suffix, where, in_memory in (("", "in memory", True), ("-disk", "on the disk", False))
+        for name, title, module in (
+            ("files", "Direct file I/O", files.measure),
+            ("applications", "Applications", applications.measure),
+            ("mounts", "Shares", mounts.measure),
+        )
+    },
+    "boot": (f"From QEMU's start to a first program, {GUEST}", boot.measure),
+    "dax": (f"A share with DAX, {GUEST}", dax.measure),
+    "domain": (f"The storage domain and a small Debian, {GUEST}", domain.measure),
 }
 
 
-def describe_machine() -> str:
+def describe_machine(disk: Path) -> str:
     model = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    return f"{len(CPUS)} cores of {model}, Linux {platform.release()}"
+    kib = int(re.findall(r"MemTotal: +(\d+)", Path("/proc/meminfo").read_text())[0])
+    kind, source = run("df", "--output=fstype,source", disk).split()[-2:]
+    return (
+        f"{len(CPUS)} cores of {model}, {kib / (1 << 20):.0f} GiB, Linux {platform.release()}, "
+        f"{run('qemu-system-x86_64', '--version').split(' (')[0]}; the disk is {kind} on {source}"
+    )
+
+
+def run_part(part: str, disk: Path) -> None:
+    title, measure = PARTS[part]
+    results, start = [], time.monotonic()
+    with scratch_folder(disk) as folder:
+        for result in measure(folder):
+            print(f"  measured {result.work}", file=sys.stderr)
+            results.append(result)
+
+    seconds, machine = round(time.monotonic() - start), describe_machine(disk)
+    rows = [asdict(result) for result in results]
+    record = {"machine": machine, "title": title, "seconds": seconds, "rows": rows}
+    (RESULTS / f"{part}.json").write_text(json.dumps(record, indent=1))
+    blocks = [f"## {title}", f"`{part}` took {seconds} s on {machine}.", *report.tables(results)]
+    text = "\n\n".join([*blocks, "\n".join(report.losses(results, HOST))]).strip() + "\n"
+    (RESULTS / f"{part}.md").write_text(text)
+    print(f"\n{text}", flush=True)
+    if ratios := list(report.ratios_in(results)):
+        plot_ratios(title, ratios, RESULTS / f"{part}.svg")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench BENCH=", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(PARTS))
-    parts = parser.parse_args().parts or PARTS
+    parser.add_argument(
+        "--overwrite",
+        type=Path,
+        metavar="DRIVE",
+        help=f"a block device to use as the disk, in place of {DISK}; its data is destroyed",
+    )
+    arguments = parser.parse_args()
     if len(CPUS) < 2:
         sys.exit("the benchmarks need two CPUs: one polls as the target, one as the client")
 
-    (BUILD / "bench").mkdir(exist_ok=True)
-    print(describe_machine())
-    for part in parts:
-        title, measure = PARTS[part]
-        results = []
-        with scratch_folder() as folder:
-            for result in measure(folder):
-                print(f"  measured {result.work}", file=sys.stderr)
-                results.append(result)
-        print(f"\n{title}\n")
-        if comparisons := [result for result in results if isinstance(result, Comparison)]:
-            print(table(comparisons), end="\n\n", flush=True)
-        if figures := [result for result in results if isinstance(result, Figure)]:
-            print(figure_table(figures), end="\n\n", flush=True)
-        rows = [asdict(result) for result in results]
-        record = {"machine": describe_machine(), "title": title, "rows": rows}
-        (BUILD / f"bench/{part}.json").write_text(json.dumps(record, indent=1))
+    RESULTS.mkdir(exist_ok=True)
+    drive = arguments.overwrite
+    try:
+        with folder_on_drive(drive) if drive else contextlib.nullcontext(DISK) as disk:
+            for part in arguments.parts or PARTS:
+                run_part(part, disk)
+    except DriveError as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

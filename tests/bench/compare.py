@@ -1,14 +1,26 @@
-"""Interleaved measurements, and the table that they make."""
+"""Interleaved measurements, and the kinds of result that they give."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tabulate import tabulate
-
 type Sample = Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """In each round, how many times better than a peer."""
+
+    work: str
+    peer: str
+    rounds: list[float]
+    target: float | None
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.rounds)
 
 
 @dataclass
@@ -21,8 +33,30 @@ class Comparison:
     ours: list[Sample] = field(default_factory=list)
     theirs: list[Sample] = field(default_factory=list)
 
-    def ratios(self) -> list[float]:
-        return [a["iops"] / b["iops"] for a, b in zip(self.ours, self.theirs, strict=True)]
+    def ratio(self) -> Ratio:
+        rounds = [a["iops"] / b["iops"] for a, b in zip(self.ours, self.theirs, strict=True)]
+        return Ratio(self.work, self.peer, rounds, self.target)
+
+
+@dataclass
+class Race:
+    """One measure of a workload, on each contestant in each round."""
+
+    work: str
+    values: dict[str, list[float]]
+    # Our contestants, each with any ratio to reach.
+    targets: Mapping[str, float | None]
+    # The best of these is the one to beat. Others are only shown.
+    peers: Collection[str]
+    lower_wins: bool = False
+
+    def ratio(self, ours: str, peers: Collection[str] = ()) -> Ratio:
+        best = min if self.lower_wins else max
+        peer = best(peers or self.peers, key=lambda name: statistics.median(self.values[name]))
+        pairs = zip(self.values[ours], self.values[peer], strict=True)
+        rounds = [b / a if self.lower_wins else a / b for a, b in pairs]
+        work = self.work if len(self.targets) == 1 else f"{self.work}: {ours}"
+        return Ratio(work, peer, rounds, self.targets[ours])
 
 
 @dataclass
@@ -35,19 +69,14 @@ class Figure:
     at_least: float | None = None
     at_most: float | None = None
 
-    def row(self) -> list[str]:
-        middle, form = statistics.median(self.samples), self.form
-        spread = f" ({min(self.samples):{form}} to {max(self.samples):{form}})"
-        bounds = {"at least": self.at_least, "at most": self.at_most}
-        target = [f"{word} {bound:{form}}" for word, bound in bounds.items() if bound is not None]
-        if not (self.at_least or -math.inf) <= middle <= (self.at_most or math.inf):
-            target.append("missed")
-        return [self.work, f"{middle:{form}}" + spread * (len(self.samples) > 1), ", ".join(target)]
+    @property
+    def is_missed(self) -> bool:
+        lowest = -math.inf if self.at_least is None else self.at_least
+        highest = math.inf if self.at_most is None else self.at_most
+        return not lowest <= statistics.median(self.samples) <= highest
 
 
-def figure_table(figures: Sequence[Figure]) -> str:
-    rows = [figure.row() for figure in figures]
-    return tabulate(rows, ["Figure", "Median (range)", "Target"], "github", disable_numparse=True)
+type Result = Comparison | Race | Figure
 
 
 def interleave(
@@ -65,42 +94,6 @@ def median(samples: Sequence[Sample], key: str) -> float:
     return statistics.median(sample[key] for sample in samples)
 
 
-def both(comparison: Comparison, key: str, form: str) -> str:
-    return f"{median(comparison.ours, key):{form}} / {median(comparison.theirs, key):{form}}"
-
-
-def _interrupts_per_thousand(comparison: Comparison) -> str:
-    return " / ".join(
-        f"{1000 * sum(s['interrupts'] for s in side) / sum(s['requests'] for s in side):.2f}"
-        for side in (comparison.ours, comparison.theirs)
-    )
-
-
-# For the samples that have these keys.
-COLUMNS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
-    "median_us": ("Median µs", lambda comparison: both(comparison, "median_us", ",.4g")),
-    "interrupts": ("Interrupts per 1,000", _interrupts_per_thousand),
-    "share": ("The task's share", lambda comparison: both(comparison, "share", ".0%")),
-}
-
-
-def table(comparisons: Sequence[Comparison]) -> str:
-    columns = dict(
-        column for key, column in COLUMNS.items() if all(key in c.ours[0] for c in comparisons)
-    )
-    rows = []
-    for comparison in comparisons:
-        ratios = comparison.ratios()
-        ratio = statistics.median(ratios)
-        rows.append(
-            [
-                comparison.work,
-                comparison.peer,
-                both(comparison, "iops", ",.0f"),
-                f"{ratio:.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-                f"{comparison.target:g}" + ("" if ratio >= comparison.target else ", missed"),
-                *(column(comparison) for column in columns.values()),
-            ]
-        )
-    headers = ["Work", "Peer", "IOPS, pvfs / peer", "Ratio (range)", "Target", *columns]
-    return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
+def values_of(samples: Mapping[str, Sequence[Sample]], key: str) -> dict[str, list[float]]:
+    """For the contestants that have that measure."""
+    return {name: [s[key] for s in rounds] for name, rounds in samples.items() if key in rounds[0]}

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from bench import gadgets
 from bench.compare import Figure, Sample, interleave
+from bench.medium import folder_in_memory
 from harness.domain import (
     DRIVE_ADDRESS,
     IMAGE,
@@ -167,7 +167,7 @@ def time_requests(host: Pvfsd, ring: Ring, volume: str, op: str) -> Sample:
 def measure_hop(folder: Path, key: Path) -> Iterator[Figure]:
     """A volume on tmpfs: in the host's pvfsd, and in a domain's that is a process on loopback."""
     with contextlib.ExitStack() as stack:
-        memory = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+        memory = stack.enter_context(folder_in_memory())
         (folder / "host").mkdir()
         host = stack.enter_context(Pvfsd(folder / "host"))
         domain = DomainProcess(folder / "domain", free_port(), PROGRAM, (), cores=CLIENT_CPUS[-1:])

@@ -1,6 +1,5 @@
-"""A small reader beside a bulk reader, on two halves of one file on this machine's disk."""
+"""A small reader beside a bulk reader, on two halves of one file on the disk."""
 
-import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,10 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from bench.compare import Figure, Sample, interleave, median
-from bench.plot import plot
+from bench.medium import filled_file
+from bench.plot import plot_isolation
 from harness.process import BUILD
 from harness.ringload import Load, ringload
-from harness.targets import MIB, Pvfsd, SpdkProgram, SpdkVhost
+from harness.targets import Pvfsd, SpdkProgram, SpdkVhost
 
 FILE_MIB = 1024
 ROUNDS = 7
@@ -99,7 +99,7 @@ def _figures(samples: dict[str, list[Sample]]) -> Iterator[Figure]:
         for name, rounds in samples.items()
         if "alone" not in name
     }
-    plot(points, median(samples["reader alone"], "p99_us"), BUILD / "bench/isolation.svg")
+    plot_isolation(points, median(samples["reader alone"], "p99_us"), BUILD / "bench/isolation.svg")
     stock = [name for name in points if name.startswith("SPDK") and points[name][0] >= KEEP]
     best = min(stock, key=lambda name: points[name][1], default="SPDK")
 
@@ -120,12 +120,7 @@ def _figures(samples: dict[str, list[Sample]]) -> Iterator[Figure]:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    file = folder / "file"
-    with file.open("wb") as stream:
-        for _ in range(FILE_MIB):
-            stream.write(os.urandom(MIB))
-        stream.flush()
-        os.fsync(stream.fileno())
+    file = filled_file(folder / "file", FILE_MIB)
     with Pvfsd(folder) as daemon, SpdkVhost(folder) as peer:
         ours, theirs = Halves.of(daemon, file), Halves.of(peer, file)
         yield from _figures(interleave(_contestants(ours, theirs), ROUNDS))

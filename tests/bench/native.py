@@ -9,7 +9,7 @@ from pathlib import Path
 from bench.compare import Comparison, Sample, interleave
 from harness.process import Process
 from harness.ringload import Load, ringload
-from harness.targets import Pvfsd, SpdkVhost, StorageDaemon
+from harness.targets import Pvfsd, SpdkVhost, StorageDaemon, null_blockdev
 
 DISK_MIB = 256
 ROUNDS = 11
@@ -31,7 +31,7 @@ def measure(folder: Path) -> Iterator[Comparison]:
                 sockets[name, base] = target, target.export(f"on-{base}", bdev)
             # The first touch of each page is a fault.
             load(*sockets[name, "malloc"], "write", 128, 4)
-        daemon = stack.enter_context(StorageDaemon(folder, DISK_MIB))
+        daemon = stack.enter_context(StorageDaemon(folder, null_blockdev(DISK_MIB)))
         sockets["qemu-storage-daemon", "null"] = daemon, daemon.socket
         daemon.freeze()
 

@@ -1,9 +1,16 @@
 """fio in a guest."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from harness.guest import GuestError, Shell
+
+FIO = (
+    "fio --output-format=json --group_reporting --bs=4k --lat_percentiles=1 --verify_fatal=1 "
+    "--verify_state_save=0"
+)
 
 
 @dataclass(frozen=True)
@@ -12,30 +19,38 @@ class FioResult:
     iops: float
     median_us: float
     p99_us: float
+    p999_us: float
 
 
-def fio(guest: Shell, options: str) -> FioResult:
-    """Runs one job, of 4 KiB blocks unless told otherwise. An I/O or verify error raises."""
-    output = guest.sh(
-        "fio --name=job --output-format=json --group_reporting --bs=4k --lat_percentiles=1 "
-        f"--verify_fatal=1 --verify_state_save=0 {options}"
-    )
-    (job,) = json.JSONDecoder().raw_decode(output, output.index("{"))[0]["jobs"]
-    if job["error"]:
-        raise GuestError(f"fio {options} failed:\n{output}")
-
+def _result(job: dict[str, Any], verifies: bool) -> FioResult:
     sides = [job[side] for side in ("read", "write")]
     requests = sum(side["total_ios"] for side in sides)
     milliseconds = [side["runtime"] for side in sides]
     # Verification reads come after the writes. Otherwise both run at once.
-    elapsed = sum(milliseconds) if "--verify=" in options else max(milliseconds)
+    elapsed = sum(milliseconds) if verifies else max(milliseconds)
     percentiles = max(sides, key=lambda side: side["total_ios"])["lat_ns"].get("percentile", {})
-    return FioResult(
-        requests=requests,
-        iops=1000 * requests / max(elapsed, 1),
-        median_us=percentiles.get("50.000000", 0) / 1000,
-        p99_us=percentiles.get("99.000000", 0) / 1000,
-    )
+    latencies = (percentiles.get(f"{rank:f}", 0) / 1000 for rank in (50, 99, 99.9))
+    return FioResult(requests, 1000 * requests / max(elapsed, 1), *latencies)
+
+
+def fio_results(output: str, verifies: bool = False) -> list[FioResult]:
+    """Of each job, from what FIO printed. An I/O or verify error raises."""
+    jobs = json.JSONDecoder().raw_decode(output, output.index("{"))[0]["jobs"]
+    if any(job["error"] for job in jobs):
+        raise GuestError(f"fio failed:\n{output}")
+    return [_result(job, verifies) for job in jobs]
+
+
+def fio(guest: Shell, options: str) -> FioResult:
+    """Runs one job, of 4 KiB blocks unless told otherwise."""
+    (result,) = fio_results(guest.sh(f"{FIO} --name=job {options}"), "--verify=" in options)
+    return result
+
+
+def fio_in_turn(guest: Shell, common: str, jobs: Mapping[str, str]) -> dict[str, FioResult]:
+    """One fio runs them all, since an emulated guest takes a second to start one."""
+    each = " ".join(f"--name=job --stonewall {options}" for options in jobs.values())
+    return dict(zip(jobs, fio_results(guest.sh(f"{FIO} {common} {each}")), strict=True))
 
 
 class VerifiedLoad:

@@ -43,8 +43,13 @@ def run(*command: Word, timeout: float = 120) -> str:
     return done.stdout
 
 
+def cpu_seconds(pid: int) -> float:
+    """Also of threads that have ended. The clock is the one that clock_getcpuclockid(3) gives."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A folder for a program's run. A signal ends the program quietly, by way of its clean-ups."""
     endings = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -56,7 +61,7 @@ def scratch_folder() -> Iterator[Path]:
 
     for ending in endings:
         signal.signal(ending, end)
-    with tempfile.TemporaryDirectory(prefix="pvfs-") as folder:
+    with tempfile.TemporaryDirectory(prefix="pvfs-", dir=parent) as folder:
         yield Path(folder)
 
 
@@ -102,8 +107,7 @@ class Process:
         wait_until(met, what, timeout)
 
     def cpu_seconds(self) -> float:
-        threads = Path(f"/proc/{self.child.pid}/task").glob("*/schedstat")
-        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+        return cpu_seconds(self.child.pid)
 
     def freeze(self) -> None:
         self.child.send_signal(signal.SIGSTOP)

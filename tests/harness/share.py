@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from harness.guest import Guest
-from harness.process import BUILD, CPUS, Process, Word
+from harness.process import BUILD, CPUS, Process, Word, cpu_seconds
 from harness.targets import qemu_text
 
 VIRTIOFSD = Path("/usr/libexec/virtiofsd")
@@ -38,8 +38,7 @@ class Share(Process):
         return int(Path(f"/proc/{self.child.pid}/task/{self.child.pid}/children").read_text())
 
     def cpu_seconds(self) -> float:
-        threads = Path(f"/proc/{self.server_pid}/task").glob("*/schedstat")
-        return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+        return cpu_seconds(self.server_pid)
 
     def counts(self) -> tuple[int, int]:
         """Kicks and requests, from the server's record."""

@@ -10,6 +10,7 @@ from harness.process import BUILD, CPUS, REACTOR_CPU, Process, Word, run
 from harness.prometheus import Page
 
 MIB = 1 << 20
+IOTHREAD = "iothread,id=io,poll-max-ns=1000000"
 
 
 class RpcError(Exception):
@@ -145,18 +146,21 @@ class SpdkVhost(SpdkProgram):
 
 
 class StorageDaemon(Process):
-    """qemu-storage-daemon, serving a null disk from a polling iothread."""
+    """qemu-storage-daemon, serving a --blockdev of these options from a polling iothread."""
 
-    def __init__(self, folder: Path, mib: int) -> None:
+    def __init__(self, folder: Path, blockdev: str) -> None:
         self.socket = folder / "qsd.sock"
         ready = folder / "qsd.pid"
-        export = "type=vhost-user-blk,id=export,node-name=null,writable=on,iothread=io"
-        command: list[Word] = ["qemu-storage-daemon", "--pidfile", ready]
-        command += ["--object", "iothread,id=io,poll-max-ns=1000000"]
-        command += ["--blockdev", f"null-co,node-name=null,size={mib * MIB},read-zeroes=off"]
-        command += ["--export", f"{export},addr.type=unix,addr.path={qemu_text(self.socket)}"]
+        export = "type=vhost-user-blk,id=export,node-name=disk,writable=on,iothread=io"
+        export += f",num-queues={len(CPUS)},addr.type=unix,addr.path={qemu_text(self.socket)}"
+        command: list[Word] = ["qemu-storage-daemon", "--pidfile", ready, "--object", IOTHREAD]
+        command += ["--blockdev", f"{blockdev},node-name=disk", "--export", export]
         super().__init__(command, folder / "qsd.log", [REACTOR_CPU])
         self.wait_for(ready.exists, "qemu-storage-daemon")
+
+
+def null_blockdev(mib: int) -> str:
+    return f"null-co,size={mib * MIB},read-zeroes=off"
 
 
 def qemu_text(path: Path) -> str:

@@ -6,14 +6,14 @@ from harness.fio import VerifiedLoad, fio
 from harness.guest import GuestError
 from harness.process import wait_until
 from harness.qemu import vhost_disk
-from harness.targets import StorageDaemon, make_file, qemu_text
+from harness.targets import StorageDaemon, make_file, null_blockdev, qemu_text
 
 DISK = "vdpvfsa"
 
 
 def test_it_takes_only_pvfs_volumes(daemon, socket_path, folder, boot):
     plain = qemu_text(make_file(folder / "plain", 8))
-    with StorageDaemon(folder, 8) as stranger:
+    with StorageDaemon(folder, null_blockdev(8)) as stranger:
         devices = ["-drive", f"if=none,id=plain,format=raw,file={plain}"]
         devices += ["-device", "virtio-blk-pci,drive=plain,serial=plain"]
         # This one has a pvfs volume's features, so that only its serial tells.

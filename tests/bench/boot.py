@@ -1,6 +1,5 @@
-"""mount -t pvfs, in one guest with the stock driver on virtiofsd, and with 9p. All are on tmpfs."""
+"""The time from QEMU's start to a first program, from a share and from a disk image."""
 
-import contextlib
 import shutil
 import subprocess
 import time
@@ -8,13 +7,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from bench.compare import Comparison, Figure, Sample, interleave
-from bench.shares import FIO_JOBS, SERVERS, against_best, fio_on, servers, small_files
-from harness.guest import Guest, initramfs_with
+from bench.compare import Figure, Sample, interleave
 from harness.process import BUILD, REACTOR_CPU, Word, run
 from harness.qemu import Qemu, vhost_disk
 from harness.share import VIRTIOFSD, Share
-from harness.targets import Pvfsd, make_file, qemu_text
+from harness.targets import Pvfsd, make_file
 
 BOOT_INIT = """#!/busybox sh
 /busybox mount -t devtmpfs dev /dev
@@ -23,39 +20,6 @@ for module in $modules; do /busybox insmod /$module.ko; done
 exec /busybox switch_root /mnt /usr/bin/dash -c 'echo first program; exec busybox sleep 60'
 """
 EXT4 = "crc32c_generic crc16 mbcache jbd2 ext4"
-
-
-@contextlib.contextmanager
-def _guest(folder: Path, cache: str) -> Iterator[Guest]:
-    folder.mkdir()
-    with servers(folder, cache, SERVERS) as shares:
-        nine = shares["pvfs"].directory.with_name("9p")
-        shutil.copytree(shares["pvfs"].directory, nine)
-        devices = [word for share in shares.values() for word in share.device()]
-        devices += ["-virtfs", f"local,path={qemu_text(nine)},mount_tag=9p,security_model=none"]
-        image = initramfs_with(folder, BUILD / "tests/smallfiles")
-        with Guest(folder, devices, initramfs=image) as guest:
-            guest.sh("modprobe -a pvfs 9p 9pnet_virtio")
-            for tag in shares:
-                kind = "pvfs" if tag == "pvfs" else "virtiofs"
-                guest.sh(f"mkdir /mnt/{tag}; mount -t {kind} {tag} /mnt/{tag}")
-            caching = "none" if cache == "never" else "loose"
-            guest.sh(f"mkdir /mnt/9p; mount -t 9p -o msize=512000,cache={caching} 9p /mnt/9p")
-            yield guest
-
-
-def measure(folder: Path) -> Iterator[Comparison]:
-    with _guest(folder / "never", "never") as guest:
-        for work, job in FIO_JOBS.items():
-            samples = interleave({t: partial(fio_on, guest, t, job) for t in [*SERVERS, "9p"]}, 3)
-            yield against_best(work, 3 if work.startswith("psync, 4 KiB") else 1, samples)
-            yield Comparison(work, "9p", 1, samples["pvfs"], samples["9p"])
-
-    with _guest(folder / "auto", "auto") as guest:
-        work, tags = "create, stat and delete 10,000 files", ("virtiofsd", "pvfs", "9p")
-        samples = interleave({tag: partial(small_files, guest, tag, 10_000) for tag in tags}, 2)
-        yield against_best(work, 2, samples)
-        yield Comparison(work, "9p", 1, samples["pvfs"], samples["9p"])
 
 
 def _small_initramfs(folder: Path, root: Path) -> Path:
@@ -84,7 +48,7 @@ def _boot(folder: Path, devices: list[str], variables: str) -> Sample:
         return {"seconds": time.monotonic() - start}
 
 
-def measure_boot(folder: Path) -> Iterator[Figure]:
+def measure(folder: Path) -> Iterator[Figure]:
     root = folder / "root"
     root.mkdir()
     with (BUILD / "guest/initramfs").open() as image:

@@ -1,0 +1,55 @@
+"""What holds the data: memory, this machine's disk, or a drive that may be overwritten."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.process import run, scratch_folder
+from harness.targets import MIB
+
+# Debian 13 keeps /tmp in memory.
+DISK = Path("/var/tmp")
+MEMORY = Path("/dev/shm")
+
+
+class DriveError(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def folder_in_memory() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="pvfs-", dir=MEMORY) as folder:
+        yield Path(folder)
+
+
+@contextlib.contextmanager
+def folder_on_drive(drive: Path) -> Iterator[Path]:
+    """Destroys what the drive holds."""
+    if not drive.is_block_device():
+        raise DriveError(f"{drive} is no block device: name one like /dev/nvme1n1")
+    try:
+        os.close(os.open(drive, os.O_RDWR | os.O_EXCL))
+    except OSError as error:
+        raise DriveError(f"{drive} cannot be had alone: {error.strerror}") from None
+
+    eagerly = "lazy_itable_init=0,lazy_journal_init=0"
+    run("mke2fs", "-qF", "-t", "ext4", "-N", 200_000, "-E", eagerly, drive, timeout=900)
+    with scratch_folder() as folder:
+        run("mount", "-o", "noatime", drive, folder)
+        try:
+            yield folder
+        finally:
+            run("umount", folder)
+
+
+def filled_file(path: Path, mib: int) -> Path:
+    """With no holes, which are quick to read and slow to write."""
+    block = os.urandom(MIB)
+    with path.open("wb") as stream:
+        for _ in range(mib):
+            stream.write(block)
+        stream.flush()
+        os.fsync(stream.fileno())
+    return path
