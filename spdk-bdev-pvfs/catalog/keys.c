@@ -49,7 +49,7 @@ int catalog_store_key(struct arguments *arguments, struct pvfs_error *error)
 
 static int remove_file(void *path)
 {
-	return unlink(path) && errno != ENOENT ? -errno : 0;
+	return durable_remove(path);
 }
 
 int catalog_forget_key(struct arguments *arguments, struct pvfs_error *error)

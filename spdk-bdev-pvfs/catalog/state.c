@@ -1,21 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The state file. docs/formats.md describes it. */
 #include "catalog.h"
-#include "spdk/crc32.h"
 #include "spdk/string.h"
-#include "support/durable.h"
 #include "support/json_text.h"
+#include "support/sealed.h"
 
-#define STATE_FORMAT 1
-#define MAX_STATE_BYTES (64L << 20)
-
-/* The checksum is of all that follows this line. */
-#define FIRST_LINE "{\"format\": %u, \"crc32c\": %u,\n"
-
-static uint32_t checksum(const char *text)
-{
-	return ~spdk_crc32c_update(text, strlen(text), ~0U);
-}
+static char path[PATH_MAX - sizeof(".new")];
+static const struct sealed_file state_file = { .path = path, .format = 1, .mode = 0666 };
 
 static void write_recipe(const struct base *base, struct spdk_json_write_ctx *w)
 {
@@ -56,14 +47,9 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 	spdk_json_write_object_end(w);
 }
 
-static int replace_file(void *argument)
+static int replace_file(void *text)
 {
-	const char *members = (const char *)argument + strlen("{\n");
-	char *text = spdk_sprintf_alloc(FIRST_LINE "%s", STATE_FORMAT, checksum(members), members);
-	int rc = text ? durable_replace(catalog.state_path, text, 0666) : -ENOMEM;
-
-	free(text);
-	return rc;
+	return sealed_save(&state_file, text);
 }
 
 int state_save(struct pvfs_error *error)
@@ -124,72 +110,25 @@ static int add_each(const struct spdk_json_val *state, const char *name,
 	return 0;
 }
 
-static bool read_number(const struct spdk_json_val *state, const char *name, uint32_t *number)
+static int add_records(const struct spdk_json_val *state, void *unused, struct pvfs_error *error)
 {
-	const struct spdk_json_val *value = json_member(state, name);
+	const struct spdk_json_val *host = json_member(state, "host_id");
 
-	return value && spdk_json_decode_uint32(value, number) == 0;
-}
-
-static int add_records(char *text, struct pvfs_error *error)
-{
-	const char *line_end = strchr(text, '\n');
-	uint32_t format, stated, computed = line_end ? checksum(line_end + 1) : 0;
-	struct spdk_json_val *state = json_text_parse(text);
-	const struct spdk_json_val *host = state ? json_member(state, "host_id") : NULL;
-	int rc;
-
-	if (!state || !read_number(state, "format", &format))
-		rc = pvfs_fail(error, -EINVAL, "it is damaged: not JSON with a format");
-	else if (format != STATE_FORMAT)
-		rc = pvfs_fail(error, -ENOTSUP,
-			       "it has format %u, and this pvfsd reads %u: upgrade pvfsd", format,
-			       STATE_FORMAT);
-	else if (!read_number(state, "crc32c", &stated) || stated != computed)
-		rc = pvfs_fail(error, -EINVAL, "it is damaged: its checksum is wrong");
-	else if (host && spdk_json_decode_uuid(host, &lease_host))
-		rc = pvfs_fail(error, -EINVAL, "its 'host_id' is not a UUID");
-	else
-		rc = add_each(state, "pools", add_pool, error) ?:
-			     add_each(state, "volumes", add_volume, error);
-	free(state);
-	return rc;
-}
-
-static int load(const char *path, struct pvfs_error *error)
-{
-	FILE *file = fopen(path, "re");
-	struct stat status;
-
-	if (!file)
-		return errno == ENOENT ? 0 : pvfs_fail(error, -errno, "%s", spdk_strerror(errno));
-
-	bool plausible = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) &&
-			 status.st_size <= MAX_STATE_BYTES;
-	size_t size = plausible ? (size_t)status.st_size : 0;
-	char *text = calloc(1, size + 1);
-	int rc;
-
-	if (!plausible || !text || fread(text, 1, size, file) != size || strlen(text) != size)
-		rc = pvfs_fail(error, -EIO, "it is damaged: not readable as text of up to 64 MiB");
-	else
-		rc = add_records(text, error);
-	free(text);
-	fclose(file);
-	return rc;
+	if (host && spdk_json_decode_uuid(host, &lease_host))
+		return pvfs_fail(error, -EINVAL, "its 'host_id' is not a UUID");
+	return add_each(state, "pools", add_pool, error) ?:
+		       add_each(state, "volumes", add_volume, error);
 }
 
 int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error)
 {
-	static char path[PATH_MAX - sizeof(".new")], socket_path[PATH_MAX];
-	struct pvfs_error cause;
+	static char socket_path[PATH_MAX];
 
 	if (snprintf(path, sizeof(path), "%s/state.json", directory) >= (int)sizeof(path))
 		return pvfs_fail(error, -ENAMETOOLONG, "the state folder's path is too long");
 	spdk_uuid_generate(&lease_host);
-	if (load(path, &cause))
-		return pvfs_fail(error, cause.code, "cannot use %s, which is left untouched: %s",
-				 path, cause.text);
+	if (sealed_load(&state_file, add_records, NULL, error))
+		return error->code;
 
 	snprintf(socket_path, sizeof(socket_path), "%s", rpc_socket);
 	catalog.state_path = path;

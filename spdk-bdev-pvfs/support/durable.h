@@ -8,3 +8,6 @@
  * meanwhile, whose name ends in .new. Returns 0 or a negative errno.
  */
 int durable_replace(const char *path, const char *text, mode_t mode);
+
+/* Likewise. A file that is missing is no error. */
+int durable_remove(const char *path);

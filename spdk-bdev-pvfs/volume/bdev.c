@@ -20,6 +20,16 @@ enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type)
 	}
 }
 
+void pvfs_io_from(struct pvfs_io *io, const struct spdk_bdev_io *bdev_io)
+{
+	io->op = pvfs_op_of(bdev_io->type);
+	io->implied = false;
+	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
+	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
+	io->iov = bdev_io->u.bdev.iovs;
+	io->iov_count = bdev_io->u.bdev.iovcnt;
+}
+
 static void io_done(struct pvfs_io *io, int status)
 {
 	spdk_bdev_io_complete(spdk_bdev_io_from_ctx(io),
@@ -30,20 +40,13 @@ static void submit_with_buffer(struct spdk_io_channel *channel, struct spdk_bdev
 			       bool has_buffer)
 {
 	struct pvfs_io *io = (struct pvfs_io *)bdev_io->driver_ctx;
-	enum pvfs_op op = pvfs_op_of(bdev_io->type);
 
-	if (!has_buffer || op == PVFS_OP_COUNT) {
-		io_done(io, -EINVAL);
-		return;
-	}
+	pvfs_io_from(io, bdev_io);
 	io->done = io_done;
-	io->op = op;
-	io->implied = false;
-	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
-	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
-	io->iov = bdev_io->u.bdev.iovs;
-	io->iov_count = bdev_io->u.bdev.iovcnt;
-	pvfs_submit(channel, io);
+	if (has_buffer && io->op != PVFS_OP_COUNT)
+		pvfs_submit(channel, io);
+	else
+		io_done(io, -EINVAL);
 }
 
 static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io)

@@ -24,7 +24,8 @@ JOBS = {
     for (pattern, options), (title, size) in product(PATTERNS.items(), SIZES.items())
 }
 DEEP = {
-    f"random {op}s, depth 16": f"--filename=32m --rw=rand{op} --iodepth=16" for op in ("read", "write")
+    f"random {op}s, depth 16": f"--filename=32m --rw=rand{op} --iodepth=16"
+    for op in ("read", "write")
 }
 LIGHT_IOPS = 200
 STEADY = {

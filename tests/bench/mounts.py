@@ -38,7 +38,10 @@ JOBS = {
         f"{options} --rw={prefix}{op} --numjobs={jobs}"
     )
     for (engine, options), jobs, (order, prefix), op in product(
-        ENGINES.items(), (1, MOST_JOBS), {"sequential": "", "random": "rand"}.items(), ("read", "write")
+        ENGINES.items(),
+        (1, MOST_JOBS),
+        {"sequential": "", "random": "rand"}.items(),
+        ("read", "write"),
     )
 } | {f"psync, 1 MiB {op}s": f"--direct=1 --rw={op} --bs=1M" for op in ("read", "write")}
 SMALL_FILES = 10_000

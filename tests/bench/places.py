@@ -56,7 +56,9 @@ def race(
 class HostShell:
     def sh(self, script: str, timeout: float = 600) -> str:
         """As in a guest, jobs in the background go on."""
-        quietly = 'out=$(mktemp); sh -ec "$0" >$out 2>&1; status=$?; cat $out; rm $out; exit $status'
+        quietly = (
+            'out=$(mktemp); sh -ec "$0" >$out 2>&1; status=$?; cat $out; rm $out; exit $status'
+        )
         return run(*pinned(CLIENT_CPUS, ["sh", "-c", quietly, script]), timeout=timeout).strip()
 
 

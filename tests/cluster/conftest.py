@@ -20,6 +20,19 @@ def ceph(tmp_path_factory):
     cluster.stop()
 
 
+@pytest.fixture
+def key(folder):
+    return new_key(folder / "key")
+
+
+@pytest.fixture
+def start_host(start_daemon, folder):
+    def start(name="a"):
+        return start_daemon(folder / name, program=BUILD / "bin/pvfsd", flags=SLEEPY)
+
+    return start
+
+
 class RbdDisk:
     def __init__(self, ceph):
         self.ceph, self.image = ceph, f"{ceph_harness.POOL}/image{next(numbers)}"

@@ -16,7 +16,6 @@ from harness.domain import (
     DRIVE_ADDRESS,
     IMAGE,
     NQN_PREFIX,
-    SLEEPY,
     DomainVm,
     Initiator,
     allow,
@@ -64,11 +63,6 @@ def start_vm(folder, form):
 
 
 @pytest.fixture
-def key(folder):
-    return new_key(folder / "key")
-
-
-@pytest.fixture
 def domain(start_vm, key):
     """Volume `disk`, which host A may use."""
     domain = start_vm()
@@ -78,14 +72,6 @@ def domain(start_vm, key):
     assert domain.ctl("volume", "create", "disk", "32M", "--vm", "vm") == f"{NQN_PREFIX}disk\n"
     allow(domain, "disk", A, key)
     return domain
-
-
-@pytest.fixture
-def start_host(start_daemon, folder):
-    def start(name="a"):
-        return start_daemon(folder / name, program=BUILD / "bin/pvfsd", flags=SLEEPY)
-
-    return start
 
 
 def test_the_image_holds_no_other_program(folder):

@@ -10,7 +10,6 @@ import pytest
 
 from harness.domain import (
     NQN_PREFIX,
-    SLEEPY,
     DomainProcess,
     Initiator,
     allow,
@@ -53,11 +52,6 @@ def start_domain(folder):
 
 
 @pytest.fixture
-def key(folder):
-    return new_key(folder / "key")
-
-
-@pytest.fixture
 def domain(start_domain, folder, key):
     """Volume `disk`, which host A may use."""
     domain = start_domain()
@@ -66,14 +60,6 @@ def domain(start_domain, folder, key):
     domain.wait_until_allocated("disk")
     allow(domain, "disk", A, key)
     return domain
-
-
-@pytest.fixture
-def start_host(start_daemon, folder):
-    def start(name="a"):
-        return start_daemon(folder / name, program=BUILD / "bin/pvfsd", flags=SLEEPY)
-
-    return start
 
 
 def test_a_volume_is_a_namespace_that_flushes_and_grows(domain, key, start_host, connect):

@@ -20,7 +20,9 @@ def play(lab, **changes):
         "pvfs_domain_memory_mib": 1024,
         "pvfs_domain_idle_sleep": "20ms",
     }
-    inventory = {"pvfs_domains": {"hosts": {"lab": lab.host.ansible_variables | variables | changes}}}
+    inventory = {
+        "pvfs_domains": {"hosts": {"lab": lab.host.ansible_variables | variables | changes}}
+    }
     return playbook(lab.folder, TOP / "ansible/deploy.yml", inventory)
 
 

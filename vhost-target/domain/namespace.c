@@ -39,7 +39,7 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 {
 	struct pvfs_io *io = (struct pvfs_io *)bdev_io->driver_ctx;
 
-	io->op = pvfs_op_of(bdev_io->type);
+	pvfs_io_from(io, bdev_io);
 	if (io->op == PVFS_OP_COUNT ||
 	    (io->op == PVFS_OP_READ && !bdev_io->u.bdev.iovs->iov_base)) {
 		spdk_bdev_io_complete(bdev_io, SPDK_BDEV_IO_STATUS_FAILED);
@@ -50,11 +50,6 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 		      bdev_io->u.bdev.nvme_cdw12.raw & SPDK_NVME_IO_FLAGS_FORCE_UNIT_ACCESS;
 
 	io->done = forced ? flush_then_finish : finish;
-	io->implied = false;
-	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
-	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
-	io->iov = bdev_io->u.bdev.iovs;
-	io->iov_count = bdev_io->u.bdev.iovcnt;
 	pvfs_submit(channel, io);
 }
 

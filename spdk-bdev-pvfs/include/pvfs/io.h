@@ -57,3 +57,6 @@ const char *pvfs_op_name(enum pvfs_op op);
 
 /* PVFS_OP_COUNT for a type that volumes lack. */
 enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type);
+
+/* Sets all but `done`, for the same request. */
+void pvfs_io_from(struct pvfs_io *io, const struct spdk_bdev_io *bdev_io);
