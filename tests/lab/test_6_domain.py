@@ -1,4 +1,7 @@
-"""A storage domain under libvirt, with the spare NVMe controller passed through to it."""
+"""A storage domain under libvirt, with the spare NVMe controller passed through to it.
+
+This file can also be run alone, in a fraction of the time.
+"""
 
 import pytest
 
@@ -31,9 +34,18 @@ def wait_for_console(lab, text, count):
     lab.host.sh(f"until [ $(grep -c '{text}' {log}) = {count} ]; do sleep 5; done", 900)
 
 
+def test_a_host_with_no_guest(lab):
+    if lab.machine:
+        lab.shut_guest_down()
+    else:
+        lab.boot()
+        nothing = {f"pvfs_host_{kind}": [] for kind in ("volumes", "shares", "vms")}
+        lab.play("--tags=hosts", pvfs_host_allow_reboot=True, **nothing)
+    assert lab.host.sh("virsh list --name; systemctl is-active pvfsd").split() == ["active"]
+
+
 def test_the_playbook_starts_a_domain_that_serves_the_host(lab):
     host = lab.host
-    lab.shut_guest_down()
     with pytest.raises(PlaybookError, match="run pvfsctl drive release"):
         play(lab, pvfs_domain_drives=["0000:00:10.0"])
     assert play(lab) > 0

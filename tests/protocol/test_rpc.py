@@ -99,7 +99,8 @@ def test_delete_is_refused_while_attached_and_keeps_the_data(daemon, socket_path
         assert client.ring.read(0, 512) == b"d" * 512
 
 
-def test_a_socket_that_cannot_be_made_leaves_no_volume(daemon):
+def test_a_socket_that_cannot_be_made_leaves_no_volume(start_daemon, folder):
+    daemon = start_daemon(folder / ("d" * 25))
     daemon.add_memory_bdev("memory", 1)
     obstacle = daemon.run_dir / "vhost/disk.sock"
     obstacle.write_text("mine")
