@@ -1,4 +1,4 @@
-"""make bench: prints each part's tables, and keeps them with all samples and a plot in build/bench."""
+"""make bench: prints each part's tables, and leaves them in build/bench with samples and plots."""
 
 import argparse
 import contextlib

@@ -96,9 +96,9 @@ def _make_database(host: Place) -> None:
     """Outside the guest, where it takes seconds and not minutes."""
     host.sh(f"""{POSTGRES}
         mkdir postgres; [ -z "$as_user" ] || chown 65534 postgres
-        $as_user initdb --no-sync --no-locale --auth=trust -U bench -c listen_addresses= -c jit=off \\
-            -c unix_socket_directories=. -c shared_buffers=32MB -c autovacuum=off -c timezone=GMT \\
-            -c log_timezone=GMT
+        $as_user initdb --no-sync --no-locale --auth=trust -U bench -c listen_addresses= \\
+            -c unix_socket_directories=. -c shared_buffers=32MB -c jit=off -c autovacuum=off \\
+            -c timezone=GMT -c log_timezone=GMT
         start; pgbench -iq -s 2; stop; tar -cf database.tar postgres; rm -r postgres
     """)
 

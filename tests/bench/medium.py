@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.process import run, scratch_folder
+from harness.process import run
 from harness.targets import MIB
 
 # Debian 13 keeps /tmp in memory.
@@ -35,8 +35,9 @@ def folder_on_drive(drive: Path) -> Iterator[Path]:
         raise DriveError(f"{drive} cannot be had alone: {error.strerror}") from None
 
     eagerly = "lazy_itable_init=0,lazy_journal_init=0"
-    run("mke2fs", "-qF", "-t", "ext4", "-N", 200_000, "-E", eagerly, drive, timeout=900)
-    with scratch_folder() as folder:
+    run("mke2fs", "-qF", "-t", "ext4", "-E", eagerly, drive, timeout=900)
+    with tempfile.TemporaryDirectory(prefix="pvfs-") as name:
+        folder = Path(name)
         run("mount", "-o", "noatime", drive, folder)
         try:
             yield folder

@@ -49,8 +49,8 @@ PAGES = 1000
 NGINX = """
 user root; pid nginx.pid; error_log nginx.log; events {{}}
 http {{
-    access_log off; sendfile on;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    access_log off; sendfile on; client_body_temp_path .;
+    proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     server {{ listen 127.0.0.1:{port}; root www; }}
 }}
 """
@@ -80,7 +80,7 @@ def _mounts(
         shares = start_servers(stack, folder, top, cache, tags)
 
         devices = [word for share in shares.values() for word in share.device()]
-        nine = f"local,path={qemu_text(top / '9p')},mount_tag=9p,security_model=none"
+        nine = f"local,path={qemu_text(top / '9p')},id=nine,mount_tag=9p,security_model=none"
         programs = copy_programs(folder)
         tools = stack.enter_context(equipped_guest(folder, programs, [*devices, "-virtfs", nine]))
         tools.guest.sh("modprobe -a 9p 9pnet_virtio")
@@ -88,7 +88,7 @@ def _mounts(
         kinds["9p"] = f"9p -o msize=512000,cache={'mmap' if cache == 'never' else 'loose'}"
         places = {}
         for tag, kind in kinds.items():
-            tools.sh(f"mkdir {tag}; mount -t {kind} {tag} {tag}")
+            tools.sh(f"mkdir {tag}; mount -c -t {kind} {tag} {tag}")
             places[tag] = Place(tools, f"/mnt/{tag}", "/mnt/programs")
         if host_is_comparable():
             places[HOST] = Place(HostShell(), str(top / "host"), str(programs))
