@@ -21,7 +21,7 @@ from bench.places import (
 )
 from bench.shares import PEERS, SERVERS, start_servers
 from harness.domain import free_port
-from harness.fio import FIO, fio_in_turn
+from harness.fio import FIO, fio, fio_in_turn
 from harness.inner import LOADER
 from harness.share import Share
 from harness.targets import qemu_text
@@ -44,6 +44,7 @@ JOBS = {
         ("read", "write"),
     )
 } | {f"psync, 1 MiB {op}s": f"--direct=1 --rw={op} --bs=1M" for op in ("read", "write")}
+FILES = f"'--filename_format=$jobnum' --size={FILE_MIB}M --time_based --norandommap"
 SMALL_FILES = 10_000
 PAGES = 1000
 NGINX = """
@@ -96,8 +97,7 @@ def _mounts(
 
 
 def _rates(place: Place) -> Sample:
-    common = "'--filename_format=$jobnum' --time_based --runtime=300ms --norandommap"
-    results = fio_in_turn(place, f"{common} --size={FILE_MIB}M", JOBS)
+    results = fio_in_turn(place, f"{FILES} --runtime=300ms", JOBS)
     return {f"{name}, IOPS": result.iops for name, result in results.items()}
 
 
@@ -136,9 +136,21 @@ def _kicks(place: Place, share: Share) -> Figure:
     return Figure(f"The stock driver's kicks, for {requests:,} requests", [kicks], "d", at_most=0)
 
 
+def _interrupts(name: str, place: Place) -> Figure:
+    def total() -> int:
+        words = place.sh("grep requests /proc/interrupts").split()
+        return sum(int(word) for word in words if word.isdigit())
+
+    before = total()
+    job = JOBS[f"libaio, depth 16, random reads, {MOST_JOBS} jobs"]
+    requests = fio(place, f"{FILES} --runtime=1 {job}").requests
+    return Figure(f"Interrupts for a request, at depth 64: {name}", [(total() - before) / requests])
+
+
 def measure(in_memory: bool, folder: Path) -> Iterator[Race | Figure]:
     with _mounts(folder / "never", in_memory, "never") as (places, shares):
         yield from _races(race(places, _rates), in_memory)
+        yield from (_interrupts(name, places[name]) for name in (STOCK, *PEERS))
         yield _kicks(places[STOCK], shares[STOCK])
     with _mounts(folder / "auto", in_memory, "auto") as (places, _):
         yield from _races(race(places, _nginx), in_memory)
