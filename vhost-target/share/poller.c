@@ -18,6 +18,8 @@
 #define YIELD_EVERY_NS 20000
 /* For a ring that has no way to kick. */
 #define NAP_NS 1000000
+/* Long enough for each of a guest's busy tasks to come to its next request. */
+#define HOLD_MS 250
 
 /* The leader's. */
 static struct queue queues[VHOST_MAX_QUEUES];
@@ -29,7 +31,7 @@ static int wake_fd;
 /* One order at a time. */
 static pthread_mutex_t ordering = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t obeyed = PTHREAD_COND_INITIALIZER;
-static _Atomic enum order { NO_ORDER, ADD, REMOVE, ABANDON } order;
+static _Atomic enum order { NO_ORDER, ADD, REMOVE, HOLD, ABANDON } order;
 static struct vhost_queue *ordered_queue;
 
 static void give_order(enum order wanted, struct vhost_queue *queue)
@@ -65,8 +67,14 @@ void poller_remove(struct vhost_queue *queue)
 	give_order(REMOVE, queue);
 }
 
+/*
+ * A request that is made after our last look, and before the guest has seen its rings broken, is
+ * never answered. A task that already waits for us makes none.
+ */
 void poller_abandon(void)
 {
+	give_order(HOLD, NULL);
+	poll(NULL, 0, HOLD_MS);
 	give_order(ABANDON, NULL);
 }
 
@@ -90,7 +98,8 @@ static bool remove_queue(struct queue *queue)
 	return true;
 }
 
-static bool abandon(struct workbench *bench)
+/* Returns true once nothing is under way. */
+static bool hold(void)
 {
 	unsigned int in_flight = 0;
 
@@ -99,19 +108,17 @@ static bool abandon(struct workbench *bench)
 		running[i]->stopping = true;
 		in_flight += running[i]->in_flight;
 	}
-	if (in_flight)
-		return false;
-	for (unsigned int i = 0; i < running_count; i++)
-		queue_abandon(running[i], bench);
-	return true;
+	return !in_flight;
 }
 
 static void obey(struct workbench *bench)
 {
 	struct queue *queue = ordered_queue ? &queues[ordered_queue->index] : NULL;
 
-	if (!queue ? !abandon(bench) : order == REMOVE && !remove_queue(queue))
+	if (!queue ? !hold() : order == REMOVE && !remove_queue(queue))
 		return;
+	for (unsigned int i = 0; order == ABANDON && i < running_count; i++)
+		queue_abandon(running[i], bench);
 	if (queue && order == ADD) {
 		queue_start(queue, ordered_queue);
 		queue->stopping = is_abandoning;
