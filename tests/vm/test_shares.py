@@ -182,7 +182,10 @@ def test_git_and_a_build_on_overlayfs(scene):
     for command in (["init"], ["add", "."], ["commit", "-m", "Begin"]):
         run(*git, *command)
     found = scene.first.sh("""
-        cd auto; git clone -q lower/origin lower/clone; make -sC lower/clone; lower/clone/main
+        cd auto; git clone -q lower/origin lower/clone
+        # The guest's clock is behind the host's, which dates the files, and make would warn.
+        until [ $(date +%s) -gt $(stat -c %Y lower/clone/.git/index) ]; do sleep 0.2; done
+        make -sC lower/clone; lower/clone/main
         mkdir upper work top; mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work x top
         cd top/clone; mv main moved; rm -r old; mkdir old; ./moved; git status --short
         cd /; umount /mnt/auto/top
