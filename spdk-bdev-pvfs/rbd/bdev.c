@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+#include "pvfs/thread.h"
 #include "rbd.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
@@ -24,7 +25,7 @@ static void answered(rbd_completion_t completion, void *context)
 	*(enum spdk_bdev_io_status *)io->driver_ctx =
 		result >= 0 && whole ? SPDK_BDEV_IO_STATUS_SUCCESS : SPDK_BDEV_IO_STATUS_FAILED;
 	rbd_aio_release(completion);
-	spdk_thread_send_msg(spdk_bdev_io_get_thread(io), complete, io);
+	pvfs_thread_send(spdk_bdev_io_get_thread(io), complete, io);
 }
 
 static int start(rbd_image_t image, const struct spdk_bdev_io *io, rbd_completion_t completion)

@@ -173,7 +173,7 @@ static void *run_offload(void *argument)
 	struct offload *offload = argument;
 
 	offload->result = offload->function(offload->argument);
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), offload_ended, offload);
+	pvfs_thread_send(spdk_thread_get_app_thread(), offload_ended, offload);
 	return NULL;
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "mailbox.h"
 
+#include "pvfs/thread.h"
+
 bool io_stack_push(io_stack *stack, struct pvfs_io *io)
 {
 	struct pvfs_io *top = *stack;
@@ -37,5 +39,5 @@ static void deliver(void *context)
 void mailbox_post(struct mailbox *mailbox, struct pvfs_io *io)
 {
 	if (io_stack_push(&mailbox->waiting, io))
-		spdk_thread_send_msg(mailbox->thread, deliver, mailbox);
+		pvfs_thread_send(mailbox->thread, deliver, mailbox);
 }

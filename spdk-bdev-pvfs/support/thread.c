@@ -5,6 +5,7 @@
 #include <signal.h>
 
 #include "spdk/env.h"
+#include "spdk/thread.h"
 
 static cpu_set_t process_cpus;
 
@@ -39,4 +40,21 @@ int pvfs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 	if (rc == 0)
 		pthread_setname_np(*thread, name);
 	return -rc;
+}
+
+/*
+ * In DPDK's rings each sender spins until all that came before it have finished. Threads that share
+ * a core then spin away whole time slices behind one that was preempted, and hundreds of them
+ * hardly move again. So they wait here, asleep.
+ */
+void pvfs_thread_send(const struct spdk_thread *thread, void (*run)(void *), void *argument)
+{
+	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	bool may_sleep = !spdk_get_thread();
+
+	if (may_sleep)
+		pthread_mutex_lock(&turn);
+	spdk_thread_send_msg(thread, run, argument);
+	if (may_sleep)
+		pthread_mutex_unlock(&turn);
 }

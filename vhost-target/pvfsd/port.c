@@ -188,7 +188,7 @@ static void *run_thread(void *argument)
 		if (port->lanes[i].channel)
 			reactor_call(reactor_at(i), put_channel, port->lanes[i].channel);
 	}
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), thread_ended, port);
+	pvfs_thread_send(spdk_thread_get_app_thread(), thread_ended, port);
 	return NULL;
 }
 

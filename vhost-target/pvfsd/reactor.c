@@ -3,6 +3,7 @@
 
 #include <semaphore.h>
 
+#include "pvfs/thread.h"
 #include "spdk/bdev.h"
 #include "spdk/env.h"
 
@@ -127,7 +128,7 @@ void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument)
 	struct call call = { .function = function, .argument = argument };
 
 	sem_init(&call.returned, 0, 0);
-	spdk_thread_send_msg(reactor->thread, run_call, &call);
+	pvfs_thread_send(reactor->thread, run_call, &call);
 	sleep_nudge(&reactor->sleep);
 	while (sem_wait(&call.returned))
 		continue;
