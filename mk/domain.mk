@@ -53,7 +53,8 @@ DOMAIN_IMAGE := build/domain/initramfs build/domain/domain.xml
 domain-image: $(DOMAIN_IMAGE) build/bin/pvfsd-domain
 	@ls $(addprefix build/domain/,vmlinuz initramfs state.img domain.xml)
 
-test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck build/asan/pvfsd-domain $(DOMAIN_IMAGE)
+test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck $(DOMAIN_IMAGE) \
+		build/bin/pvfsd-domain build/asan/pvfsd-domain
 	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
 
 bench: build/bin/pvfsd-domain $(DOMAIN_IMAGE)

@@ -171,7 +171,7 @@ def test_a_denied_host_is_cut_off_until_it_is_allowed(
 
 
 def test_keys_stay_secret_and_are_durable_before_the_answer(domain, key, folder):
-    with Strace(domain, "trace=fsync,renameat,sendto") as trace:
+    with Strace(domain, "trace=fsync,rename,sendto") as trace:
         domain.call("pvfs_export_allow", volume="disk", host_nqn=B, key=key.read_text())
     order = [
         name for line in trace.calls() for name in ("fsync", "rename", "sendto") if name in line
@@ -252,7 +252,7 @@ def test_a_preempted_host_stays_fenced_through_restarts(domain, start_domain, ke
     assert new.register(NEWER) == 0
     assert new.write(0, sector(2)) == new.reserve(NEWER) == Initiator.CONFLICT
 
-    with Strace(domain, "trace=fsync,renameat") as trace:
+    with Strace(domain, "trace=fsync,rename") as trace:
         assert new.reserve(NEWER, preempting=OLD) == 0
     assert ["rename" in line for line in trace.calls()] == [False, True, False]
     assert new.register(NEW, replacing=NEWER) == 0
