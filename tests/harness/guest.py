@@ -76,7 +76,7 @@ class Guest(Qemu):
         try:
             self.wait_for(lambda: self._agent.connect_ex(str(agent)) == 0, "QEMU")
             if incoming:
-                self.wait_for((folder / "qmp").exists, "QEMU's monitor")
+                self.wait_for(self._monitor_answers, "QEMU's monitor")
             else:
                 self.wait_for_boot()
         except BaseException:

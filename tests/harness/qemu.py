@@ -63,6 +63,13 @@ class Qemu(Process):
         command += ["-qmp", f"unix:{qemu_text(self._monitor)},server=on,wait=off"]
         super().__init__(command, folder / "qemu.log", cpus)
 
+    def _monitor_answers(self) -> bool:
+        try:
+            self.qmp("query-status")
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+        return True
+
     def qmp(self, command: str, **arguments: Any) -> Any:
         with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
             connection.settimeout(60)
