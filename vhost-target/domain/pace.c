@@ -3,8 +3,11 @@
 
 #include "reactor_time.h"
 #include "spdk/env.h"
+#include "spdk/util.h"
 
 #define NAP_US 1000
+/* SPDK's poller for RPCs says that it was busy each time, every 4 ms. Real work comes in runs. */
+#define RUN_GAP_US 2500
 #define BOOK_TIME_EVERY_US 50000
 
 static int nap_if_quiet(void *argument)
@@ -14,8 +17,11 @@ static int nap_if_quiet(void *argument)
 	struct spdk_thread_stats stats;
 
 	spdk_thread_get_stats(&stats);
-	if (stats.busy_tsc != pace->busy_ticks)
-		pace->worked_tick = now;
+	if (stats.busy_tsc != pace->busy_ticks) {
+		if (now - pace->busy_at < spdk_get_ticks_hz() / SPDK_SEC_TO_USEC * RUN_GAP_US)
+			pace->worked_tick = now;
+		pace->busy_at = now;
+	}
 	pace->busy_ticks = stats.busy_tsc;
 
 	bool quiet = now - pace->worked_tick > pace->after_ticks;

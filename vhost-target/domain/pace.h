@@ -10,7 +10,7 @@
 /* All is for that core's thread. */
 struct pace {
 	struct spdk_poller *napper, *timer;
-	uint64_t after_ticks, busy_ticks, worked_tick;
+	uint64_t after_ticks, busy_ticks, busy_at, worked_tick;
 	bool asleep;
 };
 
