@@ -7,7 +7,7 @@ import pytest
 
 from harness.lab import Remote, System, drive, overlay
 from harness.playbook import playbook
-from harness.process import TOP, wait_until
+from harness.process import TOP
 from harness.targets import make_file
 
 
@@ -82,12 +82,11 @@ class Lab:
         self.host.sh("until virsh domstate db | grep -q 'shut off'; do sleep 2; done")
 
     def wait_for_guest(self):
-        def address():
-            return re.findall(r"ipv4 +([\d.]+)/", self.host.sh("virsh net-dhcp-leases default"))
-
         if not self.guest:
-            wait_until(address, "the guest's address", 900)
-            self.guest = Remote.add(self.folder, "guest", HostName=address()[0], ProxyJump="host")
+            # Each look takes its CPU from the guest for seconds.
+            wait = "until virsh net-dhcp-leases default | grep ipv4; do sleep 10; done"
+            address = re.findall(r"ipv4 +([\d.]+)/", self.host.sh(wait, 900))[0]
+            self.guest = Remote.add(self.folder, "guest", HostName=address, ProxyJump="host")
         self.guest.wait_for_boot()
 
 
