@@ -2,6 +2,7 @@
 #include "device.h"
 
 #include "file.h"
+#include "spdk/env.h"
 #include "spdk/likely.h"
 #include "spdk/nvme_spec.h"
 #include "spdk/string.h"
@@ -68,11 +69,24 @@ static bool retry_later(struct pvfs_io *io)
 	return channel->retry_timer;
 }
 
+/* A reservation stops only writes, so an ousted host could read what the next one has written. */
+static bool may_be_foreign(const struct pvfs_io *io, const struct lease *lease)
+{
+	uint64_t until = lease->sure_until_tick;
+
+	return io->op == PVFS_OP_READ && until && spdk_get_ticks() > until;
+}
+
 static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 {
 	struct pvfs_io *io = context;
+	const struct lease *lease = io->internal.channel->device->lease;
 	bool again = spdk_unlikely(!success) && deserves_retry(io, base_io);
 
+	if (spdk_unlikely(lease != NULL) && success && may_be_foreign(io, lease)) {
+		success = false;
+		again = lease->state == LEASE_HELD && !lease->gone;
+	}
 	spdk_bdev_free_io(base_io);
 	if (!again || !retry_later(io))
 		io->done(io, success ? 0 : -EIO);

@@ -7,7 +7,7 @@
  * which was running before a restart or a failed migration, gets it only if no other host has had
  * it since: its memory would no longer match the disk.
  *
- * All is for the application thread, except reading `state`, `gone` and `turn`.
+ * All is for the application thread, except reading `state`, `gone`, `turn` and `sure_until_tick`.
  */
 #pragma once
 
@@ -46,6 +46,9 @@ struct lease {
 	struct spdk_bdev_desc *desc;
 	bool read_only, returning;
 	atomic_bool gone; /* the base is being removed, so its link will not return */
+	/* No other host can have it before then. 0 where the storage refuses an ousted host's
+	 * reads. */
+	_Atomic uint64_t sure_until_tick;
 
 	/* The user's. It is called before the lease counts as held, and then regularly. */
 	void (*look_at_size)(void *context);

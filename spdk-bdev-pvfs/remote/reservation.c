@@ -7,6 +7,7 @@
  * finds another's registration removes it. If nobody does, the contender preempts.
  */
 #include "lease.h"
+#include "spdk/env.h"
 #include "spdk/nvme_spec.h"
 #include "spdk/util.h"
 
@@ -20,6 +21,8 @@
 /* Several of a holder's looks, and time for it to restart or reconnect. */
 #define CHALLENGE_US 15000000
 #define CHALLENGE_POLL_US 20000
+/* After a look that left no contender. The rest of a challenge is for clocks that differ. */
+#define SURE_FOR_S 12
 
 #define MAX_REGISTRANTS 63
 
@@ -171,6 +174,7 @@ static int take(struct lease *lease, struct pvfs_error *error)
 	if (lease->read_only)
 		return 0;
 
+	uint64_t asked_tick = spdk_get_ticks();
 	int rc = read_report(lease, &report);
 
 	if (!rc && may_contend(lease, holder_in(&report), error))
@@ -180,8 +184,11 @@ static int take(struct lease *lease, struct pvfs_error *error)
 	while (!rc && lease->turn == turn && !(rc = read_report(lease, &report))) {
 		uint64_t holder = holder_in(&report);
 
-		if (holder == lease->key)
+		if (holder == lease->key) {
+			lease->sure_until_tick = asked_tick + SURE_FOR_S * spdk_get_ticks_hz();
 			return 0;
+		}
+		asked_tick = spdk_get_ticks();
 		if (may_contend(lease, holder, error))
 			return error->code;
 		waited_us = holder == challenged ? waited_us + CHALLENGE_POLL_US : 0;
@@ -200,7 +207,9 @@ static int take(struct lease *lease, struct pvfs_error *error)
 
 static int keep(struct lease *lease, struct pvfs_error *error)
 {
+	uint64_t asked_tick = spdk_get_ticks();
 	struct report report;
+	bool alone = true;
 
 	if (lease->read_only || read_report(lease, &report))
 		return 0;
@@ -208,8 +217,10 @@ static int keep(struct lease *lease, struct pvfs_error *error)
 		return lease_was_taken(error);
 	for (unsigned int i = 0; i < report.status.data.regctl; i++) {
 		if (report.registrants[i].rkey && report.registrants[i].rkey != lease->key)
-			oust(lease, report.registrants[i].rkey);
+			alone &= oust(lease, report.registrants[i].rkey) == 0;
 	}
+	if (alone)
+		lease->sure_until_tick = asked_tick + SURE_FOR_S * spdk_get_ticks_hz();
 	return 0;
 }
 

@@ -40,6 +40,7 @@ def test_no_write_of_a_frozen_host_lands(a, b, connect):
     assert write(stale, 0, OLD * 64) == Status.OK
     a.daemon.freeze()
     late = [stale.ring.submit(Type.WRITE, 8 * n, stale.memory.readable(STALE)) for n in range(32)]
+    late += [stale.ring.submit(Type.READ, 0, stale.memory.writable(4096)) for _ in range(4)]
     new = connect(b.socket)
     assert write(new, 0, NEW * 16) == Status.OK
     a.daemon.thaw()
