@@ -75,8 +75,8 @@ static void serve(struct ring *ring, uint16_t head)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct ring_layout layout = {
-		.avail = 0, .desc = 48, .used = 304, .size = RING_ENTRIES
+	const struct ring_layout layout = {
+		.avail = 0, .desc = 48, .used = 304, .size = RING_ENTRIES, .event_indices = size & 1
 	};
 	static struct guest_memory memory;
 	struct inflight_log *log = calloc(1, inflight_log_bytes(RING_ENTRIES));

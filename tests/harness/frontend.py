@@ -56,6 +56,7 @@ class Feature(IntFlag):
     WRITE_ZEROES = 1 << 14
     LOG_ALL = 1 << 26
     INDIRECT_DESC = 1 << 28
+    EVENT_IDX = 1 << 29
     PROTOCOL_FEATURES = 1 << 30
     VERSION_1 = 1 << 32
 
@@ -181,8 +182,11 @@ class Frontend:
         """Returns the next available index that the back end would have taken."""
         return int(struct.unpack("<II", self.ask(Message.GET_VRING_BASE, state(index, 0)))[1])
 
+    def new_ring(self, size: int = 128, first_index: int = 0) -> Ring:
+        return Ring(self.memory, size, first_index, bool(self.features & Feature.EVENT_IDX))
+
     def add_ring(self, size: int = 128, first_index: int = 0) -> Ring:
-        self.rings.append(Ring(self.memory, size, first_index))
+        self.rings.append(self.new_ring(size, first_index))
         self.start_ring(len(self.rings) - 1)
         return self.rings[-1]
 

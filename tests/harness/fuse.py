@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from harness.frontend import Frontend
+from harness.frontend import Feature, Frontend
 from harness.process import wait_until
 from harness.vring import Buffer, Request, Ring
 
@@ -95,12 +95,14 @@ class Call:
 
 
 class Fuse:
-    def __init__(self, frontend: Frontend, queues: int = 2) -> None:
+    def __init__(
+        self, frontend: Frontend, queues: int = 2, decline: Feature = Feature.NONE
+    ) -> None:
         self.frontend, self.memory = frontend, frontend.memory
         self.uid = self.gid = 0
         self.queue = 1
         self._uniques = itertools.count(1)
-        frontend.start(queues)
+        frontend.start(queues, decline=decline)
         self.mount()
 
     def mount(self, flags: int = ALL_FLAGS) -> int:

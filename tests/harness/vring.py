@@ -97,8 +97,10 @@ class Request:
 
 
 class Ring:
-    def __init__(self, memory: Memory, size: int, first_index: int = 0) -> None:
-        self.memory = memory
+    def __init__(
+        self, memory: Memory, size: int, first_index: int = 0, event_indices: bool = False
+    ) -> None:
+        self.memory, self.event_indices = memory, event_indices
         self.size = size
         self.desc = memory.allocate(16 * size, 4096)
         self.avail = memory.allocate(6 + 2 * size, 4096)
@@ -116,11 +118,20 @@ class Ring:
             os.close(fd)
 
     def want_interrupts(self, wanted: bool) -> None:
-        self.memory.store16(self.avail, 0 if wanted else NO_INTERRUPT)
+        """With event indices, one: for the next answer."""
+        if self.event_indices:
+            self.memory.store16(self.avail + 4 + 2 * self.size, self.next_used - (not wanted))
+        else:
+            self.memory.store16(self.avail, 0 if wanted else NO_INTERRUPT)
+
+    def _wants_kick_for(self, index: int) -> bool:
+        if self.event_indices:
+            return self.memory.load16(self.used + 4 + 8 * self.size) == index & 0xFFFF
+        return not self.memory.load16(self.used) & NO_NOTIFY
 
     @property
     def wants_kicks(self) -> bool:
-        return not self.memory.load16(self.used) & NO_NOTIFY
+        return self._wants_kick_for(self.next_avail)
 
     @property
     def used_index(self) -> int:
@@ -141,7 +152,7 @@ class Ring:
         self.memory.store16(self.avail + 2, self.next_avail)
         # A system call is the nearest that Python has to a full barrier.
         os.sched_yield()
-        if self.wants_kicks:
+        if self._wants_kick_for(self.next_avail - 1):
             os.eventfd_write(self.kick, 1)
 
     def post(self, chain: Sequence[Buffer], status: Buffer) -> Request:

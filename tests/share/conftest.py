@@ -1,6 +1,6 @@
 import pytest
 
-from harness.frontend import Frontend
+from harness.frontend import Feature, Frontend
 from harness.fuse import Fuse
 from harness.process import BUILD
 from harness.share import Share
@@ -17,10 +17,10 @@ def serve(folder, shared):
     """Starts confined servers under the sanitizers, and gives a mounted client of each."""
     clients = []
 
-    def start(*flags, queues=2, **options):
+    def start(*flags, queues=2, decline=Feature.NONE, **options):
         program = BUILD / "asan/pvfs-share"
         server = Share(folder, shared, *flags, tag=f"s{len(clients)}", program=program, **options)
-        clients.append(Fuse(Frontend(server.socket), queues))
+        clients.append(Fuse(Frontend(server.socket), queues, decline))
         clients[-1].server = server
         return clients[-1]
 

@@ -12,9 +12,9 @@ from fcntl import F_RDLCK, F_UNLCK, F_WRLCK
 import pytest
 
 from harness.errors import fails_with
+from harness.frontend import Feature
 from harness.fuse import ROOT, Op
 from harness.process import wait_until
-from harness.vring import Ring
 
 
 def host_can_lock(path, start=0, length=0):
@@ -90,7 +90,7 @@ def test_locks_end_with_their_owner_their_handle_and_the_guest(fuse, shared):
     fuse.lock(first, 4, F_WRLCK).result()
     assert not host_can_lock(path)
     fuse.frontend.stop_ring(1)
-    fuse.frontend.rings[1] = Ring(fuse.memory, 128)
+    fuse.frontend.rings[1] = fuse.frontend.new_ring()
     fuse.frontend.start_ring(1)
     assert host_can_lock(path)
 
@@ -113,7 +113,7 @@ def test_a_ring_that_starts_late_after_a_reboot_undoes_no_mount(serve):
     for fuse.queue in (1, 2):
         fuse.getattr(ROOT)
         fuse.frontend.stop_ring(fuse.queue)
-        fuse.frontend.rings[fuse.queue] = Ring(fuse.memory, 128)
+        fuse.frontend.rings[fuse.queue] = fuse.frontend.new_ring()
     fuse.queue = 1
     fuse.frontend.start_ring(1)
     fuse.mount()
@@ -148,8 +148,22 @@ def test_slow_operations_delay_no_other_on_any_queue(serve, shared):
     signal.signal(signal.SIGIO, before)
 
 
-def test_it_sleeps_when_idle_and_loses_no_wake_up(serve):
-    fuse, chance = serve("--idle-sleep=1ms"), random.Random(1)
+@pytest.mark.parametrize(("decline", "interrupts"), [(Feature.NONE, 1), (Feature.EVENT_IDX, 8)])
+def test_with_event_indices_answers_that_wait_share_an_interrupt(serve, decline, interrupts):
+    fuse = serve(decline=decline)
+    ring = fuse.frontend.rings[1]
+    fuse.frontend.stop_ring(1)
+    ring.want_interrupts(True)
+    fuse.frontend.start_ring(1)
+    for _ in range(8):
+        fuse.getattr(ROOT)
+    fuse.frontend.stop_ring(1)
+    assert os.eventfd_read(ring.call) == interrupts
+
+
+@pytest.mark.parametrize("decline", [Feature.NONE, Feature.EVENT_IDX])
+def test_it_sleeps_when_idle_and_loses_no_wake_up(serve, decline):
+    fuse, chance = serve("--idle-sleep=1ms", decline=decline), random.Random(1)
     ring = fuse.frontend.rings[1]
     for _ in range(400):
         time.sleep(chance.uniform(0.0007, 0.0013))
@@ -163,7 +177,7 @@ def test_it_sleeps_when_idle_and_loses_no_wake_up(serve):
 
     wait_until(rests, "every thread to rest")
 
-    polling = serve("--idle-sleep=off")
+    polling = serve("--idle-sleep=off", decline=decline)
     time.sleep(0.1)
     assert not polling.frontend.rings[1].wants_kicks
 

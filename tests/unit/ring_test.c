@@ -54,7 +54,7 @@ static bool in_guest_ram(const void *start, size_t size)
 static int set_up(void **state)
 {
 	static const uint64_t places[] = { FAR_REGION, 0, REGION };
-	const struct ring_layout layout = { 0, 0x400, 0x800, RING_ENTRIES };
+	const struct ring_layout layout = { 0, 0x400, 0x800, RING_ENTRIES, false };
 	int fd = memfd_create("guest", 0);
 	const char *why;
 
@@ -180,12 +180,60 @@ static void pulling_does_not_depend_on_the_cuts(void **state)
 	}
 }
 
+/* Over several laps of the indices, with a driver that adds and collects in random batches. */
+static void event_indices_give_each_signal_that_is_asked_for_and_no_other(void **state)
+{
+	const struct ring_layout layout = { 0, 0x400, 0x800, RING_ENTRIES, true };
+	struct ring events = { .next_avail = 0 };
+	uint16_t heads[RING_ENTRIES];
+
+	assert_null(ring_attach(&events, &memory, &layout, NULL));
+
+	const struct vring driver = { RING_ENTRIES, descriptors, events.avail, events.used };
+
+	for (int round = 0; round < 40000; round++) {
+		uint16_t first = driver.avail->idx, count = (uint16_t)(1 + below(RING_ENTRIES));
+		uint16_t awaited = (uint16_t)below(2 * RING_ENTRIES);
+		bool asleep = below(10000) == 0;
+
+		if (asleep)
+			ring_want_kicks(&events, true);
+		driver.avail->idx += count;
+		assert_int_equal(
+			vring_need_event(vring_avail_event(&driver), driver.avail->idx, first),
+			asleep);
+		if (asleep)
+			ring_want_kicks(&events, false);
+
+		vring_used_event(&driver) = first + awaited;
+		assert_int_equal(ring_peek(&events, heads, RING_ENTRIES), count);
+		for (uint16_t i = 0; i < count; i++) {
+			ring_take(&events, heads[i]);
+			ring_complete(&events, heads[i], 0);
+		}
+		assert_int_equal(ring_publish(&events), awaited < count);
+	}
+}
+
+static void event_indices_must_be_in_the_guests_ram(void **state)
+{
+	struct ring_layout layout = { 0, 0x400, 2UL * REGION - 4 - 8UL * RING_ENTRIES, RING_ENTRIES,
+				      false };
+	struct ring last = { .next_avail = 0 };
+
+	assert_null(ring_attach(&last, &memory, &layout, NULL));
+	layout.event_indices = true;
+	assert_non_null(ring_attach(&last, &memory, &layout, NULL));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_valid_chain_gives_exactly_its_bytes),
 		cmocka_unit_test(no_chain_leads_outside_the_guests_ram),
 		cmocka_unit_test(pulling_does_not_depend_on_the_cuts),
+		cmocka_unit_test(event_indices_give_each_signal_that_is_asked_for_and_no_other),
+		cmocka_unit_test(event_indices_must_be_in_the_guests_ram),
 	};
 
 	return cmocka_run_group_tests(tests, set_up, NULL);

@@ -6,6 +6,11 @@
 
 #define LOAD(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
 
+/* An event index cannot say "never". Ours stays at least a quarter of a lap ahead of the guest's.
+ */
+#define QUARTER_BITS 0xc000
+#define HALF_A_LAP 0x8000
+
 static const char memory_lost[] =
 	"the guest's RAM has vanished: its file shrank, or hugepages ran out";
 
@@ -18,6 +23,17 @@ void ring_fail(struct ring *ring, const char *why)
 static size_t used_bytes(size_t size)
 {
 	return sizeof(struct vring_used) + size * sizeof(vring_used_elem_t);
+}
+
+void ring_want_kicks(const struct ring *ring, bool wanted)
+{
+	uint16_t *word = &ring->used->flags, value = wanted ? 0 : VRING_USED_F_NO_NOTIFY;
+
+	if (ring->event_indices) {
+		word = (uint16_t *)&ring->used->ring[ring->mask + 1];
+		value = wanted ? ring->next_avail : (ring->known_avail & QUARTER_BITS) ^ HALF_A_LAP;
+	}
+	__atomic_store_n(word, value, __ATOMIC_RELAXED);
 }
 
 /* Clears the marks of the completions from `first` up to the published index. */
@@ -59,15 +75,16 @@ static const char *recover(struct ring *ring)
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 			const struct ring_layout *layout, struct inflight_log *log)
 {
-	uint64_t size = layout->size;
+	uint64_t size = layout->size, event = layout->event_indices ? sizeof(uint16_t) : 0;
 
 	if (!ring_size_is_valid(layout->size))
 		return "it has no valid size";
 
 	void *desc = guest_memory_from_user(memory, layout->desc, size * sizeof(struct vring_desc));
 	void *avail = guest_memory_from_user(memory, layout->avail,
-					     sizeof(struct vring_avail) + size * sizeof(uint16_t));
-	void *used = guest_memory_from_user(memory, layout->used, used_bytes(size));
+					     sizeof(struct vring_avail) + size * sizeof(uint16_t) +
+						     event);
+	void *used = guest_memory_from_user(memory, layout->used, used_bytes(size) + event);
 
 	if (!desc || !avail || !used)
 		return "it is not in shared memory: back all of the guest's RAM with "
@@ -83,7 +100,7 @@ const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 	ring->memory = memory;
 	ring->recent = &memory->regions[0];
 	ring->next_used = ring->published_used = LOAD(ring->used->idx);
-	ring_want_kicks(ring, false);
+	ring->event_indices = layout->event_indices;
 	ring->log = log;
 	ring->to_replay = ring->replay_from = 0;
 	if (guest_memory_is_lost(memory))
@@ -92,6 +109,7 @@ const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 	const char *why = log ? recover(ring) : NULL;
 
 	ring->known_avail = ring->next_avail;
+	ring_want_kicks(ring, false);
 	return why;
 }
 
@@ -178,6 +196,8 @@ unsigned int ring_peek(struct ring *ring, uint16_t *heads, unsigned int max)
 			return 0;
 		}
 		ring->known_avail = index;
+		if (ring->event_indices && ((index ^ ring->next_avail) & QUARTER_BITS))
+			ring_want_kicks(ring, false);
 		prefetch_like_last(ring);
 	}
 
@@ -315,5 +335,8 @@ bool ring_publish(struct ring *ring)
 	 * its flag. Without a full barrier on both sides, each could miss the other's write.
 	 */
 	atomic_thread_fence(memory_order_seq_cst);
+	if (ring->event_indices)
+		return vring_need_event(LOAD(ring->avail->ring[ring->mask + 1]), ring->next_used,
+					first);
 	return !(LOAD(ring->avail->flags) & VRING_AVAIL_F_NO_INTERRUPT);
 }

@@ -21,11 +21,14 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "rings are read as the
 #define RING_MAX_DESCRIPTORS 1024
 
 #define RING_FEATURES (UINT64_C(1) << VIRTIO_RING_F_INDIRECT_DESC)
+/* For a device to offer, unless it migrates: our index is not in the dirty log. */
+#define RING_F_EVENT_INDICES (UINT64_C(1) << VIRTIO_RING_F_EVENT_IDX)
 
 /* Where a ring lies, in the front end's addresses. */
 struct ring_layout {
 	uint64_t desc, avail, used;
 	uint32_t size;
+	bool event_indices; /* one follows each ring's entries, and stands for its flag */
 };
 
 struct ring {
@@ -35,7 +38,7 @@ struct ring {
 	uint16_t next_used;
 	uint16_t published_used;
 	uint16_t mask;
-	bool has_published;
+	bool has_published, event_indices;
 	/* Why the ring is no longer served, or NULL. Requests taken earlier still complete. */
 	const char *fault;
 
@@ -81,10 +84,7 @@ static inline bool ring_size_is_valid(uint32_t size)
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 			const struct ring_layout *layout, struct inflight_log *log);
 
-static inline void ring_want_kicks(const struct ring *ring, bool wanted)
-{
-	__atomic_store_n(&ring->used->flags, wanted ? 0 : VRING_USED_F_NO_NOTIFY, __ATOMIC_RELAXED);
-}
+void ring_want_kicks(const struct ring *ring, bool wanted);
 
 /* All that is needed to notice the next request on a ring that has none waiting. */
 struct ring_watch {

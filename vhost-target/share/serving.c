@@ -117,6 +117,8 @@ void serve(int listener, int lifeline)
 	pthread_t thread;
 	sigset_t blocked;
 
+	/* The stock driver leaves its interrupt on until a thread collects the answers. */
+	device.features = RING_F_EVENT_INDICES;
 	device.kicks = &record->kicks;
 	device.window = dax_init();
 	/* There is no state to resume from. QEMU 7.1 to 8.0 fail on a config space. */

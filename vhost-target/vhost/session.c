@@ -67,6 +67,7 @@ static const char *attach(const struct vhost_session *session, struct session_qu
 		if (!log)
 			return "the in-flight log has no room for it";
 	}
+	queue->layout.event_indices = session->features & RING_F_EVENT_INDICES;
 	return ring_attach(&queue->queue.ring, &session->memory, &queue->layout, log);
 }
 
