@@ -4,4 +4,4 @@ from harness.process import BUILD, run
 
 
 def test_ring():
-    assert run(BUILD / "tests/ring_test").count("[       OK ]") == 3
+    assert run(BUILD / "tests/ring_test").count("[       OK ]") == 5
