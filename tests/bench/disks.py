@@ -140,10 +140,9 @@ def on_disks(
         for server in servers:
             server.thaw()
 
-        # virtio_blk takes no more queues than there could be vCPUs.
-        devices = ["-smp", f"maxcpus={VCPUS + 1}"]
-        devices += [word for disk in disks.values() for word in disk.arguments]
-        tools = stack.enter_context(equipped_guest(folder, programs, devices))
+        devices = [word for disk in disks.values() for word in disk.arguments]
+        # virtio_blk takes no more queues than there are vCPUs, a polled one included.
+        tools = stack.enter_context(equipped_guest(folder, programs, devices, offline_vcpus=1))
         os.sched_setaffinity(tools.guest.qmp("query-iothreads")[0]["thread-id"], [REACTOR_CPU])
         tools.guest.sh("modprobe virtio_blk")
         _give_poll_queue(tools.guest, disks[POLLED])

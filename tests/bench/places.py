@@ -77,12 +77,20 @@ def copy_programs(folder: Path) -> Path:
 
 
 @contextlib.contextmanager
-def equipped_guest(folder: Path, programs: Path, devices: list[str]) -> Iterator[Toolbox]:
+def equipped_guest(
+    folder: Path, programs: Path, devices: list[str], offline_vcpus: int = 0
+) -> Iterator[Toolbox]:
     """With the platform's programs, and the others in /mnt/programs."""
     with (
         tools_share(folder) as tools,
         Share(folder, programs, "--readonly", "--cache=always", tag="programs") as more,
-        Guest(folder, [*devices, *tools.device(), *more.device()], VCPUS, memory_mib=1024) as guest,
+        Guest(
+            folder,
+            [*devices, *tools.device(), *more.device()],
+            VCPUS + offline_vcpus,
+            kernel_arguments=f"maxcpus={VCPUS}",
+            memory_mib=1024,
+        ) as guest,
     ):
         guest.sh("""
             mkdir /mnt/programs; mount -t virtiofs programs /mnt/programs
