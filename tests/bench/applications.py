@@ -10,6 +10,7 @@ from bench.disks import QEMU, on_disks
 from bench.places import HOST, OURS, Place, race
 
 # Each with its rounds, and the share of QEMU's time to stay under.
+# The count of files takes a seeded random walk, and with some starts runs out.
 POSTMARKS = {
     "0.5 to 10 KB, 5,000 transactions": (
         ["size 500 10000", "number 500", "transactions 5000"],
@@ -18,7 +19,7 @@ POSTMARKS = {
     ),
     "1 to 20 MB, 500 transactions": (
         [
-            *("size 1000000 20000000", "number 10", "transactions 500"),
+            *("size 1000000 20000000", "number 30", "transactions 500"),
             *("buffering false", "read 1048576", "write 1048576"),
         ],
         1,
