@@ -65,5 +65,5 @@ def test_the_playbook_starts_a_domain_that_serves_the_host(lab):
 
 def test_new_settings_restart_the_domain_and_its_data_stays(lab):
     assert play(lab, pvfs_domain_idle_sleep="30ms", pvfs_domain_allow_restart=True) > 0
-    wait_for_console(lab, "volume disk is online", 2)
+    wait_for_console(lab, "volume disk is online", 1)
     lab.host.sh(f"{QEMU_IO} -c 'read -P 7 0 1M'")
