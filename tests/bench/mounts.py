@@ -136,21 +136,23 @@ def _kicks(place: Place, share: Share) -> Figure:
     return Figure(f"The stock driver's kicks, for {requests:,} requests", [kicks], "d", at_most=0)
 
 
-def _interrupts(name: str, place: Place) -> Figure:
+def _interrupts(name: str, place: Place, jobs: int) -> Figure:
     def total() -> int:
         words = place.sh("grep requests /proc/interrupts").split()
         return sum(int(word) for word in words if word.isdigit())
 
     before = total()
-    job = JOBS[f"libaio, depth 16, random reads, {MOST_JOBS} jobs"]
+    job = f"{ENGINES['libaio, depth 16']} --rw=randread --numjobs={jobs}"
     requests = fio(place, f"{FILES} --runtime=1 {job}").requests
-    return Figure(f"Interrupts for a request, at depth 64: {name}", [(total() - before) / requests])
+    work = f"Interrupts for a request, at depth {16 * jobs}: {name}"
+    return Figure(work, [(total() - before) / requests])
 
 
 def measure(in_memory: bool, folder: Path) -> Iterator[Race | Figure]:
     with _mounts(folder / "never", in_memory, "never") as (places, shares):
         yield from _races(race(places, _rates), in_memory)
-        yield from (_interrupts(name, places[name]) for name in (STOCK, *PEERS))
+        for jobs, name in product((1, MOST_JOBS), (STOCK, *PEERS)):
+            yield _interrupts(name, places[name], jobs)
         yield _kicks(places[STOCK], shares[STOCK])
     with _mounts(folder / "auto", in_memory, "auto") as (places, _):
         yield from _races(race(places, _nginx), in_memory)
