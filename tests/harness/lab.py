@@ -95,9 +95,10 @@ class Remote:
 
 
 def overlay(image: str, path: Path) -> Path:
-    """A disk that starts as one of mk/lab-images."""
+    """A disk that starts as one of mk/lab-images, and then keeps what is written to it."""
     base = Path(os.environ["PVFS_LAB_IMAGES"], image)
-    run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base, path)
+    if not path.exists():
+        run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base, path)
     return path
 
 

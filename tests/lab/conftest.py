@@ -52,10 +52,6 @@ class Lab:
 
     def boot(self):
         """With a blank NVMe drive at 10.0, another at 11.0, a plain disk and the guest's image."""
-        image = self.folder / "guest.qcow2"
-        if not image.exists():
-            # Until its test has run, the guest's root has the same label as the host's.
-            image = make_file(self.folder / "no-guest", 1)
         devices = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
         for name, path, device in [
             (
@@ -63,7 +59,7 @@ class Lab:
                 overlay("host.img", self.folder / "host.qcow2"),
                 "virtio-blk-pci,bootindex=0",
             ),
-            ("image", image, "virtio-blk-pci"),
+            ("image", overlay("guest.img", self.folder / "guest.qcow2"), "virtio-blk-pci"),
             ("plain", make_file(self.folder / "plain", 64), "virtio-blk-pci"),
             ("fast", make_file(self.folder / "fast", 4096), "nvme,addr=10"),
             ("spare", make_file(self.folder / "spare", 128), "nvme,addr=11"),

@@ -31,11 +31,6 @@ def test_the_role_installs_the_driver(lab):
         play(pvfs_guest_strict=True)
         assert guest.sh("cat /sys/module/pvfs/parameters/strict") == "Y"
 
-        # The lab's host sees this disk too, and finds its own root by the label that both have.
-        guest.sh("""
-            e2label /dev/vda1 guest
-            sed -i s/LABEL=root/LABEL=guest/ /etc/fstab /boot/grub/grub.cfg
-        """)
         guest.put(TOP / "tests/lab/init", "/root/init")
         guest.sh("mv /root/init /usr/sbin/init; systemd-run --on-active=1 systemctl poweroff")
         assert system.child.wait(300) == 0
