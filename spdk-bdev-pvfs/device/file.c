@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "file.h"
 
+#include <sched.h>
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/file.h>
@@ -9,6 +10,8 @@
 #include "pvfs/thread.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
+
+#define SHORTEST_SLICE_NS 100000
 
 struct file_worker {
 	io_stack waiting;
@@ -127,10 +130,27 @@ static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 	}
 }
 
+/*
+ * One fdatasync() sleeps and wakes several times, often on a core that a vCPU keeps busy. Since
+ * Linux 6.12, a thread with a shorter slice may preempt as it wakes. It needs no privilege, gives
+ * no larger share, and older kernels ignore it.
+ */
+static void ask_for_short_slices(void)
+{
+	struct sched_attr attributes;
+
+	if (sched_getattr(0, &attributes, sizeof(attributes), 0) == 0 &&
+	    attributes.sched_policy == SCHED_OTHER) {
+		attributes.sched_runtime = SHORTEST_SLICE_NS;
+		sched_setattr(0, &attributes, 0);
+	}
+}
+
 static void *work(void *argument)
 {
 	struct file_worker *worker = argument;
 
+	ask_for_short_slices();
 	while (!worker->stopping) {
 		sem_wait(&worker->wake);
 		run_batch(worker, io_stack_take(&worker->waiting));

@@ -1,5 +1,9 @@
 """A flush reaches the medium, or the volume is refused. NVMe is in vm/test_nvme.py."""
 
+import ctypes
+import os
+from pathlib import Path
+
 import pytest
 
 from harness.frontend import Feature
@@ -9,6 +13,7 @@ from harness.targets import RpcError, make_file
 from harness.vring import Status, Type
 
 SYNCS = "trace=fsync,fdatasync"
+SCHED_GETATTR = 315
 
 
 @pytest.fixture
@@ -48,6 +53,19 @@ def test_a_slow_flush_is_awaited_and_later_ones_get_their_own(daemon, file_base,
         assert not any(ring.done(request) for request in [first, *later])
         assert {ring.wait(request) for request in [first, *later]} == {Status.OK}
     assert len(trace.calls()) == 2
+
+
+def slice_ns(thread):
+    attributes = (ctypes.c_uint64 * 6)()
+    assert ctypes.CDLL(None).syscall(SCHED_GETATTR, thread, attributes, 48, 0) == 0
+    return attributes[3]
+
+
+def test_the_flushing_thread_has_short_slices_where_linux_has_them(daemon, file_base, connect):
+    assert connect(daemon.export("disk", file_base)).ring.run(Type.FLUSH) == Status.OK
+    threads = Path(f"/proc/{daemon.child.pid}/task").iterdir()
+    (worker,) = (int(t.name) for t in threads if (t / "comm").read_text() == "pvfs-file\n")
+    assert slice_ns(worker) == min(slice_ns(os.getpid()), 100_000)
 
 
 def test_after_a_failed_flush_none_succeeds(daemon, file_base, connect):
