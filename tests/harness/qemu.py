@@ -55,9 +55,11 @@ class Qemu(Process):
         self._monitor = folder / "qmp"
         backend = "memory-backend-memfd,share=on" if shared else "memory-backend-ram"
         command: list[Word] = [program, "-nodefaults", "-display", "none"]
-        command += ["-accel", "kvm" if has_kvm() and not emulate else "tcg"]
-        # Five levels of page tables make an emulated nested guest much slower.
-        command += ["-cpu", "max,la57=off"]
+        use_kvm = has_kvm() and not emulate
+        command += ["-accel", "kvm" if use_kvm else "tcg"]
+        # Five levels of page tables make an emulated nested guest much slower. And Linux would use
+        # the "fast" string instructions, which are emulated a byte at a time.
+        command += ["-cpu", "max,la57=off" + ",erms=off,fsrm=off" * (not use_kvm)]
         command += ["-machine", f"{machine},memory-backend=ram", "-m", memory_mib]
         command += ["-object", f"{backend},id=ram,size={memory_mib}M", *arguments]
         command += ["-qmp", f"unix:{qemu_text(self._monitor)},server=on,wait=off"]
