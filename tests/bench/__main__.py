@@ -109,13 +109,14 @@ def main() -> None:
         sys.exit("the benchmarks need two CPUs: one polls as the target, one as the client")
 
     RESULTS.mkdir(exist_ok=True)
-    drive = arguments.overwrite
+    drive, start = arguments.overwrite, time.monotonic()
     try:
         with folder_on_drive(drive) if drive else contextlib.nullcontext(DISK) as disk:
             for part in arguments.parts or PARTS:
                 run_part(part, disk)
     except DriveError as error:
         sys.exit(str(error))
+    print(f"That took {(time.monotonic() - start) / 60:.0f} minutes. The results are in {RESULTS}.")
 
 
 if __name__ == "__main__":

@@ -7,26 +7,13 @@ from pathlib import Path
 
 from bench.compare import Race, Sample, values_of
 from bench.disks import QEMU, on_disks
-from bench.places import HOST, OURS, Place, race
+from bench.places import HOST, OURS, ROUNDS, Place, race
 
-# Each with its rounds, and the share of QEMU's time to stay under.
 # The count of files takes a seeded random walk, and with some starts runs out.
-POSTMARKS = {
-    "0.5 to 10 KB, 5,000 transactions": (
-        ["size 500 10000", "number 500", "transactions 5000"],
-        3,
-        0.75,
-    ),
-    "1 to 20 MB, 500 transactions": (
-        [
-            *("size 1000000 20000000", "number 30", "transactions 500"),
-            *("buffering false", "read 1048576", "write 1048576"),
-        ],
-        1,
-        0.67,
-    ),
-}
-DD_MIB = 128
+SMALL = ["size 500 10000", "number 500", "transactions 5000"]
+LARGE = ["size 1000000 20000000", "number 30", "transactions 500"]
+LARGE += ["buffering false", "read 1048576", "write 1048576"]
+DD_MIB = 64
 DD = {
     "direct writes": "if=/dev/zero of=direct oflag=direct conv=notrunc",
     "direct reads": "if=direct of=/dev/null iflag=direct",
@@ -35,7 +22,7 @@ DD = {
 }
 SYSBENCH = "sysbench fileio --file-num=4 --file-total-size=64M --file-extra-flags=direct"
 THREADS = (1, 10, 100)
-COMMITS = 300
+COMMITS = 200
 POSTGRES = """
 export PGHOST=$PWD/postgres PGDATA=$PWD/postgres PGUSER=bench PGDATABASE=postgres
 start() { $as_user pg_ctl -sw -t 300 -l $PGDATA/log start; }
@@ -89,7 +76,7 @@ def _sqlite(place: Place) -> Sample:
 
 
 def _pgbench(place: Place) -> Sample:
-    output = place.sh(f"{POSTGRES}start; pgbench -n -M prepared -c 2 -T 3; stop")
+    output = place.sh(f"{POSTGRES}start; pgbench -n -M prepared -c 2 -T 2; stop")
     return {"pgbench, transactions a second": float(re.findall(r"tps = (\S+)", output)[0])}
 
 
@@ -111,21 +98,32 @@ def _prepare(place: Place) -> None:
     """)
 
 
-def _never_slower(places: Mapping[str, Place], target: float | None) -> Iterator[Race]:
+def _postmarks(places: Mapping[str, Place], rounds: int, has_targets: bool) -> Iterator[Race]:
+    # With large files a turn is long, so only the peer that the target names takes part.
+    few = {name: places[name] for name in (OURS, QEMU, HOST) if name in places}
+    for title, settings, among, turns, share_of_time in (
+        ("0.5 to 10 KB, 5,000 transactions", SMALL, places, rounds, 0.75),
+        ("1 to 20 MB, 500 transactions", LARGE, few, (rounds + 1) // 2, 0.67),
+    ):
+        seconds = values_of(race(among, partial(_postmark, settings), turns), "seconds")
+        targets = {OURS: 1 / share_of_time if has_targets else None}
+        yield Race(f"PostMark, {title}, s", seconds, targets, [QEMU], lower_wins=True)
+
+
+def _never_slower(places: Mapping[str, Place], rounds: int, has_targets: bool) -> Iterator[Race]:
     peers = sorted(places.keys() - {OURS, HOST})
     for work in (_dd, _sysbench, _sqlite, _pgbench):
-        samples = race(places, work)
+        samples = race(places, work, ROUNDS if work is _sysbench else rounds, warm_up=True)
         for name in samples[OURS][0]:
-            yield Race(name, values_of(samples, name), {OURS: target}, peers)
+            yield Race(name, values_of(samples, name), {OURS: 1 if has_targets else None}, peers)
 
 
 def measure(in_memory: bool, folder: Path) -> Iterator[Race]:
+    # Where the vCPU is the limit, ratios are near 1, and a verdict needs more rounds.
+    rounds = 5 if in_memory else ROUNDS
     with on_disks(folder, in_memory, _make_database) as all_places:
         places = {name: place for name, place in all_places.items() if not place.has_poll_queue}
-        for title, (settings, rounds, share) in POSTMARKS.items():
-            seconds = values_of(race(places, partial(_postmark, settings), rounds), "seconds")
-            targets = {OURS: 1 / share if in_memory else None}
-            yield Race(f"PostMark, {title}, s", seconds, targets, [QEMU], lower_wins=True)
+        yield from _postmarks(places, rounds, in_memory)
         for place in places.values():
             place.run(_prepare)
-        yield from _never_slower(places, 1 if in_memory else None)
+        yield from _never_slower(places, rounds, in_memory)

@@ -28,6 +28,8 @@ from harness.targets import IOTHREAD, Pvfsd, SpdkProgram, SpdkVhost, StorageDaem
 QEMU, DAEMON, SPDK, POLLED = "QEMU", "storage daemon", "SPDK", "SPDK, polled"
 DISK_MIB, POLLED_MIB = 1024, 128
 FIRST_SLOT = 0x10
+# A contestant that honours discards or zeroing would get holes, and pay for filling them again.
+FORMAT = "nodiscard,lazy_journal_init=1,lazy_itable_init=0"
 
 
 @dataclass
@@ -107,12 +109,12 @@ def _cpu_seconds(guest: Guest, vcpus: list[int], disk: Disk) -> tuple[float, flo
 
 
 @contextlib.contextmanager
-def _mounted(tools: Toolbox, disk: Disk, name: str) -> Iterator[None]:
+def _mounted(guest: Guest, disk: Disk, name: str) -> Iterator[None]:
     """So each turn starts with a cold cache, and leaves no writes for a frozen server."""
     with disk.served():
-        tools.sh(f"mount -t ext4 -o noatime /dev/{name} /mnt/disk")
+        guest.sh(f"mount -t ext4 -o noatime /dev/{name} /tools/mnt/disk")
         yield
-        tools.sh("umount /mnt/disk")
+        guest.sh("umount /tools/mnt/disk")
 
 
 def _place(tools: Toolbox, disk: Disk, is_polled: bool) -> Place:
@@ -120,10 +122,10 @@ def _place(tools: Toolbox, disk: Disk, is_polled: bool) -> Place:
     name = disk.name_in(guest)
     vcpus = [cpu["thread-id"] for cpu in guest.qmp("query-cpus-fast")]
     with disk.served():
-        guest.mount_new(name, "ext4", "/mnt/disk")
-        guest.sh("umount /mnt/disk")
-    turn, seconds = partial(_mounted, tools, disk, name), partial(_cpu_seconds, guest, vcpus, disk)
-    return Place(tools, "/mnt/disk", "/mnt/programs", turn, seconds, is_polled)
+        guest.sh(f"mkdir -p /mnt/disk; mke2fs -qF -t ext4 -b 4096 -E {FORMAT} /dev/{name}")
+    turn, seconds = partial(_mounted, guest, disk, name), partial(_cpu_seconds, guest, vcpus, disk)
+    can_be_polled = guest.sh(f"cat /sys/block/{name}/queue/io_poll") == "1"
+    return Place(tools, "/mnt/disk", "/mnt/programs", turn, seconds, is_polled, can_be_polled)
 
 
 @contextlib.contextmanager

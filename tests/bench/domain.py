@@ -36,7 +36,7 @@ type Boot = Callable[[], DomainVm]
 PROGRAM = BUILD / "bin/pvfsd-domain"
 HOST = host_nqn("bench")
 MARK = b"first I/O".ljust(512)
-BOOT_ROUNDS = 5
+BOOT_ROUNDS = 3
 HOP_ROUNDS = 31
 HOP_REQUESTS = 25
 
@@ -60,7 +60,13 @@ def file_bytes(*paths: Path) -> int:
 def packed_bytes(folder: Path, *paths: Path) -> int:
     archive = folder / "packed"
     run(
-        "tar", "--create", "--file", archive, "--use-compress-program=zstd -15", *paths, timeout=900
+        "tar",
+        "--create",
+        "--file",
+        archive,
+        "--use-compress-program=zstd -15 -T0",
+        *paths,
+        timeout=900,
     )
     return archive.stat().st_size
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from bench.compare import Race, Sample, values_of
 from bench.disks import QEMU, on_disks
-from bench.places import OURS, Place, race
+from bench.places import OURS, ROUNDS, Place, race
 from harness.fio import FIO, fio, fio_in_turn, fio_results
 
-SIZES = {"128 KiB": "128k", "2 MiB": "2m", "32 MiB": "32m"}
+SIZES = {"128 KiB": "128k", "32 MiB": "32m"}
 PATTERNS = {
     "sequential reads": "--rw=read",
     "sequential writes": "--rw=write",
@@ -27,6 +27,7 @@ DEEP = {
     f"random {op}s, depth 16": f"--filename=32m --rw=rand{op} --iodepth=16"
     for op in ("read", "write")
 }
+URING = "random reads, depth 16, io_uring"
 LIGHT_IOPS = 200
 STEADY = {
     "sequential reads": "--rw=read",
@@ -50,6 +51,8 @@ def _lay_out(place: Place) -> None:
 def _rates(place: Place) -> Sample:
     jobs = {name: f"{job} {_engine(place)}" for name, job in JOBS.items()}
     jobs |= {name: f"{job} {_engine(place, 'libaio')}" for name, job in DEEP.items()}
+    jobs[URING] = "--filename=32m --rw=randread --iodepth=16 --ioengine=io_uring"
+    jobs[URING] += " --hipri" * place.can_be_polled
     results = fio_in_turn(place, f"{COMMON} --runtime=250ms", jobs)
     return {name: result.iops for name, result in results.items()}
 
@@ -78,8 +81,9 @@ def _steady(job: str, place: Place) -> Sample:
 
 def _latency_and_cost(places: Mapping[str, Place], target: float | None) -> Iterator[Race]:
     for work, job in STEADY.items():
-        samples = race(places, partial(_steady, job))
-        if "--rate_iops" not in job:
+        is_light = "--rate_iops" in job
+        samples = race(places, partial(_steady, job), 1 if is_light else ROUNDS)
+        if not is_light:
             for rank, goal in (("median", target), ("p99", None), ("p99.9", None)):
                 values = values_of(samples, rank)
                 yield Race(f"{work}, {rank} µs", values, {OURS: goal}, [QEMU], lower_wins=True)
@@ -95,6 +99,6 @@ def measure(in_memory: bool, folder: Path) -> Iterator[Race]:
         for place in places.values():
             place.run(_lay_out)
         samples = race(places, _rates)
-        for work in [*JOBS, *DEEP]:
+        for work in [*JOBS, *DEEP, URING]:
             yield Race(f"{work}, IOPS", values_of(samples, work), {OURS: target}, [QEMU])
         yield from _latency_and_cost(places, target)

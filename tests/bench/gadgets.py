@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 # ROPgadget holds all that it finds in memory.
@@ -66,7 +67,9 @@ def code_in(root: Path) -> Iterator[tuple[str, bytes]]:
 
 
 def count_system(root: Path) -> Counter[str]:
+    kinds, files = zip(*code_in(root), strict=True)
     counts: Counter[str] = Counter()
-    for kind, elf in code_in(root):
-        counts[kind] += count(elf)
+    with ProcessPoolExecutor() as pool:
+        for kind, number in zip(kinds, pool.map(count, files), strict=True):
+            counts[kind] += number
     return counts

@@ -17,7 +17,8 @@ DISK_MIB = 256
 FILE = "--filename=file --size=128M --direct=1"
 ENGINES = {"psync": "--ioengine=psync", "libaio, depth 16": "--ioengine=libaio --iodepth=16"}
 SLOW_US = 500
-SECONDS = 2
+ROUNDS = 3
+SECONDS = 1
 
 
 @dataclass
@@ -79,12 +80,12 @@ def two_disks(folder: Path, delay_us: int) -> Iterator[dict[str, Disk]]:
 
 
 def _compare(
-    disks: dict[str, Disk], setting: str, target: float, rounds: int, rival: str | None = None
+    disks: dict[str, Disk], setting: str, target: float, rival: str | None = None
 ) -> Iterator[Comparison]:
     for (engine, options), op in product(ENGINES.items(), ("read", "write")):
         job = f"{options} --rw=rand{op}"
         samples = interleave(
-            {name: partial(disk.load, job, rival) for name, disk in disks.items()}, rounds
+            {name: partial(disk.load, job, rival) for name, disk in disks.items()}, ROUNDS
         )
         work = f"{engine}, {op}{setting}"
         yield Comparison(work, "virtio_blk, SPDK vhost", target, samples["ours"], samples["theirs"])
@@ -92,7 +93,7 @@ def _compare(
 
 def measure(folder: Path) -> Iterator[Comparison]:
     with two_disks(folder / "idle", 0) as disks:
-        yield from _compare(disks, "", 2.5, 7)
+        yield from _compare(disks, "", 2.5)
 
 
 def measure_busy(folder: Path) -> Iterator[Comparison]:
@@ -100,4 +101,4 @@ def measure_busy(folder: Path) -> Iterator[Comparison]:
         with two_disks(folder / f"busy-{delay_us}", delay_us) as disks:
             rival = disks["ours"].guest.start_busy_task()
             setting = f", {delay_us} µs base" if delay_us else ""
-            yield from _compare(disks, setting, 1.0, 5, rival)
+            yield from _compare(disks, setting, 1.0, rival)

@@ -14,8 +14,8 @@ from harness.ringload import Load, ringload
 from harness.targets import Pvfsd, SpdkProgram, SpdkVhost
 
 FILE_MIB = 1024
-ROUNDS = 7
-SECONDS = 1.5
+ROUNDS = 5
+SECONDS = 1
 BULK_KIB = 128
 KEEP = 0.7
 

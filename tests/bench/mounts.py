@@ -4,6 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from bench.medium import filled_file, folder_in_memory
 from bench.places import (
     HOST,
     OURS,
+    ROUNDS,
     HostShell,
     Place,
     copy_programs,
@@ -45,7 +47,6 @@ JOBS = {
     )
 } | {f"psync, 1 MiB {op}s": f"--direct=1 --rw={op} --bs=1M" for op in ("read", "write")}
 FILES = f"'--filename_format=$jobnum' --size={FILE_MIB}M --time_based --norandommap"
-SMALL_FILES = 10_000
 PAGES = 1000
 NGINX = """
 user root; pid nginx.pid; error_log nginx.log; events {{}}
@@ -97,13 +98,13 @@ def _mounts(
 
 
 def _rates(place: Place) -> Sample:
-    results = fio_in_turn(place, f"{FILES} --runtime=300ms", JOBS)
+    results = fio_in_turn(place, f"{FILES} --runtime=250ms", JOBS)
     return {f"{name}, IOPS": result.iops for name, result in results.items()}
 
 
-def _small_files(place: Place) -> Sample:
-    seconds = float(place.sh(f"{LOADER} $programs/smallfiles . {SMALL_FILES}"))
-    return {f"create, stat and delete {SMALL_FILES:,} files, each second": SMALL_FILES / seconds}
+def _small_files(count: int, place: Place) -> Sample:
+    seconds = float(place.sh(f"{LOADER} $programs/smallfiles . {count}"))
+    return {f"create, stat and delete {count:,} files, each second": count / seconds}
 
 
 def _nginx(place: Place) -> Sample:
@@ -149,11 +150,14 @@ def _interrupts(name: str, place: Place, jobs: int) -> Figure:
 
 
 def measure(in_memory: bool, folder: Path) -> Iterator[Race | Figure]:
+    # The disk has no targets, and so gets less of the hour.
+    rounds, files = (ROUNDS, 10_000) if in_memory else (2, 2_000)
     with _mounts(folder / "never", in_memory, "never") as (places, shares):
-        yield from _races(race(places, _rates), in_memory)
-        for jobs, name in product((1, MOST_JOBS), (STOCK, *PEERS)):
-            yield _interrupts(name, places[name], jobs)
-        yield _kicks(places[STOCK], shares[STOCK])
+        yield from _races(race(places, _rates, rounds), in_memory)
+        if in_memory:
+            for jobs, name in product((1, MOST_JOBS), (STOCK, *PEERS)):
+                yield _interrupts(name, places[name], jobs)
+            yield _kicks(places[STOCK], shares[STOCK])
     with _mounts(folder / "auto", in_memory, "auto") as (places, _):
-        yield from _races(race(places, _nginx), in_memory)
-        yield from _races(race(places, _small_files, 1), in_memory)
+        yield from _races(race(places, _nginx, rounds, warm_up=True), in_memory)
+        yield from _races(race(places, partial(_small_files, files), 1), in_memory)

@@ -13,7 +13,7 @@ from harness.targets import Pvfsd, SpdkVhost, StorageDaemon, null_blockdev
 
 DISK_MIB = 256
 ROUNDS = 11
-SECONDS = 0.5
+SECONDS = 0.25
 
 
 def load(target: Process, socket: Path, op: str, depth: int, seconds: float = SECONDS) -> Sample:

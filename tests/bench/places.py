@@ -13,7 +13,7 @@ from bench.compare import Sample, interleave
 from harness.guest import Guest, Shell
 from harness.process import BUILD, CLIENT_CPUS, TOP, pinned, run
 from harness.qemu import has_kvm
-from harness.share import Share, Toolbox, tools_share
+from harness.share import VIRTIOFSD, Share, Toolbox, tools_share
 
 OURS, HOST = "pvfs", "the host"
 ROUNDS = 3
@@ -37,6 +37,7 @@ class Place:
     cpu_seconds: Callable[[], tuple[float, float]] | None = None
     # Only io_uring's polled mode uses such a disk's own queue.
     has_poll_queue: bool = False
+    can_be_polled: bool = False
 
     def sh(self, script: str, timeout: float = 600) -> str:
         start = f"programs={self.programs}{_PROGRAMS}cd {self.directory}"
@@ -48,8 +49,14 @@ class Place:
 
 
 def race(
-    places: Mapping[str, Place], work: Callable[[Place], Sample], rounds: int = ROUNDS
+    places: Mapping[str, Place],
+    work: Callable[[Place], Sample],
+    rounds: int = ROUNDS,
+    warm_up: bool = False,
 ) -> dict[str, list[Sample]]:
+    """Without a warm-up, the first contestant pays for loading and translating the program."""
+    if warm_up:
+        places[OURS].run(work)
     return interleave({name: partial(place.run, work) for name, place in places.items()}, rounds)
 
 
@@ -80,15 +87,21 @@ def copy_programs(folder: Path) -> Path:
 def equipped_guest(
     folder: Path, programs: Path, devices: list[str], offline_vcpus: int = 0
 ) -> Iterator[Toolbox]:
-    """With the platform's programs, and the others in /mnt/programs."""
+    """
+    With the platform's programs, and the others in /mnt/programs. Their servers do not poll: beside
+    a contestant that does, they would do so on the vCPU's core.
+    """
+    flags = ("--readonly", "--cache=always")
+    # Emulation makes both so dear that they would hide the storage.
+    softer = "" if has_kvm() else "mitigations=off init_on_alloc=0"
     with (
-        tools_share(folder) as tools,
-        Share(folder, programs, "--readonly", "--cache=always", tag="programs") as more,
+        tools_share(folder, VIRTIOFSD) as tools,
+        Share(folder, programs, *flags, tag="programs", program=VIRTIOFSD) as more,
         Guest(
             folder,
             [*devices, *tools.device(), *more.device()],
             VCPUS + offline_vcpus,
-            kernel_arguments=f"maxcpus={VCPUS}",
+            kernel_arguments=f"maxcpus={VCPUS} {softer}",
             memory_mib=1024,
         ) as guest,
     ):

@@ -57,9 +57,9 @@ class Share(Process):
         ]
 
 
-def tools_share(folder: Path) -> Share:
+def tools_share(folder: Path, program: Path = BUILD / "bin/pvfs-share") -> Share:
     """This machine's programs, for a Toolbox."""
-    return Share(folder, Path("/usr"), "--readonly", "--cache=always", tag="usr")
+    return Share(folder, Path("/usr"), "--readonly", "--cache=always", tag="usr", program=program)
 
 
 class Toolbox:
