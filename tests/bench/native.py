@@ -12,8 +12,8 @@ from harness.ringload import Load, ringload
 from harness.targets import Pvfsd, SpdkVhost, StorageDaemon, null_blockdev
 
 DISK_MIB = 256
-ROUNDS = 11
-SECONDS = 0.25
+ROUNDS = 15
+SECONDS = 0.15
 
 
 def load(target: Process, socket: Path, op: str, depth: int, seconds: float = SECONDS) -> Sample:

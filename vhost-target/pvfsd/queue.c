@@ -19,6 +19,8 @@
 
 /* One turn's work, after which the reactor's other queues have theirs. */
 #define TURN_REQUESTS 32
+/* While all of those rest. Each turn has its own misses on the ring's indices. */
+#define LONE_TURN_REQUESTS 64
 #define TURN_BYTES (UINT64_C(1) << 20)
 
 #define INLINE_BUFFERS 4
@@ -199,10 +201,12 @@ static void report_fault(struct queue *queue)
 
 static inline unsigned int turn_size(const struct queue *queue)
 {
-	unsigned int size = spdk_min(TURN_REQUESTS, queue->depth - queue->in_flight);
+	bool is_alone = queue->reactor->task_count - queue->reactor->resting_count == 1;
+	unsigned int size = is_alone ? LONE_TURN_REQUESTS : TURN_REQUESTS;
 
+	size = spdk_min(size, queue->depth - queue->in_flight);
 	size = spdk_min(size, MAX_LANE_DEPTH - queue->lane->in_flight);
-	if (spdk_likely(queue->reactor->room >= TURN_REQUESTS))
+	if (spdk_likely(queue->reactor->room >= LONE_TURN_REQUESTS))
 		return size;
 
 	int room = queue->reactor->room + (int)pvfs_held_requests();
@@ -231,7 +235,7 @@ static enum task_state poll_queue(struct reactor_task *task)
 	struct queue *queue = SPDK_CONTAINEROF(task, struct queue, task);
 	struct ring *ring = queue->ring;
 	bool completed = ring_unpublished(ring);
-	uint16_t heads[TURN_REQUESTS];
+	uint16_t heads[LONE_TURN_REQUESTS];
 
 	if (completed)
 		publish(queue);
