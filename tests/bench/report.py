@@ -37,6 +37,11 @@ def _both(comparison: Comparison, key: str, form: str) -> str:
     return f"{median(comparison.ours, key):{form}} / {median(comparison.theirs, key):{form}}"
 
 
+def _median_latencies(comparison: Comparison) -> str:
+    sides = (comparison.ours, comparison.theirs)
+    return " / ".join(_number([sample["median_us"] for sample in side]) for side in sides)
+
+
 def _interrupts_per_thousand(comparison: Comparison) -> str:
     return " / ".join(
         f"{1000 * sum(s['interrupts'] for s in side) / sum(s['requests'] for s in side):.2f}"
@@ -46,7 +51,7 @@ def _interrupts_per_thousand(comparison: Comparison) -> str:
 
 # For the samples that have these keys.
 COLUMNS: dict[str, tuple[str, Callable[[Comparison], str]]] = {
-    "median_us": ("Median µs", lambda comparison: _both(comparison, "median_us", ",.4g")),
+    "median_us": ("Median µs", _median_latencies),
     "interrupts": ("Interrupts per 1,000", _interrupts_per_thousand),
     "share": ("The task's share", lambda comparison: _both(comparison, "share", ".0%")),
 }
