@@ -21,6 +21,8 @@ def listing(lab, kind):
 def test_the_preflight_and_check_change_nothing(lab):
     lab.boot()
     host = lab.host
+    # libvirtd reports that it is ready while it still rewrites its filters, but answers only after.
+    host.sh("virsh nwfilter-list")
     before = host.sh(FINGERPRINT)
     pools = [*lab.variables["pvfs_host_pools"], {"name": "wrong", "device": "0000:00:11.0"}]
 
