@@ -11,6 +11,7 @@ includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 TEST_SOURCES := $(wildcard tests/*/*.c)
 GUEST := build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl build/guest/initramfs
 CRATES = PVFS_CRATES='$(or $(shell mk/from-crates),$(error pjdfstest and fsx are missing))'
+LAB_QEMU = PVFS_LAB_QEMU='$(or $(shell mk/lab-qemu),$(error the lab has no QEMU))'
 PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
 	$(PYPI)/bin/python3
 
@@ -77,8 +78,8 @@ test-conformance: $(GUEST)
 	$(Q)exec env $(CRATES) $(PYTHON) -m pytest --long -rP $(or $(TESTS),tests/conformance)
 
 test-lab: deb build/bin/peer-spdk-vhost
-	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(PYTHON) -m pytest --exitfirst --verbose \
-		--timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
+	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $(PYTHON) -m pytest \
+		--exitfirst --verbose --timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
 bench: $(GUEST) build/bin/peer-spdk-vhost \
 		$(addprefix build/tests/,ringload simulate fuseload smallfiles)

@@ -126,6 +126,7 @@ class System(Qemu):
             shared=False,
             emulate=True,
             cpus=CPUS,
+            program=os.environ["PVFS_LAB_QEMU"],
         )
         try:
             self.wait_for((folder / name / "qmp").exists, "QEMU")

@@ -140,10 +140,11 @@ def test_our_driver_causes_no_exits(lab, counter, mode):
 def test_on_a_share(lab, counter, kind):
     lab.guest.sh(f"mount -t {kind} src /mnt; fio {FILE} --rw=write --bs=1M")
     try:
-        psync, _ = counter.measure(f"mount -t {kind}", "share")
+        ops = ("read", "write") if kind == "pvfs" else ("read",)
+        psync = [counter.measure(f"mount -t {kind}", "share", op)[0] for op in ops]
     finally:
         lab.guest.sh("rm /mnt/file; umount /mnt")
-    assert (psync <= MOST) == (kind == "pvfs")
+    assert (max(psync) <= MOST) == (kind == "pvfs")
 
 
 def test_the_stock_driver_fails_the_same_test(lab, counter):
