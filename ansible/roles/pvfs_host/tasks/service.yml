@@ -6,12 +6,6 @@
     dest: /etc/default/pvfs
     mode: "0644"
 
-- name: Write the rules for the pools' block devices
-  ansible.builtin.template:
-    src: udev.rules.j2
-    dest: /etc/udev/rules.d/99-pvfs.rules
-    mode: "0644"
-
 - name: Install libvirt
   ansible.builtin.apt:
     name: [apparmor, dnsmasq-base, libvirt-clients, libvirt-daemon-system, qemu-system-x86]
@@ -39,6 +33,13 @@
     install_recommends: false
     update_cache: "{{ not ansible_check_mode and (pvfs_host_layout.is_bare or pvfs_host_copy is changed) }}"
   when: not (ansible_check_mode and pvfs_host_copy is changed)
+
+# After the package has made its user: udev looks that up only when the file has changed.
+- name: Write the rules for the pools' block devices
+  ansible.builtin.template:
+    src: udev.rules.j2
+    dest: /etc/udev/rules.d/99-pvfs.rules
+    mode: "0644"
 
 # These two go by what the host has, not by handlers, which a failed run would lose.
 - name: Give pvfsd the pools' block devices
