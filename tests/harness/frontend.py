@@ -78,8 +78,9 @@ class RefusedError(Exception):
 
 
 class Frontend:
-    def __init__(self, path: Path, memory_size: int = 64 << 20) -> None:
-        self.memory = Memory(memory_size)
+    def __init__(self, path: Path, memory: int | Memory = 64 << 20) -> None:
+        self.memory = Memory(memory) if isinstance(memory, int) else memory
+        self.regions = [region(0, self.memory.size)]
         self.rings: list[Ring] = []
         self.inflight: tuple[bytes, list[int]] | None = None
         self.connect(path)
@@ -91,12 +92,16 @@ class Frontend:
 
     def close(self) -> None:
         if not self.memory.bytes.closed:
-            self.socket.close()
+            self.hang_up()
             self.memory.close()
-            for ring in self.rings:
-                ring.close()
-            if self.inflight:
-                os.close(self.inflight[1][0])
+
+    def hang_up(self) -> None:
+        """Closes all but the RAM, which other devices may share."""
+        self.socket.close()
+        for ring in self.rings:
+            ring.close()
+        if self.inflight:
+            os.close(self.inflight[1][0])
 
     @property
     def ring(self) -> Ring:
@@ -203,17 +208,20 @@ class Frontend:
         self.negotiate(decline)
         if log:
             self.share_inflight_log(queues, size)
-        self.set_table(region(0, self.memory.size))
+        self.set_table(*self.regions)
         for _ in range(queues):
             self.add_ring(size)
 
-    def reconnect(self, path: Path) -> None:
-        """As QEMU does: it knows only each ring's used index, and has kept the log."""
+    def reconnect(self, path: Path, from_available: bool = False) -> None:
+        """
+        It has kept the log. As each ring's base, QEMU gives the used index, and Cloud Hypervisor
+        the available one.
+        """
         self.socket.close()
         self.connect(path)
         self.negotiate()
         if self.inflight:
             self.tell(Message.SET_INFLIGHT_FD, *self.inflight)
-        self.set_table(region(0, self.memory.size))
-        for index in range(len(self.rings)):
-            self.start_ring(index)
+        self.set_table(*self.regions)
+        for index, ring in enumerate(self.rings):
+            self.start_ring(index, ring.next_avail & 0xFFFF if from_available else None)

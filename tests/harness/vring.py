@@ -39,9 +39,10 @@ class Buffer(NamedTuple):
 class Memory:
     """A guest's RAM from address 0, handed out and never taken back."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, fd: int | None = None) -> None:
+        """It takes over `fd`, an empty file."""
         self.size = size
-        self.fd = os.memfd_create("guest")
+        self.fd = os.memfd_create("guest") if fd is None else fd
         os.ftruncate(self.fd, size)
         self.bytes = mmap.mmap(self.fd, size)
         self.top = 4096

@@ -172,7 +172,8 @@ def test_restarts_under_verified_writes(start_daemon, folder, connect, scale):
     assert caught_in_flight >= scale(3, 25)
 
 
-def test_only_what_was_in_flight_is_replayed(start_daemon, folder, connect):
+@pytest.mark.parametrize("from_available", [False, True])
+def test_only_what_was_in_flight_is_replayed(start_daemon, folder, connect, from_available):
     daemon = start_daemon()
     base = daemon.add_delay_bdev(
         "slow", daemon.add_file_bdev("file", make_file(folder / "file", 1)), 1_000_000
@@ -186,10 +187,25 @@ def test_only_what_was_in_flight_is_replayed(start_daemon, folder, connect):
     later = ring.submit(Type.FLUSH)
 
     daemon = start_daemon()
-    client.reconnect(daemon.wait_until_online("disk"))
+    client.reconnect(daemon.wait_until_online("disk"), from_available)
     assert ring.wait(write) == ring.wait(later) == Status.OK
     assert ring.used_index == 3
     assert [daemon.volume("disk")["requests"][op] for op in ("write", "flush")] == [1, 1]
+
+
+def test_requests_from_an_outage_are_served_whatever_the_base(start_daemon, folder, connect):
+    daemon = start_daemon()
+    file = make_file(folder / "file", 1)
+    client = connect(daemon.export("disk", daemon.add_file_bdev("file", file)), log=True)
+    for letter in (b"a", b"b"):
+        assert client.ring.run(Type.FLUSH) == Status.OK
+        daemon.stop(signal.SIGKILL)
+        write = client.ring.submit(Type.WRITE, 0, client.memory.readable(letter * 512, 4096))
+
+        daemon = start_daemon()
+        client.reconnect(daemon.wait_until_online("disk"), from_available=True)
+        assert client.ring.wait(write, 10) == Status.OK
+        assert file.read_bytes()[:512] == letter * 512
 
 
 def test_a_log_of_another_version_is_refused(daemon, socket_path, connect):

@@ -66,9 +66,11 @@ static const char *recover(struct ring *ring)
 
 	for (uint32_t head = 0; head <= ring->mask; head++)
 		ring->to_replay += LOAD(log->marks[head]) != 0;
-	/* After a crash, the front end knows only the used index, and has given us that. */
-	if (ring->to_replay)
-		ring->next_avail = (uint16_t)(ring->next_used + ring->to_replay);
+	/*
+	 * Every request that was taken is either used or marked. The front end's base is only a
+	 * guess after a crash: QEMU gives the used index, and Cloud Hypervisor the available one.
+	 */
+	ring->next_avail = (uint16_t)(ring->next_used + ring->to_replay);
 	return NULL;
 }
 

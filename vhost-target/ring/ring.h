@@ -78,8 +78,9 @@ static inline bool ring_size_is_valid(uint32_t size)
 
 /*
  * Binds the ring to guest memory and asks the guest not to kick. `next_avail` is the caller's to
- * set. If `log` has requests in flight, they are served again first, so nothing that an earlier
- * server started may still be able to land. Returns NULL, or the reason why the ring is unusable.
+ * set, unless there is a `log`. If that has requests in flight, they are served again first, so
+ * nothing that an earlier server started may still be able to land. Returns NULL, or the reason why
+ * the ring is unusable.
  */
 const char *ring_attach(struct ring *ring, const struct guest_memory *memory,
 			const struct ring_layout *layout, struct inflight_log *log);
