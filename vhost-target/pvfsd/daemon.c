@@ -142,7 +142,8 @@ int daemon_run(const struct daemon_kind *which, int argc, char **argv)
 	app.num_entries = 0;
 	app.disable_cpumask_locks = true;
 	/* A daemon that stops in order removes its socket. */
-	if (host_has_hugepages(kind->hugepage_mib, access(rpc_socket, F_OK) == 0)) {
+	app.hugedir = host_find_hugepages(kind->hugepage_mib, access(rpc_socket, F_OK) == 0);
+	if (app.hugedir) {
 		/* Held from the start, or guests could take what the next daemon needs. */
 		app.mem_size = kind->hugepage_mib;
 		/* Only root is told physical addresses, which SPDK may otherwise choose. */

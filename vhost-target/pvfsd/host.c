@@ -5,6 +5,7 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,35 +95,37 @@ static long count_hugepages(const char *kind, long page_size)
 	return pages;
 }
 
-static bool has_enough(const char *kind, int mib)
+/* Of the mounts that have enough, the one with the smallest pages: larger ones are for guests. */
+static const char *mount_with(const char *kind, int mib)
 {
+	static char best[PATH_MAX];
 	FILE *mounts = setmntent("/proc/self/mounts", "re");
-	bool enough = false;
+	long page_size = LONG_MAX;
 
-	for (const struct mntent *mount; mounts && !enough && (mount = getmntent(mounts));) {
-		struct statfs file_system;
+	for (const struct mntent *mount; mounts && (mount = getmntent(mounts));) {
+		struct statfs found;
 
-		enough = strcmp(mount->mnt_type, "hugetlbfs") == 0 &&
-			 access(mount->mnt_dir, W_OK) == 0 &&
-			 statfs(mount->mnt_dir, &file_system) == 0 &&
-			 count_hugepages(kind, file_system.f_bsize) * file_system.f_bsize >=
-				 (long)mib << 20;
+		if (strcmp(mount->mnt_type, "hugetlbfs") != 0 || access(mount->mnt_dir, W_OK) ||
+		    statfs(mount->mnt_dir, &found) || found.f_bsize >= page_size ||
+		    count_hugepages(kind, found.f_bsize) * found.f_bsize < (long)mib << 20)
+			continue;
+		page_size = found.f_bsize;
+		snprintf(best, sizeof(best), "%s", mount->mnt_dir);
 	}
 	if (mounts)
 		endmntent(mounts);
-	return enough;
+	return page_size == LONG_MAX ? NULL : best;
 }
 
-bool host_has_hugepages(int mib, bool after_kill)
+const char *host_find_hugepages(int mib, bool after_kill)
 {
-	int patience_ms = after_kill && has_enough("nr", mib) ? LOCK_PATIENCE_MS : 0;
+	int patience_ms = after_kill && mount_with("nr", mib) ? LOCK_PATIENCE_MS : 0;
+	const char *mount;
 
-	for (int waited_ms = 0; !has_enough("free", mib); waited_ms += 10) {
-		if (waited_ms >= patience_ms)
-			return false;
+	for (int waited_ms = 0; !(mount = mount_with("free", mib)) && waited_ms < patience_ms;
+	     waited_ms += 10)
 		usleep(10000);
-	}
-	return true;
+	return mount;
 }
 
 bool host_stderr_is_journal(void)

@@ -14,10 +14,10 @@ void host_lock_directory(const char *flag, const char *path, const char *lock_na
 void host_remove_sockets(const char *path);
 
 /*
- * Whether so many MiB of hugepages are free, and mounted where we may use them. After a kill it
- * waits a moment for them: the old daemon's locks go before vfio lets go of its pages.
+ * Where we may take so many MiB of hugepages, or NULL. The text lasts until the next call. After a
+ * kill it waits a moment for them: the old daemon's locks go before vfio lets go of its pages.
  */
-bool host_has_hugepages(int mib, bool after_kill);
+const char *host_find_hugepages(int mib, bool after_kill);
 
 /* Whether stderr goes to systemd's journal, as syslog does. */
 bool host_stderr_is_journal(void);
