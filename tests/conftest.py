@@ -88,8 +88,8 @@ def connect(start_daemon):
     """Makes front ends, and closes them before the daemon stops."""
     clients = []
 
-    def make(path, start=True, **options):
-        clients.append(Frontend(path))
+    def make(path, start=True, memory=64 << 20, **options):
+        clients.append(Frontend(path, memory))
         if start:
             clients[-1].start(**options)
         return clients[-1]

@@ -1,21 +1,34 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Reads and writes whose buffers are cut inside a block, or misaligned.
+ * Requests that go to the base in pieces, through buffers of our own.
  *
- * virtio allows that, but O_DIRECT and NVMe do not. SPDK copies only for some of the cases, and
- * from a pool that all VMs share. Here such requests pass one by one through a single buffer for
- * each channel, so a guest that sends nothing else costs no more memory.
+ * The buffers come from SPDK's pool. A channel takes a bounded share of it, and never waits for it:
+ * with the pool empty, the channel goes on through one buffer of its own.
  */
 #pragma once
 
-#include "pvfs/io.h"
+#include "channel.h"
 
-struct bounce {
-	struct pvfs_io *first, *last; /* the first is under way */
-	uint64_t progress;	      /* its bytes that are done */
-	struct pvfs_io piece;
-	struct iovec buffer; /* allocated at the first need */
+/* For the application thread, as the module starts and stops. */
+int bounce_start(void);
+void bounce_stop(void);
+
+int bounce_open(struct bounce *bounce);
+void bounce_close(struct bounce *bounce);
+
+/*
+ * A read or write. It is copied if it says so, or if its buffers are cut inside a block or
+ * misaligned, which virtio allows but O_DIRECT and NVMe do not.
+ */
+void bounce_or_send(struct pvfs_io *io);
+
+enum bounce_zeroing {
+	BOUNCE_MAKE_ZEROS,  /* begin with Write Zeroes */
+	BOUNCE_CHECK_ZEROS, /* the range should read as zeros already */
 };
 
-void bounce_submit(struct bounce *bounce, struct pvfs_io *io);
-void bounce_destroy(struct bounce *bounce);
+/*
+ * Zeroes a range of an NVMe drive without trusting it. Some drives refuse Write Zeroes, and some
+ * acknowledge it and do nothing. So each piece is read back, and written if it is not zeros.
+ */
+void bounce_zero(struct pvfs_io *io, enum bounce_zeroing how);

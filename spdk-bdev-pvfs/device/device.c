@@ -1,222 +1,39 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "device.h"
 
+#include "bounce.h"
+#include "change.h"
+#include "command.h"
 #include "file.h"
-#include "spdk/env.h"
+#include "flush.h"
 #include "spdk/likely.h"
-#include "spdk/nvme_spec.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
 #include "support/fiber.h"
 
-#define NVME_PAGE 4096
 #define NVME_ALIGNMENT 4
-#define MAX_RAGGED_BUFFERS 32
-
-/* The reset that follows a time-out fails every command that the drive had, and any sent meanwhile.
- */
-#define NVME_RETRIES 4
-#define NVME_RETRY_AFTER_US 200000
-
-static void submit_to_base(void *context);
-
-static int retry_failed(void *context)
-{
-	struct pvfs_device_channel *channel = context;
-
-	spdk_poller_unregister(&channel->retry_timer);
-	for (struct pvfs_io *io = io_stack_take(&channel->failed), *next; io; io = next) {
-		next = io->internal.next;
-		submit_to_base(io);
-	}
-	return SPDK_POLLER_BUSY;
-}
-
-/* Whether the request found no way to a remote drive, as against being failed by it. */
-static bool link_is_down(const struct spdk_bdev_io *base_io)
-{
-	uint32_t unused;
-	int type, code;
-
-	spdk_bdev_io_get_nvme_status(base_io, &unused, &type, &code);
-	return base_io->internal.status != SPDK_BDEV_IO_STATUS_NVME_ERROR ||
-	       type == SPDK_NVME_SCT_PATH ||
-	       (type == SPDK_NVME_SCT_GENERIC && (code == SPDK_NVME_SC_ABORTED_SQ_DELETION ||
-						  code == SPDK_NVME_SC_ABORTED_BY_REQUEST ||
-						  code == SPDK_NVME_SC_NAMESPACE_NOT_READY));
-}
-
-static bool deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *base_io)
-{
-	const struct pvfs_device *device = io->internal.channel->device;
-
-	if (device->lease ? device->lease->state != LEASE_HELD : !device->is_nvme)
-		return false;
-	if (device->lease && device->is_nvme && !device->lease->gone && link_is_down(base_io))
-		return true;
-	return io->internal.retries++ < NVME_RETRIES;
-}
-
-static bool retry_later(struct pvfs_io *io)
-{
-	struct pvfs_device_channel *channel = io->internal.channel;
-
-	if (!channel->retry_timer)
-		channel->retry_timer =
-			SPDK_POLLER_REGISTER(retry_failed, channel, NVME_RETRY_AFTER_US);
-	if (channel->retry_timer)
-		io_stack_push(&channel->failed, io);
-	return channel->retry_timer;
-}
-
-/* A reservation stops only writes, so an ousted host could read what the next one has written. */
-static bool may_be_foreign(const struct pvfs_io *io, const struct lease *lease)
-{
-	uint64_t until = lease->sure_until_tick;
-
-	return io->op == PVFS_OP_READ && until && spdk_get_ticks() > until;
-}
-
-static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
-{
-	struct pvfs_io *io = context;
-	const struct lease *lease = io->internal.channel->device->lease;
-	bool again = spdk_unlikely(!success) && deserves_retry(io, base_io);
-
-	if (spdk_unlikely(lease != NULL) && success && may_be_foreign(io, lease)) {
-		success = false;
-		again = lease->state == LEASE_HELD && !lease->gone;
-	}
-	spdk_bdev_free_io(base_io);
-	if (!again || !retry_later(io))
-		io->done(io, success ? 0 : -EIO);
-}
-
-static inline int start_on_base(struct pvfs_io *io)
-{
-	const struct pvfs_device *device = io->internal.channel->device;
-	struct spdk_io_channel *base = io->internal.channel->base;
-	uint64_t first = io->offset >> device->block_shift;
-	uint64_t blocks = io->length >> device->block_shift;
-
-	switch (io->op) {
-	case PVFS_OP_READ:
-		return spdk_bdev_readv_blocks(device->desc, base, io->iov, io->iov_count, first,
-					      blocks, base_done, io);
-	case PVFS_OP_WRITE:
-		return spdk_bdev_writev_blocks(device->desc, base, io->iov, io->iov_count, first,
-					       blocks, base_done, io);
-	case PVFS_OP_FLUSH:
-		return spdk_bdev_flush_blocks(device->desc, base, 0, device->bdev->blockcnt,
-					      base_done, io);
-	case PVFS_OP_DISCARD:
-		return spdk_bdev_unmap_blocks(device->desc, base, first, blocks, base_done, io);
-	case PVFS_OP_WRITE_ZEROES:
-		return spdk_bdev_write_zeroes_blocks(device->desc, base, first, blocks, base_done,
-						     io);
-	default:
-		return -EINVAL;
-	}
-}
-
-static void submit_to_base(void *context)
-{
-	struct pvfs_io *io = context;
-	int rc = start_on_base(io);
-
-	if (spdk_unlikely(rc == -ENOMEM)) {
-		const struct pvfs_device_channel *channel = io->internal.channel;
-
-		io->internal.wait = (struct spdk_bdev_io_wait_entry){
-			.bdev = channel->device->bdev,
-			.cb_fn = submit_to_base,
-			.cb_arg = io,
-		};
-		rc = spdk_bdev_queue_io_wait(channel->device->bdev, channel->base,
-					     &io->internal.wait);
-	}
-	if (spdk_unlikely(rc))
-		io->done(io, rc);
-}
 
 static void file_done(struct pvfs_io *io)
 {
 	bool unsupported = io->internal.status == -EOPNOTSUPP;
 
 	if (unsupported && io->op == PVFS_OP_WRITE_ZEROES)
-		submit_to_base(io);
+		command_submit(io);
 	else if (unsupported && io->op == PVFS_OP_DISCARD)
 		io->done(io, 0); /* a discard is only a hint */
 	else
 		io->done(io, io->internal.status);
 }
 
-static void flush_done(struct pvfs_io *flush, int status);
-
-static void start_flush(struct pvfs_device_channel *channel)
-{
-	channel->flushing = channel->next_flushing;
-	channel->next_flushing = NULL;
-	channel->flush = (struct pvfs_io){ .op = PVFS_OP_FLUSH,
-					   .done = flush_done,
-					   .internal.channel = channel };
-	submit_to_base(&channel->flush);
-}
-
-static void flush_done(struct pvfs_io *flush, int status)
-{
-	struct pvfs_device_channel *channel = flush->internal.channel;
-	struct pvfs_io *io = channel->flushing;
-
-	channel->flushing = NULL;
-	if (channel->next_flushing)
-		start_flush(channel);
-	for (struct pvfs_io *next; io; io = next) {
-		next = io->internal.next;
-		io->done(io, status);
-	}
-}
-
-/* A flush that is under way may miss writes that ended since, so later ones share the next. */
-static void flush_drive(struct pvfs_device_channel *channel, struct pvfs_io *io)
-{
-	io->internal.next = channel->next_flushing;
-	channel->next_flushing = io;
-	if (!channel->flushing)
-		start_flush(channel);
-}
-
-/* Layers over memory still get flushes, because that is where tests inject errors. */
 static bool flush_is_needless(const struct pvfs_device *device)
 {
+	/* Each change that has completed was flushed already. */
+	if (device->pci.has_volatile_cache)
+		return true;
+	/* Layers over memory still get flushes, because that is where tests inject errors. */
 	return device->medium == MEDIUM_MEMORY &&
 	       !(device->stacked &&
 		 spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_FLUSH));
-}
-
-/*
- * A drive without scatter lists takes a command for each buffer that is not whole pages. With too
- * many, SPDK's driver never has enough commands, and retries for ever ahead of all other I/O.
- */
-static bool too_ragged_for_a_drive(const struct pvfs_io *io)
-{
-	int ragged = 0;
-
-	for (int i = 0; i < io->iov_count; i++)
-		ragged += (((uintptr_t)io->iov[i].iov_base | io->iov[i].iov_len) &
-			   (NVME_PAGE - 1)) != 0;
-	return ragged > MAX_RAGGED_BUFFERS;
-}
-
-static inline bool needs_bounce(const struct pvfs_device *device, const struct pvfs_io *io)
-{
-	uintptr_t stray = 0;
-
-	for (int i = 0; i < io->iov_count; i++)
-		stray |= (io->iov[i].iov_len & (device->block_size - 1)) |
-			 ((uintptr_t)io->iov[i].iov_base & (device->alignment - 1));
-	return stray || (io->iov_count > MAX_RAGGED_BUFFERS && device->medium == MEDIUM_DRIVE &&
-			 too_ragged_for_a_drive(io));
 }
 
 void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
@@ -224,23 +41,19 @@ void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 	const struct pvfs_device *device = channel->device;
 
 	io->internal.channel = channel;
-	io->internal.retries = 0;
-	if (spdk_unlikely(device->lease != NULL) && device->lease->state != LEASE_HELD) {
-		io->done(io, -EPERM);
-	} else if (spdk_likely(io->op == PVFS_OP_READ || io->op == PVFS_OP_WRITE)) {
-		if (spdk_unlikely(needs_bounce(device, io)))
-			bounce_submit(&channel->bounce, io);
-		else
-			submit_to_base(io);
-	} else if (device->file && (io->op == PVFS_OP_FLUSH || !device->stacked)) {
+	if (spdk_likely(io->op == PVFS_OP_READ ||
+			(io->op == PVFS_OP_WRITE && !device->pci.has_volatile_cache)))
+		bounce_or_send(io);
+	else if (device->pci.present && (io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES))
+		change_submit(io);
+	else if (device->file && (io->op == PVFS_OP_FLUSH || !device->stacked))
 		file_worker_submit(device->file, io);
-	} else if (io->op != PVFS_OP_FLUSH) {
-		submit_to_base(io);
-	} else if (flush_is_needless(device)) {
+	else if (io->op != PVFS_OP_FLUSH)
+		command_submit(io);
+	else if (flush_is_needless(device))
 		io->done(io, 0);
-	} else {
-		flush_drive(channel, io);
-	}
+	else
+		flush_submit(io);
 }
 
 struct awaited_io {
@@ -277,16 +90,23 @@ int device_channel_open(struct pvfs_device_channel *channel, const struct pvfs_d
 		.base = spdk_bdev_get_io_channel(device->desc),
 		.from_file = { .thread = spdk_get_thread(), .receive = file_done },
 	};
-	return channel->base ? 0 : -ENOMEM;
+	if (!channel->base)
+		return -ENOMEM;
+
+	int rc = bounce_open(&channel->bounce);
+
+	if (rc)
+		spdk_put_io_channel(channel->base);
+	return rc;
 }
 
 void device_channel_close(struct pvfs_device_channel *channel)
 {
-	bounce_destroy(&channel->bounce);
+	bounce_close(&channel->bounce);
 	spdk_put_io_channel(channel->base);
 }
 
-const char *device_flush_method(const struct pvfs_device *device)
+void device_describe(const struct pvfs_device *device, struct spdk_json_write_ctx *w)
 {
 	static const char *const names[] = {
 		[MEDIUM_MEMORY] = "none",
@@ -294,7 +114,8 @@ const char *device_flush_method(const struct pvfs_device *device)
 		[MEDIUM_DRIVE] = "device",
 	};
 
-	return names[device->medium];
+	spdk_json_write_named_string(w, "flush", names[device->medium]);
+	spdk_json_write_named_bool(w, "flushes_each_write", device->pci.has_volatile_cache);
 }
 
 static int check_geometry(struct spdk_bdev *bdev, struct pvfs_error *error)
@@ -326,6 +147,16 @@ static int prepare_lease(struct pvfs_device *device, const struct lease_ops *ops
 	return options->is_new && ops->vet ? ops->vet(device->lease, error) : 0;
 }
 
+static int hold_queue(struct pvfs_device *device, struct pvfs_error *error)
+{
+	device->held_queue = spdk_bdev_get_io_channel(device->desc);
+	if (!device->held_queue)
+		return pvfs_fail(error, -EBUSY,
+				 "the drive of bdev '%s' gives no queue: it may be resetting",
+				 device->bdev->name);
+	return 0;
+}
+
 static int prepare(struct pvfs_device *device, const struct device_options *options,
 		   struct pvfs_error *error)
 {
@@ -352,7 +183,7 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 	device->medium = medium.kind;
 	memcpy(device->medium_name, medium.name, sizeof(medium.name));
 	device->stacked = medium.depth > 1;
-	device->needs_dma = medium.needs_dma;
+	device->pci = medium.pci;
 	device->is_nvme = medium.is_nvme;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */
 	device->can_discard =
@@ -361,19 +192,31 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 			spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_UNMAP);
 	if (medium.remote)
 		return prepare_lease(device, medium.remote, options, error);
+	if (medium.pci.present)
+		return hold_queue(device, error);
 	if (medium.kind != MEDIUM_FILE)
 		return 0;
 	device->file = file_worker_start(medium.path, options->read_only, error);
 	return device->file ? 0 : error->code;
 }
 
+static void on_bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *context)
+{
+	struct pvfs_device *device = context;
+
+	if (type == SPDK_BDEV_EVENT_REMOVE)
+		device->removed = true;
+	device->on_event(type, bdev, device->event_context);
+}
+
 int device_open(struct pvfs_device *device, const struct device_options *options,
 		struct pvfs_error *error)
 {
-	*device = (struct pvfs_device){ 0 };
+	*device = (struct pvfs_device){ .on_event = options->on_event,
+					.event_context = options->event_context };
 
-	int rc = spdk_bdev_open_ext(options->bdev_name, false, options->on_event,
-				    options->event_context, &device->desc);
+	int rc =
+		spdk_bdev_open_ext(options->bdev_name, false, on_bdev_event, device, &device->desc);
 
 	if (rc == -ENODEV)
 		return pvfs_fail(error, rc, "there is no bdev '%s'", options->bdev_name);
@@ -394,5 +237,7 @@ void device_close(struct pvfs_device *device)
 		file_worker_stop(device->file);
 	if (device->lease)
 		lease_destroy(device->lease);
+	if (device->held_queue)
+		spdk_put_io_channel(device->held_queue);
 	spdk_bdev_close(device->desc);
 }

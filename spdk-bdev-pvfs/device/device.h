@@ -5,38 +5,7 @@
  */
 #pragma once
 
-#include "bounce.h"
-#include "medium.h"
-#include "spdk/bdev_module.h"
-#include "support/mailbox.h"
-
-struct pvfs_device {
-	struct spdk_bdev_desc *desc;
-	struct spdk_bdev *bdev;
-	uint64_t size;
-	uint32_t block_size, block_shift;
-	uint32_t alignment;	  /* of buffers */
-	struct file_worker *file; /* for a MEDIUM_FILE */
-	struct lease *lease;	  /* for a remote one */
-	enum medium_kind medium;
-	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
-	bool needs_dma, is_nvme;
-	bool can_discard;
-	char medium_name[PVFS_DEVICE_NAME_MAX + 1];
-};
-
-/* A thread's way to a device. */
-struct pvfs_device_channel {
-	const struct pvfs_device *device;
-	struct spdk_io_channel *base;
-	struct bounce bounce;
-	struct mailbox from_file;
-	io_stack failed; /* to be tried again */
-	struct spdk_poller *retry_timer;
-	struct pvfs_io flush;	       /* to a drive, one at a time */
-	struct pvfs_io *flushing;      /* the requests that it serves */
-	struct pvfs_io *next_flushing; /* those that came too late for it */
-};
+#include "channel.h"
 
 struct device_options {
 	const char *bdev_name;
@@ -53,8 +22,8 @@ int device_open(struct pvfs_device *device, const struct device_options *options
 		struct pvfs_error *error);
 void device_close(struct pvfs_device *device);
 
-/* How flushes are done, in a word: "none", "fdatasync" or "device". */
-const char *device_flush_method(const struct pvfs_device *device);
+/* Adds the members of a listing that say how it is flushed. */
+void device_describe(const struct pvfs_device *device, struct spdk_json_write_ctx *w);
 
 int device_channel_open(struct pvfs_device_channel *channel, const struct pvfs_device *device);
 void device_channel_close(struct pvfs_device_channel *channel);

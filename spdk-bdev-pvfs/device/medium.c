@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "medium.h"
 
+#include "spdk/bdev_module.h"
 #include "spdk/module/bdev/nvme.h"
 #include "support/json_text.h"
 
-/* A program need not link the NVMe module. If it has an NVMe bdev, it has this too. */
+/* A program need not link the NVMe module. If it has an NVMe bdev, it has these too. */
 #pragma weak spdk_bdev_nvme_get_opts
+#pragma weak spdk_nvme_ctrlr_get_opts
+#pragma weak spdk_nvme_ns_get_ctrlr
+#pragma weak spdk_nvme_ns_get_dealloc_logical_block_read_value
 
 /* Likewise for RBD. */
 extern const struct lease_ops rbd_lock_ops __attribute__((weak));
@@ -44,6 +48,26 @@ static struct spdk_bdev *layer_below(struct spdk_bdev *bdev,
 	return json_copy_string(value, name, sizeof(name)) ? spdk_bdev_get_by_name(name) : NULL;
 }
 
+static int describe_pci_drive(struct spdk_bdev *bdev, struct pci_drive *drive,
+			      struct pvfs_error *error)
+{
+	struct spdk_nvme_ns *namespace = bdev->fn_table->get_module_ctx(bdev->ctxt);
+
+	if (!namespace)
+		return pvfs_fail(error, -ENODEV, "bdev '%s' has lost its namespace", bdev->name);
+	*drive = (struct pci_drive){
+		.present = true,
+		.has_volatile_cache = spdk_bdev_has_write_cache(bdev),
+		.promises_zeros = spdk_nvme_ns_get_dealloc_logical_block_read_value(namespace) ==
+				  SPDK_NVME_DEALLOC_READ_00,
+		/* SPDK lowers this to what the controller has granted. */
+		.queues =
+			spdk_nvme_ctrlr_get_opts(spdk_nvme_ns_get_ctrlr(namespace))->num_io_queues,
+		.numa_node = spdk_bdev_get_numa_id(bdev),
+	};
+	return 0;
+}
+
 static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *description,
 			 struct medium *medium, struct pvfs_error *error)
 {
@@ -65,8 +89,9 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 		*last_n = '\0';
 	medium->kind = MEDIUM_DRIVE;
 	medium->is_nvme = true;
-	medium->needs_dma = json_member(description, "pci_address") != NULL;
-	medium->remote = medium->needs_dma ? NULL : &reservation_ops;
+	if (json_member(description, "pci_address"))
+		return describe_pci_drive(bdev, &medium->pci, error);
+	medium->remote = &reservation_ops;
 	return 0;
 }
 

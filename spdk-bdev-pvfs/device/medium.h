@@ -21,12 +21,22 @@ enum medium_kind {
 	MEDIUM_DRIVE,  /* a flush that is sent down the stack arrives */
 };
 
+/* An NVMe drive on this host's PCI bus. All zeros for any other medium. */
+struct pci_drive {
+	bool present;
+	bool has_volatile_cache;
+	bool promises_zeros; /* in blocks that it has deallocated */
+	uint32_t queues;
+	int32_t numa_node; /* or SPDK_ENV_NUMA_ID_ANY */
+};
+
 struct medium {
 	enum medium_kind kind;
 	struct spdk_bdev *layers[MEDIUM_MAX_DEPTH]; /* from the top */
 	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
-	bool needs_dma, is_nvme;
+	bool is_nvme;
+	struct pci_drive pci;
 	const struct lease_ops *remote;	     /* if other hosts reach it too */
 	char name[PVFS_DEVICE_NAME_MAX + 1]; /* of the lowest bdev, or of its NVMe controller */
 	char path[PATH_MAX];		     /* of a MEDIUM_FILE */

@@ -122,6 +122,7 @@ static struct pvfs_io *cut_piece(struct drive_channel *drive, struct pvfs_io *wh
 	piece->io = (struct pvfs_io){
 		.done = piece_done,
 		.op = whole->op,
+		.must_copy = whole->must_copy,
 		.offset = whole->internal.turn.request.offset - length,
 		.length = length,
 		.iov = piece->iov,

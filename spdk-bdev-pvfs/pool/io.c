@@ -7,6 +7,9 @@
 #include "spdk/likely.h"
 #include "spdk/util.h"
 
+/* Filling more of a read with zeros waits until the reactor's other work has had a turn. */
+#define ZEROS_PER_TURN (UINT64_C(4) << 20)
+
 static void advance(struct pvfs_io *io);
 
 /* Narrows the buffers to `io->length` bytes, after those that are done. */
@@ -93,9 +96,15 @@ static void advance(struct pvfs_io *io)
 	struct pvfs_io_whole *whole = &io->internal.whole;
 	struct pool_channel *channel = whole->channel;
 	struct pool *pool = whole->disk->pool;
-	uint64_t cluster_bytes = UINT64_C(1) << pool->cluster_shift;
+	uint64_t cluster_bytes = UINT64_C(1) << pool->cluster_shift, begun_at = whole->progress;
 
 	do {
+		if (spdk_unlikely(whole->progress - begun_at >= ZEROS_PER_TURN) &&
+		    whole->op == PVFS_OP_READ) {
+			pool_resume(io, 0);
+			return;
+		}
+
 		uint64_t position = whole->offset + whole->progress,
 			 within = position & (cluster_bytes - 1);
 		uint32_t element = whole->disk->map[position >> pool->cluster_shift];
@@ -148,6 +157,7 @@ void pool_submit(struct pool_channel *channel, struct pool_disk *disk, struct pv
 	whole->channel = channel;
 	io->done = piece_done;
 	/* A drive's discard may leave the old data readable. */
+	io->may_deallocate = io->op == PVFS_OP_DISCARD;
 	if (io->op == PVFS_OP_DISCARD)
 		io->op = PVFS_OP_WRITE_ZEROES;
 	advance(io);

@@ -42,7 +42,7 @@ static void describe_pool(const struct pool *pool, struct spdk_json_write_ctx *w
 	spdk_json_write_named_uint64(w, "available_bytes", pool_space_available(space));
 	spdk_json_write_named_uint32(w, "cluster_kib", pool->image.header.cluster_bytes >> 10);
 	spdk_json_write_named_uint32(w, "block_size", pool->device.block_size);
-	spdk_json_write_named_string(w, "flush", device_flush_method(&pool->device));
+	device_describe(&pool->device, w);
 	if (pool->failure)
 		spdk_json_write_named_string(w, "failure", spdk_strerror(-pool->failure));
 }

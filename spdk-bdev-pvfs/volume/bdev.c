@@ -23,7 +23,7 @@ enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type)
 void pvfs_io_from(struct pvfs_io *io, const struct spdk_bdev_io *bdev_io)
 {
 	io->op = pvfs_op_of(bdev_io->type);
-	io->implied = false;
+	io->implied = io->must_copy = io->may_deallocate = false;
 	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
 	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
 	io->iov = bdev_io->u.bdev.iovs;

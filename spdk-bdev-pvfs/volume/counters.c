@@ -5,6 +5,31 @@
 
 bool counters_timing;
 
+const struct pvfs_dma_text *pvfs_dma_text(enum pvfs_dma dma)
+{
+	static const struct pvfs_dma_text texts[] = {
+		[PVFS_DMA_DIRECT] = { "direct", "", "", "" },
+		[PVFS_DMA_PINNING] = { "copy", "pinning", "the guest's RAM is not pinned yet",
+				       "wait for pvfsd to pin it" },
+		[PVFS_DMA_UNALLOCATED] = { "copy", "unallocated",
+					   "not all of the guest's RAM is allocated",
+					   "preallocate it (prealloc=on, or <allocation mode='immediate'/> in libvirt), and let no balloon or virtio-mem take any" },
+		[PVFS_DMA_REFUSED] = { "copy", "refused",
+				       "the kernel refused to map the guest's RAM for the drive",
+				       "raise pvfsd's limit on locked memory, or dma_entry_limit of vfio_iommu_type1" },
+		[PVFS_DMA_ON_DISK] = { "copy", "on_disk", "the guest's RAM is a file on disk",
+				       "use memory-backend-memfd with prealloc=on, or hugepages" },
+		[PVFS_DMA_NO_USERFAULTFD] = { "copy", "no_userfaultfd",
+					      "pvfsd cannot watch the guest's RAM",
+					      "use Linux 5.14 or later, and allow pvfsd to call userfaultfd" },
+		[PVFS_DMA_NO_IOMMU] = { "copy", "no_iommu",
+					"the drive is behind no IOMMU that pvfsd can use",
+					"turn on one with 48 address bits, and bind the drive to vfio-pci" },
+	};
+
+	return dma == PVFS_DMA_NONE ? NULL : &texts[dma];
+}
+
 struct pvfs_counters *counters_create(void)
 {
 	unsigned int seats = drive_seats();
@@ -85,6 +110,7 @@ static void add_thread(const struct pvfs_thread_counters *thread, struct pvfs_to
 	totals->errors += thread->errors;
 	totals->interrupts += thread->interrupts;
 	totals->queue_faults += thread->queue_faults;
+	totals->copied += thread->copied;
 }
 
 void pvfs_counters_total(const struct pvfs_counters *counters, struct pvfs_totals *totals)

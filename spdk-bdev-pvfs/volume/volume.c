@@ -2,6 +2,7 @@
 #include "volume.h"
 
 #include "dispatch/drive.h"
+#include "spdk/env.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
 
@@ -73,7 +74,9 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 		spdk_u32_is_pow2(physical) ? spdk_max(block_size, physical) : block_size;
 	info->read_only = options->read_only;
 	info->can_discard = (volume->disk || device->can_discard) && !options->read_only;
-	info->needs_dma = device->needs_dma;
+	info->needs_dma = device->pci.present;
+	info->max_threads = device->pci.present ? device->pci.queues : UINT32_MAX;
+	info->numa_node = device->pci.present ? device->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
 	info->remote = device->lease != NULL;
 	return 0;
 }
@@ -105,6 +108,11 @@ void pvfs_let_go(struct pvfs_volume *volume)
 bool pvfs_awaits_lease(const struct pvfs_volume *volume)
 {
 	return volume->device.lease && volume->device.lease->state == LEASE_TAKING;
+}
+
+bool pvfs_drive_is_gone(const struct pvfs_volume *volume)
+{
+	return volume->info.needs_dma && volume_device(volume)->removed;
 }
 
 /* So the volume has one serial on all hosts. */
@@ -212,7 +220,7 @@ int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *gran
 
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w)
 {
-	spdk_json_write_named_string(w, "flush", device_flush_method(volume_device(volume)));
+	device_describe(volume_device(volume), w);
 	spdk_json_write_named_string(w, "scheduled_on", flow_drive_name(volume->flow));
 	spdk_json_write_named_uint64(w, "bound", flow_bound(volume->flow));
 

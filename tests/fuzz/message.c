@@ -32,7 +32,7 @@ static void read_config(void *context, uint8_t *config)
 	memset(config, 1, VHOST_CONFIG_BYTES);
 }
 
-static const char *add_memory(void *context, const struct guest_region *region)
+static const char *add_memory(void *context, struct guest_region *region, int fd)
 {
 	require(running_queues == 0);
 	region->host[0] = region->host[region->size - 1] = 0;

@@ -1,5 +1,6 @@
 """Well-formed virtio-blk requests, on each kind of base."""
 
+import mmap
 import os
 import random
 import select
@@ -132,6 +133,45 @@ def test_zeroing_where_the_file_system_has_no_call_for_it(daemon, connect):
         ring = connect(daemon.export("disk", base)).ring
         assert ring.clear(Type.WRITE_ZEROES, MIB, 2 * MIB) == Status.OK
         assert ring.read(0, 4 * MIB) == b"x" * MIB + bytes(2 * MIB) + b"x" * MIB
+
+
+@pytest.mark.parametrize("in_pool", [True, False])
+def test_the_largest_request_of_ovmf(daemon, folder, connect, in_pool):
+    """1 GiB in one buffer, whatever the disk has said of its limits."""
+    size, file = 1024 * MIB, make_file(folder / "file", 1100)
+    base = daemon.add_file_bdev("base", file)
+    if in_pool:
+        daemon.add_pool(base, cluster_kib=16384)
+    path = daemon.add_volume("disk", 1025, thin=True) if in_pool else daemon.export("disk", base)
+    client = connect(path, memory=size + 4 * MIB)
+    ring, memory, marks = client.ring, client.memory, os.urandom(1024 * 512)
+    places = [2 * MIB + number * (MIB + 512) for number in range(1023)]
+
+    def marked():
+        return b"".join(memory.bytes[place : place + 512] for place in places)
+
+    for number, place in enumerate(places):
+        memory.write(place, marks[number * 512 :][:512])
+    written = marked()
+    assert ring.wait(ring.submit(Type.WRITE, 0, Buffer(2 * MIB, size)), 120) == Status.OK
+    assert ring.read(1022 * (MIB + 512), 512) == written[-512:]
+    memory.bytes.madvise(mmap.MADV_REMOVE, 2 * MIB, size)
+    read = ring.submit(Type.READ, 0, Buffer(2 * MIB, size, WRITE))
+    assert (ring.wait(read, 120), read.written) == (Status.OK, size + 1)
+    assert marked() == written
+    assert ring.run(Type.READ, 0, Buffer(2 * MIB, size + 512, WRITE)) == Status.IOERR
+
+
+def test_a_copied_read_of_a_null_base_shows_no_other_volumes_data(daemon, socket_path, connect):
+    writer = connect(socket_path)
+    reader = connect(daemon.export("void", daemon.add_memory_bdev("null", 16, "null")))
+    # More than SPDK has large buffers for, so that each of them has held the secret.
+    secret = writer.memory.readable(b"s" * (16 * MIB + 1))
+    for _ in range(9):
+        assert writer.ring.run(Type.WRITE, 0, Buffer(secret.addr + 1, 16 * MIB)) == Status.OK
+    odd = Buffer(reader.memory.allocate(MIB + 1) + 1, MIB, WRITE)
+    assert reader.ring.run(Type.READ, 0, odd) == Status.OK
+    assert reader.memory.read(odd) == bytes(MIB)
 
 
 def test_header_data_and_status_may_share_buffers(socket_path, connect):

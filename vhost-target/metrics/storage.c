@@ -28,6 +28,12 @@ static GAUGE(volume_info, "Where a volume is. Always 1.");
 static GAUGE(volume_online, "Whether the volume is being served.");
 GAUGE(volume_connected, "Whether the volume or share has a client.");
 static GAUGE(volume_lease, "The state of this host's lease on a remote volume. Always 1.");
+static GAUGE(
+	volume_dma,
+	"Whether a PCI drive reaches the guest's RAM itself, and if not, why and the fix. Always 1.");
+static COUNTER(
+	copied_requests,
+	"Reads and writes that were copied because a PCI drive could not reach their buffers.");
 static GAUGE(volume_size_bytes, "The volume's size.");
 static GAUGE(volume_allocated_bytes, "The pool's space that this volume alone has.");
 
@@ -97,6 +103,7 @@ static void add_traffic(struct page *page, const struct pvfs_volume_facts *volum
 	}
 	page_add(page, &requests_in_flight, labels, (double)totals.in_flight);
 	page_add(page, &request_errors, labels, (double)totals.errors);
+	page_add(page, &copied_requests, labels, (double)totals.copied);
 	page_add(page, &late_requests, labels, (double)totals.late);
 	page_add(page, &kicks, labels, (double)volume->counters->kicks);
 	page_add(page, &interrupts, labels, (double)totals.interrupts);
@@ -106,6 +113,7 @@ static void add_traffic(struct page *page, const struct pvfs_volume_facts *volum
 static void add_volume(struct page *page, const struct pvfs_volume_facts *volume)
 {
 	const char *const *labels = LABELS("vm", volume->vm->name, "volume", volume->name);
+	const struct pvfs_dma_text *dma = pvfs_dma_text(volume->counters->dma);
 
 	page_add(page, &volume_info,
 		 LABELS("vm", volume->vm->name, "volume", volume->name, "pool", volume->pool,
@@ -121,6 +129,11 @@ static void add_volume(struct page *page, const struct pvfs_volume_facts *volume
 		page_add(page, &volume_lease,
 			 LABELS("vm", volume->vm->name, "volume", volume->name, "state",
 				volume->lease),
+			 1);
+	if (dma)
+		page_add(page, &volume_dma,
+			 LABELS("vm", volume->vm->name, "volume", volume->name, "mode", dma->mode,
+				"reason", dma->reason, "fix", dma->fix),
 			 1);
 	add_traffic(page, volume);
 }

@@ -34,11 +34,11 @@ def hugepages(root: Path) -> Finding:
     )
     if total < 512 * MIB:
         text = f"{show_size(total)} are reserved; NVMe drives need 512 MiB, files do not"
-        return Finding(
-            "hugepages", "warning", text, "sysctl vm.nr_hugepages=1024, then restart pvfsd"
-        )
+        # Not vm.nr_hugepages, which counts pages of the default size.
+        fix = "write 512 to /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"
+        return Finding("hugepages", "warning", text, f"{fix}, then restart pvfsd")
     if " hugetlbfs " not in read(root / "proc/mounts"):
-        fix = "mount -t hugetlbfs none /dev/hugepages, then restart pvfsd"
+        fix = "mount -t hugetlbfs -o pagesize=2M none /dev/hugepages, then restart pvfsd"
         return Finding("hugepages", "warning", "hugetlbfs is not mounted", fix)
     return Finding("hugepages", "ok", f"{show_size(total)} are reserved")
 
@@ -68,6 +68,11 @@ def socket_rights(rpc_socket: Path, sockets: Sequence[Path]) -> Iterator[Finding
         yield Finding("socket rights", "problem", f"others may use {path}", f"chmod go-w {path}")
     if not exposed:
         yield Finding("socket rights", "ok", "no socket is open to all")
+
+
+def volatile_cache(owner: str) -> Finding:
+    text = f"the drive of {owner} has a volatile cache, so each write waits for a flush"
+    return Finding("write cache", "ok", text)
 
 
 def write_cache(root: Path, owner: str, flush: str, filename: str | None) -> Finding:
@@ -132,6 +137,16 @@ def condition(kind: str, item: Item) -> Iterator[Finding]:
             f"a guest broke a queue of {name}",
             "see pvfsd's log, and reset the guest",
         )
+
+
+def dma(volume: Item) -> Iterator[Finding]:
+    """Only a volume on a PCI drive has any, and only while a client has given it RAM."""
+    name = f"volume {volume['name']}"
+    if volume.get("dma") == "direct":
+        yield Finding("DMA", "ok", f"the drive of {name} reaches the guest's RAM directly")
+    elif "dma" in volume:
+        text = f"the data of {name} is copied, since {volume['dma_cause']}"
+        yield Finding("DMA", "warning", text, volume["dma_fix"])
 
 
 def space(pool: Item, volumes: Sequence[Item]) -> Iterator[Finding]:

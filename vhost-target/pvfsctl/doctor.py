@@ -21,9 +21,13 @@ def _storage(daemon: Daemon, volumes: list[Item]) -> Iterator[Finding]:
     for kind, items in (("pool", pools), ("volume", volumes)):
         for item in items:
             yield from checks.condition(kind, item)
-            if item["online"] and "base_bdev" in item:
-                file = sources.get(item["base_bdev"])
-                yield checks.write_cache(ROOT, f"{kind} {item['name']}", item["flush"], file)
+            if not item["online"] or "base_bdev" not in item:
+                continue
+            owner = f"{kind} {item['name']}"
+            if item.get("flushes_each_write"):
+                yield checks.volatile_cache(owner)
+            else:
+                yield checks.write_cache(ROOT, owner, item["flush"], sources.get(item["base_bdev"]))
     for pool in pools:
         yield from checks.space(pool, volumes)
 
@@ -45,6 +49,8 @@ def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Findin
 
     served = [volume for volume in volumes if volume["online"] and vm in (None, volume["vm"])]
     yield from checks.socket_rights(daemon.rpc_socket, [Path(v["socket"]) for v in served])
+    for volume in served:
+        yield from checks.dma(volume)
     users = [
         (user, volume)
         for volume in served

@@ -9,7 +9,7 @@ import click
 from pvfsctl import images, remote
 from pvfsctl.client import Daemon, pass_daemon
 from pvfsctl.source import parse_source
-from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state
+from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state, warn
 from pvfsctl.units import show_size, whole_mib
 
 
@@ -187,7 +187,12 @@ def list_(daemon: Daemon, as_json: bool) -> None:
         "ALLOCATED": lambda item: show_size(item.get("allocated_bytes")),
         "SERIAL": lambda item: item["serial"],
         "STATE": show_state,
+        "DMA": lambda item: item.get("dma", "-"),
     }
     volumes, sources = daemon.call("bdev_pvfs_list"), remote.sources(daemon)
     volumes = [item | {"source": sources.get(item.get("base_bdev"))} for item in volumes]
     show(volumes, columns, as_json)
+    for item in (item for item in volumes if "dma_cause" in item and not as_json):
+        warn(
+            f"the data of '{item['name']}' is copied, since {item['dma_cause']}: {item['dma_fix']}"
+        )

@@ -46,11 +46,15 @@ void blk_config(const struct pvfs_volume_info *info, uint8_t *config)
 /* The volume checks the range itself. */
 static inline int set_range(struct pvfs_io *io, enum pvfs_op op, uint64_t sector, uint64_t length)
 {
-	if (spdk_unlikely(sector > UINT64_MAX >> SECTOR_SHIFT || length > BLK_MAX_BYTES))
+	uint64_t most = op <= PVFS_OP_WRITE ? BLK_MAX_FIRMWARE_BYTES : BLK_MAX_BYTES;
+
+	if (spdk_unlikely(sector > UINT64_MAX >> SECTOR_SHIFT || length > most))
 		return VIRTIO_BLK_S_IOERR;
 	io->op = op;
 	io->offset = sector << SECTOR_SHIFT;
 	io->length = length;
+	/* Then it goes in pieces, and the base never holds up the reactor with all of it. */
+	io->must_copy = length > BLK_MAX_BYTES;
 	return BLK_SUBMIT;
 }
 

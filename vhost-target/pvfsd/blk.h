@@ -16,6 +16,9 @@
 #define BLK_MAX_BUFFERS 264
 #define BLK_MAX_BYTES (UINT64_C(128) << 20)
 
+/* OVMF reads no limits, and reads or writes up to this much at once. */
+#define BLK_MAX_FIRMWARE_BYTES (UINT64_C(1) << 30)
+
 /* blk_decode()'s result for a request that the volume must carry out. */
 #define BLK_SUBMIT (-1)
 

@@ -57,13 +57,16 @@ static int start(const struct options *options, struct pvfs_error *error)
 
 	given_run_dir = options->run_dir;
 	ports_start(vhost_dir);
-	return rc ? pvfs_fail(error, rc, "cannot start the reactors: %s", spdk_strerror(-rc)) : 0;
+	if (!rc)
+		rc = dma_start();
+	return rc ? pvfs_fail(error, rc, "cannot start its threads: %s", spdk_strerror(-rc)) : 0;
 }
 
 static void stop_reactors(void *unused)
 {
 	if (atomic_exchange(&with_reasons, false))
 		reasons_stop();
+	dma_stop();
 	reactors_stop(when_stopped);
 }
 

@@ -2,12 +2,12 @@
 #include "port.h"
 
 #include "blk.h"
+#include "placement.h"
 #include "pvfs/thread.h"
 #include "queue.h"
 #include "reactor.h"
 #include "server.h"
 #include "spdk/bdev_module.h"
-#include "spdk/env.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 
@@ -27,7 +27,7 @@ void port_log(void *context, const char *format, ...)
 	struct port *port = context;
 	time_t minute = time(NULL) / 60;
 	va_list arguments;
-	char text[256];
+	char text[320];
 
 	if (atomic_exchange(&port->log_minute, minute) != minute)
 		port->log_lines = 0;
@@ -48,43 +48,31 @@ static void read_config(void *context, uint8_t *config)
 	blk_config(((struct port *)context)->info, config);
 }
 
-static void remove_memory(void *context, const struct guest_region *region)
+static const char *add_memory(void *context, struct guest_region *region, int fd)
 {
-	if (((struct port *)context)->info->needs_dma)
-		spdk_mem_unregister(region->mapping, region->mapping_size);
-}
-
-static const char *add_memory(void *context, const struct guest_region *region)
-{
-	static const char no_dma[] = "the drive cannot reach the guest's RAM: give the guest "
-				     "hugepages, or the host an IOMMU";
+	struct port *port = context;
 
 	if (region->on_disk)
 		port_log(
-			context,
+			port,
 			"the guest's RAM is a file on disk, whose page faults stall other VMs: use memory-backend-memfd");
-	if (!((struct port *)context)->info->needs_dma)
-		return NULL;
-	/* Without an IOMMU, SPDK would give the drive addresses of pages that the kernel may move.
-	 */
-	if (!region->hugepages && !spdk_iommu_is_enabled())
-		return no_dma;
-	if (spdk_mem_register(region->mapping, region->mapping_size))
-		return no_dma;
+	return port->info->needs_dma ? dma_add_region(&port->dma, region, fd) : NULL;
+}
 
-	/* Registration reports success even where the IOMMU refused. */
-	uint64_t address = spdk_vtophys(region->mapping, NULL);
+static void remove_memory(void *context, const struct guest_region *region)
+{
+	struct port *port = context;
 
-	if (region->hugepages ? address != SPDK_VTOPHYS_ERROR :
-				address == (uintptr_t)region->mapping)
-		return NULL;
-	remove_memory(context, region);
-	return no_dma;
+	if (port->info->needs_dma)
+		dma_remove_region(&port->dma, region);
 }
 
 static int start_queue(void *context, struct vhost_queue *queue)
 {
-	return queue_start(context, queue);
+	struct port *port = context;
+
+	dma_release_unused(&port->dma);
+	return queue_start(port, queue);
 }
 
 static void stop_queue(void *context, struct vhost_queue *queue)
@@ -104,8 +92,10 @@ static bool admits(void *context, int connection)
 
 static void set_client(void *context, bool connected, pid_t process)
 {
-	struct pvfs_counters *counters = ((struct port *)context)->info->counters;
+	struct port *port = context;
+	struct pvfs_counters *counters = port->info->counters;
 
+	dma_release_unused(&port->dma);
 	counters->client = process;
 	counters->connected = connected;
 }
@@ -245,6 +235,10 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 					      .features = blk_features(port->info),
 					      .migrates = port->info->remote,
 					      .kicks = &port->info->counters->kicks };
+	port->dma = (struct dma_client){ .state = &port->info->counters->dma,
+					 .log = port_log,
+					 .log_context = port };
+	placement_prepare(port);
 
 	if (open_port(port, error)) {
 		free_port(port);
@@ -258,6 +252,18 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 static bool in_use(void *context)
 {
 	return vhost_server_connected(((struct port *)context)->server);
+}
+
+static void describe_dma(const struct pvfs_dma_text *dma, struct spdk_json_write_ctx *w)
+{
+	if (!dma)
+		return;
+	spdk_json_write_named_string(w, "dma", dma->mode);
+	if (!*dma->reason)
+		return;
+	spdk_json_write_named_string(w, "dma_reason", dma->reason);
+	spdk_json_write_named_string(w, "dma_cause", dma->cause);
+	spdk_json_write_named_string(w, "dma_fix", dma->fix);
 }
 
 static void describe(void *context, struct spdk_json_write_ctx *w)
@@ -280,6 +286,9 @@ static void describe(void *context, struct spdk_json_write_ctx *w)
 	spdk_json_write_named_uint64(w, "queue_faults", totals.queue_faults);
 	spdk_json_write_named_uint64(w, "kicks", port->info->counters->kicks);
 	spdk_json_write_named_uint64(w, "interrupts", totals.interrupts);
+	if (port->info->needs_dma)
+		spdk_json_write_named_uint64(w, "copied_requests", totals.copied);
+	describe_dma(pvfs_dma_text(port->info->counters->dma), w);
 }
 
 static int allow(void *context, const struct pvfs_grant *grant, struct pvfs_error *error)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "device.h"
+#include "dma.h"
 #include "gate.h"
 #include "pvfs/volume.h"
 #include "spdk/thread.h"
@@ -15,6 +16,7 @@ struct port_lane {
 	struct spdk_io_channel *channel;
 	unsigned int in_flight;
 	atomic_uint queues;
+	bool eligible; /* for rings; fixed */
 	struct pvfs_thread_counters *counters;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
@@ -28,6 +30,7 @@ struct port {
 	pthread_t thread;
 	char *path;
 	struct gate gate;
+	struct dma_client dma; /* only for a PCI drive */
 	_Atomic time_t log_minute;
 	atomic_uint log_lines; /* in that minute */
 	TAILQ_ENTRY(port) link;

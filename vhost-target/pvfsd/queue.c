@@ -5,7 +5,7 @@
 #include <semaphore.h>
 
 #include "blk.h"
-#include "reactor.h"
+#include "placement.h"
 #include "spdk/likely.h"
 #include "spdk/util.h"
 
@@ -29,6 +29,7 @@ struct request {
 	struct queue *queue;
 	struct request *next_free;
 	uint8_t *status;
+	struct ram_file *pinned; /* that its buffers lie in, if the drive reaches them itself */
 	uint32_t written;
 	uint16_t head;
 	struct iovec iov[INLINE_BUFFERS];
@@ -68,13 +69,27 @@ static void publish(struct queue *queue)
 /* Also after a failure, which may have filled some of the buffers. */
 static void mark_written(const struct request *request, const struct guest_memory *memory)
 {
-	size_t left = spdk_min(request->written, BLK_MAX_BYTES), size;
+	size_t left = spdk_min(request->written, BLK_MAX_FIRMWARE_BYTES), size;
 
 	for (const struct iovec *iov = request->io.iov; left; iov++, left -= size) {
 		size = spdk_min(iov->iov_len, left);
 		guest_memory_mark(memory, iov->iov_base, size);
 	}
 	guest_memory_mark(memory, request->status, 1);
+}
+
+static inline void free_request(struct request *request)
+{
+	struct queue *queue = request->queue;
+
+	request->next_free = queue->free;
+	queue->free = request;
+	queue->lane->in_flight--;
+	queue->reactor->room++;
+
+	/* Completions are published together at the next turn, unless no more can come. */
+	if (--queue->in_flight == 0)
+		publish(queue);
 }
 
 static inline void finish(struct request *request, uint8_t status)
@@ -89,24 +104,24 @@ static inline void finish(struct request *request, uint8_t status)
 		pvfs_count(&queue->lane->counters->errors, 1);
 	}
 	ring_complete(queue->ring, request->head, request->written + 1);
-	request->next_free = queue->free;
-	queue->free = request;
-	queue->lane->in_flight--;
-	queue->reactor->room++;
-
-	/* Completions are published together at the next turn, unless no more can come. */
-	if (--queue->in_flight == 0)
-		publish(queue);
+	free_request(request);
 }
 
 static void io_done(struct pvfs_io *io, int error)
 {
 	struct request *request = SPDK_CONTAINEROF(io, struct request, io);
+	const struct queue *queue = request->queue;
+	bool intact = !request->pinned || dma_end(request->pinned, queue->reactor->index);
 
+	request->pinned = NULL;
 	/* Its data may have come from, or gone to, the zeros that took the memory's place. */
-	if (guest_memory_is_lost(request->queue->ring->memory))
+	if (!intact || guest_memory_is_lost(queue->ring->memory))
 		error = -EFAULT;
-	finish(request, blk_status(error));
+	/* Left unanswered, it stays in the in-flight log, and is served when the drive is back. */
+	if (spdk_unlikely(error) && queue->ring->log && pvfs_drive_is_gone(queue->port->volume))
+		free_request(request);
+	else
+		finish(request, blk_status(error));
 }
 
 /* A driver that declined VIRTIO_BLK_F_FLUSH, as firmware does, may take each write as durable. */
@@ -139,6 +154,16 @@ static inline enum ring_walk_result walk(struct queue *queue, struct request *re
 	chain->iov = queue->long_iov[request - queue->requests];
 	chain->capacity = BLK_MAX_BUFFERS;
 	return ring_walk(queue->ring, request->head, chain);
+}
+
+static inline void choose_dma(struct queue *queue, struct request *request)
+{
+	struct pvfs_io *io = &request->io;
+
+	if (!io->must_copy)
+		request->pinned = dma_begin(queue->ring->memory, queue->reactor->index, io);
+	io->must_copy = !request->pinned;
+	pvfs_count(&queue->lane->counters->copied, io->must_copy);
 }
 
 /* Returns the bytes that the request moves. If the ring has a fault afterwards, it was not taken.
@@ -183,6 +208,8 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	uint64_t length = io->length;
 	bool writes = io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES;
 
+	if (queue->info->needs_dma && io->op <= PVFS_OP_WRITE && length)
+		choose_dma(queue, request);
 	io->implied = false;
 	io->done = queue->write_through && writes ? flush_then_finish : io_done;
 	pvfs_submit(queue->lane->channel, io);
@@ -311,27 +338,22 @@ static struct queue *allocate(unsigned int depth)
 	return queue;
 }
 
-/* The one with the fewest of this volume's queues, and among those, with the fewest in all. */
-static struct reactor *choose_reactor(const struct port *port)
-{
-	/* From the last, because the first also answers RPCs. */
-	unsigned int best = reactor_count() - 1;
-
-	for (unsigned int i = best; i-- > 0;) {
-		unsigned int own = port->lanes[i].queues, best_own = port->lanes[best].queues;
-
-		if (own < best_own ||
-		    (own == best_own && reactor_at(i)->load < reactor_at(best)->load))
-			best = i;
-	}
-	return reactor_at(best);
-}
-
-static void release(struct queue *queue)
+static void leave_reactor(const struct queue *queue)
 {
 	queue->reactor->load--;
 	queue->lane->queues--;
-	munmap(queue, queue->mapping_size);
+}
+
+static bool join_reactor(struct queue *queue, struct reactor *reactor)
+{
+	queue->reactor = reactor;
+	queue->lane = &queue->port->lanes[reactor->index];
+	reactor->load++;
+	queue->lane->queues++;
+	reactor_call(reactor, attach, queue);
+	if (!queue->attached)
+		leave_reactor(queue);
+	return queue->attached;
 }
 
 int queue_start(struct port *port, struct vhost_queue *vhost)
@@ -349,15 +371,12 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 	queue->vhost = vhost;
 	queue->ring = &vhost->ring;
 	queue->write_through = !(vhost->features & UINT64_C(1) << VIRTIO_BLK_F_FLUSH);
-	queue->reactor = choose_reactor(port);
-	queue->lane = &port->lanes[queue->reactor->index];
-	queue->reactor->load++;
-	queue->lane->queues++;
 	sem_init(&queue->drained, 0, 0);
 
-	reactor_call(queue->reactor, attach, queue);
-	if (!queue->attached) {
-		release(queue);
+	/* A drive that is resetting gives no new queue, but the application's thread has one. */
+	if (!join_reactor(queue, placement_choose(port)) &&
+	    !join_reactor(queue, reactor_of_application())) {
+		munmap(queue, queue->mapping_size);
 		return -ENOMEM;
 	}
 	vhost->device_data = queue;
@@ -371,5 +390,6 @@ void queue_stop(struct vhost_queue *vhost)
 	reactor_call(queue->reactor, detach, queue);
 	while (sem_wait(&queue->drained))
 		continue;
-	release(queue);
+	leave_reactor(queue);
+	munmap(queue, queue->mapping_size);
 }

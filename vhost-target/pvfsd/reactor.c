@@ -48,6 +48,7 @@ int reactors_start(unsigned int sleep_after_ms)
 			return -ENOMEM;
 		}
 		reactor->index = count++;
+		reactor->numa_node = spdk_env_get_numa_id(core);
 		/* SPDK deadlocks if all its bdev_ios are requests that wait to be split or passed
 		 * down. */
 		reactor->room = (int)(options.bdev_io_pool_size / 4 / cores);

@@ -35,7 +35,8 @@ struct resting_ring {
 	struct reactor_task *task;
 };
 
-/* Other threads read `index` and `thread`, and count in `load`. The rest is the reactor's. */
+/* Other threads read `index`, `numa_node` and `thread`, and count in `load`. The rest is the
+ * reactor's. */
 struct reactor {
 	TAILQ_HEAD(, reactor_task) tasks; /* those that do not rest */
 	int room;			  /* how many more requests its queues may start */
@@ -48,6 +49,7 @@ struct reactor {
 	struct vhost_signaller signaller;
 	struct spdk_poller *poller, *timer;
 	unsigned int index, task_count;
+	int32_t numa_node;
 	atomic_uint load;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 

@@ -17,6 +17,8 @@ struct fault_guard {
 	void *mapping;
 	size_t size;
 	atomic_bool *lost;
+	fault_mender *mend; /* or NULL */
+	void *context;
 	LIST_ENTRY(fault_guard) link;
 };
 
@@ -25,29 +27,34 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, fault_guard) guards;
 static struct sigaction previous;
 
-static bool replace_mapping(const void *address)
+static bool replace_mapping(const struct fault_guard *guard)
+{
+	/* First, so that no thread reads the zeros and then finds the flag clear. */
+	*guard->lost = true;
+	return mmap(guard->mapping, guard->size, PROT_READ | PROT_WRITE,
+		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+static bool resolve_fault(void *address)
 {
 	const struct fault_guard *guard;
-	bool replaced = false;
+	bool resolved = false;
 
 	pthread_mutex_lock(&lock);
 	LIST_FOREACH(guard, &guards, link) {
 		if ((uintptr_t)address - (uintptr_t)guard->mapping >= guard->size)
 			continue;
-		/* First, so that no thread reads the zeros and then finds the flag clear. */
-		*guard->lost = true;
-		replaced = mmap(guard->mapping, guard->size, PROT_READ | PROT_WRITE,
-				MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
-				0) != MAP_FAILED;
+		resolved = (guard->mend && guard->mend(guard->context, address)) ||
+			   replace_mapping(guard);
 		break;
 	}
 	pthread_mutex_unlock(&lock);
-	return replaced;
+	return resolved;
 }
 
 static void on_bus_error(int number, siginfo_t *info, void *context)
 {
-	if (info->si_code > 0 && replace_mapping(info->si_addr))
+	if (info->si_code > 0 && resolve_fault(info->si_addr))
 		return;
 	/* SPDK has a handler, for drives that are pulled out. */
 	if (previous.sa_flags & SA_SIGINFO) {
@@ -67,12 +74,20 @@ static void install_handler(void)
 
 struct fault_guard *fault_guard_add(void *mapping, size_t size, atomic_bool *lost)
 {
+	return fault_guard_add_mending(mapping, size, lost, NULL, NULL);
+}
+
+struct fault_guard *fault_guard_add_mending(void *mapping, size_t size, atomic_bool *lost,
+					    fault_mender *mend, void *context)
+{
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct fault_guard *guard = malloc(sizeof(*guard));
 
 	if (!guard)
 		return NULL;
-	*guard = (struct fault_guard){ .mapping = mapping, .size = size, .lost = lost };
+	*guard = (struct fault_guard){
+		.mapping = mapping, .size = size, .lost = lost, .mend = mend, .context = context
+	};
 	pthread_once(&once, install_handler);
 
 	pthread_mutex_lock(&lock);

@@ -18,6 +18,11 @@ struct fault_guard;
 /* NULL if out of memory. `lost` must outlive the guard. */
 struct fault_guard *fault_guard_add(void *mapping, size_t size, atomic_bool *lost);
 
+/* The handler first calls `mend`, which returns whether the access can now succeed as it is. */
+typedef bool fault_mender(void *context, void *address);
+struct fault_guard *fault_guard_add_mending(void *mapping, size_t size, atomic_bool *lost,
+					    fault_mender *mend, void *context);
+
 /* Before the mapping is unmapped. */
 void fault_guard_remove(struct fault_guard *guard);
 

@@ -51,9 +51,11 @@ static const char *map_region(struct guest_region *region, int fd, uint64_t offs
 
 	region->on_disk =
 		file_system.f_type != TMPFS_MAGIC && file_system.f_type != HUGETLBFS_MAGIC;
-	region->hugepages = file_system.f_type == HUGETLBFS_MAGIC;
-	uint64_t page = region->hugepages ? (uint64_t)file_system.f_bsize : (uint64_t)getpagesize();
-	uint64_t lead = offset % page;
+	region->page_size = file_system.f_type == HUGETLBFS_MAGIC ? (size_t)file_system.f_bsize :
+								    (size_t)getpagesize();
+	region->file_offset = offset;
+
+	uint64_t page = region->page_size, lead = offset % page;
 
 	region->mapping_size = (lead + region->size + page - 1) / page * page;
 	region->mapping = mmap(NULL, region->mapping_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
@@ -73,9 +75,9 @@ static const char *map_region(struct guest_region *region, int fd, uint64_t offs
 	return NULL;
 }
 
-const struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_t guest_addr,
-					    uint64_t size, uint64_t user_addr, int fd,
-					    uint64_t offset, const char **why)
+struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_t guest_addr,
+				      uint64_t size, uint64_t user_addr, int fd, uint64_t offset,
+				      const char **why)
 {
 	struct guest_region new = { .guest_addr = guest_addr,
 				    .size = size,
@@ -125,23 +127,18 @@ const struct guest_region *guest_memory_find(const struct guest_memory *memory, 
 
 void guest_memory_mark(const struct guest_memory *memory, const void *host, size_t size)
 {
-	for (unsigned int i = 0; i < memory->count && size; i++) {
-		const struct guest_region *region = &memory->regions[i];
-		uint64_t offset = (uintptr_t)host - (uintptr_t)region->host;
+	const struct guest_region *region = guest_memory_region_of(memory, host, NULL);
 
-		if (offset >= region->size)
-			continue;
-
-		uint64_t addr = region->guest_addr + offset;
-		uint64_t last = (addr + size - 1) >> DIRTY_PAGE_SHIFT;
-
-		/* Release: the front end clears a bit and then copies the page. */
-		for (uint64_t page = addr >> DIRTY_PAGE_SHIFT;
-		     page <= last && page / 8 < memory->dirty_bytes; page++)
-			__atomic_fetch_or(&memory->dirty[page / 8], 1U << page % 8,
-					  __ATOMIC_RELEASE);
+	if (!region || !size)
 		return;
-	}
+
+	uint64_t addr = region->guest_addr + ((uintptr_t)host - (uintptr_t)region->host);
+	uint64_t last = (addr + size - 1) >> DIRTY_PAGE_SHIFT;
+
+	/* Release: the front end clears a bit and then copies the page. */
+	for (uint64_t page = addr >> DIRTY_PAGE_SHIFT;
+	     page <= last && page / 8 < memory->dirty_bytes; page++)
+		__atomic_fetch_or(&memory->dirty[page / 8], 1U << page % 8, __ATOMIC_RELEASE);
 }
 
 void *guest_memory_from_user(const struct guest_memory *memory, uint64_t addr, uint64_t size)

@@ -25,7 +25,9 @@ struct guest_region {
 	void *mapping;	    /* the whole pages around [host, host + size) */
 	size_t mapping_size;
 	struct fault_guard *guard;
-	bool hugepages;
+	uint64_t file_offset;
+	size_t page_size;
+	void *device_data;
 	bool on_disk; /* a page fault may have to wait for I/O */
 };
 
@@ -43,9 +45,9 @@ struct guest_memory {
  * Maps `size` bytes of `fd` from `offset`, and adds them. The caller keeps `fd`. Returns the
  * region, valid until the table next changes, or NULL with the reason in `*why`.
  */
-const struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_t guest_addr,
-					    uint64_t size, uint64_t user_addr, int fd,
-					    uint64_t offset, const char **why);
+struct guest_region *guest_memory_add(struct guest_memory *memory, uint64_t guest_addr,
+				      uint64_t size, uint64_t user_addr, int fd, uint64_t offset,
+				      const char **why);
 
 void guest_memory_remove(struct guest_memory *memory, const struct guest_region *region);
 
@@ -66,6 +68,20 @@ void guest_memory_mark(const struct guest_memory *memory, const void *host, size
 
 /* The region that holds a guest address, or NULL. */
 const struct guest_region *guest_memory_find(const struct guest_memory *memory, uint64_t addr);
+
+/* The region that holds one of our addresses, or NULL. `likely` is tried first, unless NULL. */
+static inline const struct guest_region *guest_memory_region_of(const struct guest_memory *memory,
+								const void *host,
+								const struct guest_region *likely)
+{
+	if (likely && (uintptr_t)host - (uintptr_t)likely->host < likely->size)
+		return likely;
+	for (unsigned int i = memory->count; i-- > 0;) {
+		if ((uintptr_t)host - (uintptr_t)memory->regions[i].host < memory->regions[i].size)
+			return &memory->regions[i];
+	}
+	return NULL;
+}
 
 /* Our address for a front end's, or NULL unless all `size` bytes are in one region. */
 void *guest_memory_from_user(const struct guest_memory *memory, uint64_t addr, uint64_t size);

@@ -36,7 +36,7 @@ static void read_config(void *context, uint8_t *bytes)
 	memcpy(bytes, &config, sizeof(config));
 }
 
-static const char *add_memory(void *context, const struct guest_region *region)
+static const char *add_memory(void *context, struct guest_region *region, int fd)
 {
 	return NULL;
 }

@@ -26,8 +26,8 @@ struct vhost_device_ops {
 	/* Fills VHOST_CONFIG_BYTES of config space, which start as zeros. */
 	void (*read_config)(void *context, uint8_t *config);
 
-	/* Returns NULL, or the reason why the device cannot use this memory. */
-	const char *(*add_memory)(void *context, const struct guest_region *region);
+	/* Returns NULL, or the reason why the device cannot use this memory, which is in `fd`. */
+	const char *(*add_memory)(void *context, struct guest_region *region, int fd);
 	void (*remove_memory)(void *context, const struct guest_region *region);
 
 	int (*start_queue)(void *context, struct vhost_queue *queue);

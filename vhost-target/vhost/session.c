@@ -147,13 +147,13 @@ const char *session_add_region(struct vhost_session *session, const struct vhost
 			       int fd)
 {
 	const char *why;
-	const struct guest_region *added =
+	struct guest_region *added =
 		guest_memory_add(&session->memory, region->guest_addr, region->size,
 				 region->user_addr, fd, region->offset, &why);
 
 	if (!added)
 		return why;
-	why = session->device->ops->add_memory(session->device->context, added);
+	why = session->device->ops->add_memory(session->device->context, added, fd);
 	if (why)
 		guest_memory_remove(&session->memory, added);
 	return why;

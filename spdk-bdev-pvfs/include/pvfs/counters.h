@@ -17,6 +17,28 @@ struct pvfs_histogram {
 
 enum pvfs_throttle { PVFS_THROTTLE_NEIGHBOUR, PVFS_THROTTLE_CAP, PVFS_THROTTLE_COUNT };
 
+/* How a PCI drive gets at a client's buffers. Past PVFS_DMA_DIRECT, each is a reason to copy. */
+enum pvfs_dma {
+	PVFS_DMA_NONE, /* there is no client, or no such drive */
+	PVFS_DMA_DIRECT,
+	PVFS_DMA_PINNING,
+	PVFS_DMA_UNALLOCATED,
+	PVFS_DMA_REFUSED,
+	PVFS_DMA_ON_DISK,
+	PVFS_DMA_NO_USERFAULTFD,
+	PVFS_DMA_NO_IOMMU,
+};
+
+/* The last three are empty for direct DMA. */
+struct pvfs_dma_text {
+	const char *mode;   /* "direct" or "copy" */
+	const char *reason; /* one word, for programs */
+	const char *cause, *fix;
+};
+
+/* NULL for PVFS_DMA_NONE. */
+const struct pvfs_dma_text *pvfs_dma_text(enum pvfs_dma dma);
+
 /* One thread's. No request is in two of the histograms that a reader adds, so no sum ever falls. */
 struct pvfs_thread_counters {
 	struct {
@@ -30,7 +52,7 @@ struct pvfs_thread_counters {
 	_Atomic uint64_t late; /* past their VM's latency target */
 
 	/* The front end's. */
-	_Atomic uint64_t errors, interrupts, queue_faults;
+	_Atomic uint64_t errors, interrupts, queue_faults, copied;
 } __attribute__((aligned(64)));
 
 /* They last from a volume's making to its deletion, also while it is offline. */
@@ -39,6 +61,7 @@ struct pvfs_counters {
 	/* The front end's. */
 	_Atomic uint64_t kicks;
 	atomic_bool connected;
+	_Atomic enum pvfs_dma dma;
 	_Atomic pid_t client; /* 0 if it is not known */
 
 	unsigned int thread_count;
@@ -54,7 +77,7 @@ struct pvfs_totals {
 	uint64_t started[PVFS_OP_COUNT], bytes[PVFS_OP_COUNT], in_flight;
 	struct pvfs_distribution whole[PVFS_OP_COUNT], waiting, in_device;
 	uint64_t throttled[PVFS_THROTTLE_COUNT], throttled_ns[PVFS_THROTTLE_COUNT];
-	uint64_t late, errors, interrupts, queue_faults;
+	uint64_t late, errors, interrupts, queue_faults, copied;
 };
 
 void pvfs_counters_total(const struct pvfs_counters *counters, struct pvfs_totals *totals);

@@ -32,6 +32,20 @@ struct pvfs_io_whole {
 	struct iovec first, last; /* the buffers at the piece's ends, as they were */
 };
 
+/* A write or zeroing on a PCI drive, until it is sure to last. */
+struct pvfs_io_change {
+	void (*done)(struct pvfs_io *io, int status);
+	unsigned int interruptions; /* the channel's, when this attempt began */
+	unsigned int attempts;
+};
+
+/* A request that goes through buffers of our own. */
+struct pvfs_io_bounce {
+	uint64_t left;	     /* bytes that no piece has taken yet */
+	unsigned int pieces; /* under way */
+	bool only_checks;    /* of a zeroing */
+};
+
 struct pvfs_io {
 	/* Called once, with 0 or a negative errno, on the submitting thread; maybe at once. */
 	void (*done)(struct pvfs_io *io, int status);
@@ -39,16 +53,22 @@ struct pvfs_io {
 	struct iovec *iov;	 /* `length` bytes in all, cut anywhere */
 	int iov_count;
 	enum pvfs_op op;
-	bool implied; /* by another request, and so not counted */
+	bool implied;	     /* by another request, and so not counted */
+	bool must_copy;	     /* the base is not to see the buffers */
+	bool may_deallocate; /* of a zeroing */
 
 	/* The module's, from submission until done(). */
 	struct {
 		struct pvfs_device_channel *channel;
 		struct pvfs_io *next;
 		int status;
-		unsigned int retries;
+		uint8_t retries;
+		bool waits_for_reset; /* until `give_up_tick` */
 		struct pvfs_io_turn turn;
 		struct pvfs_io_whole whole;
+		struct pvfs_io_change change;
+		struct pvfs_io_bounce bounce;
+		uint64_t give_up_tick;
 		struct spdk_bdev_io_wait_entry wait;
 	} internal;
 };

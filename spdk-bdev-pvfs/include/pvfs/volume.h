@@ -34,8 +34,10 @@ struct pvfs_volume_info {
 	uint32_t physical_block_size;
 	bool read_only;
 	bool can_discard;
-	bool needs_dma; /* buffers must be registered with spdk_mem_register() */
-	bool remote;	/* other hosts reach it too */
+	bool needs_dma;	      /* unless they are copied, buffers must be registered with SPDK */
+	bool remote;	      /* other hosts reach it too */
+	uint32_t max_threads; /* that its drive has queues for, the application's among them */
+	int32_t numa_node;    /* its drive's, or SPDK_ENV_NUMA_ID_ANY */
 };
 
 const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume);
@@ -63,6 +65,9 @@ bool pvfs_owes(struct spdk_io_channel *channel);
 
 /* Submit nothing meanwhile. */
 bool pvfs_awaits_lease(const struct pvfs_volume *volume);
+
+/* Whether its PCI drive has been removed. Requests fail from then on, and it is about to close. */
+bool pvfs_drive_is_gone(const struct pvfs_volume *volume);
 
 /* This thread's part of the volume's counters. */
 struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channel);

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "change.h"
+
+#include "bounce.h"
+#include "command.h"
+#include "flush.h"
+
+/* Each takes a reset of the drive. */
+#define MAX_ATTEMPTS 8
+
+static void change_begin(struct pvfs_io *io);
+
+static void change_complete(struct pvfs_io *io, int status)
+{
+	io->done = io->internal.change.done;
+	io->done(io, status);
+}
+
+/*
+ * A reset may have emptied the cache between the change and its flush. It cannot pass unseen: all
+ * that time, the channel has had a command in the drive.
+ */
+static void change_flushed(struct pvfs_io *io, int status)
+{
+	if (status || io->internal.change.interruptions == io->internal.channel->interruptions)
+		change_complete(io, status);
+	else if (++io->internal.change.attempts == MAX_ATTEMPTS)
+		change_complete(io, -EIO);
+	else
+		change_begin(io);
+}
+
+static void change_made(struct pvfs_io *io, int status)
+{
+	if (status || !io->internal.channel->device->pci.has_volatile_cache) {
+		change_complete(io, status);
+		return;
+	}
+	io->done = change_flushed;
+	flush_submit(io);
+}
+
+/* Whatever the status: a drive may deallocate only some of the blocks, or none. */
+static void deallocated(struct pvfs_io *io, int status)
+{
+	io->op = PVFS_OP_WRITE_ZEROES;
+	io->done = change_made;
+	bounce_zero(io, BOUNCE_CHECK_ZEROS);
+}
+
+static void change_begin(struct pvfs_io *io)
+{
+	const struct pvfs_device_channel *channel = io->internal.channel;
+
+	io->internal.change.interruptions = channel->interruptions;
+	io->done = change_made;
+	if (io->op == PVFS_OP_WRITE) {
+		bounce_or_send(io);
+	} else if (io->may_deallocate && channel->device->can_discard &&
+		   channel->device->pci.promises_zeros) {
+		io->op = PVFS_OP_DISCARD;
+		io->done = deallocated;
+		command_submit(io);
+	} else {
+		bounce_zero(io, BOUNCE_MAKE_ZEROS);
+	}
+}
+
+void change_submit(struct pvfs_io *io)
+{
+	io->internal.change.done = io->done;
+	io->internal.change.attempts = 0;
+	change_begin(io);
+}

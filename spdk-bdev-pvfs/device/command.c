@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "command.h"
+
+#include "spdk/env.h"
+#include "spdk/likely.h"
+#include "spdk/nvme_spec.h"
+
+/* For a command that an NVMe drive has answered with an error. */
+#define NVME_RETRIES 4
+#define RETRY_AFTER_US 200000
+
+/*
+ * A reset fails every command that the drive had, and any sent meanwhile. This leaves room for
+ * several resets, each after a time-out of 30 s.
+ */
+#define RESET_PATIENCE_S 120
+
+static void submit_to_base(void *context);
+
+static int retry_failed(void *context)
+{
+	struct pvfs_device_channel *channel = context;
+
+	spdk_poller_unregister(&channel->retry_timer);
+	for (struct pvfs_io *io = io_stack_take(&channel->failed), *next; io; io = next) {
+		next = io->internal.next;
+		submit_to_base(io);
+	}
+	return SPDK_POLLER_BUSY;
+}
+
+/* Whether the request found no way to an NVMe drive, as against being failed by it. */
+static bool went_unanswered(const struct spdk_bdev_io *base_io)
+{
+	uint32_t unused;
+	int type, code;
+
+	spdk_bdev_io_get_nvme_status(base_io, &unused, &type, &code);
+	return base_io->internal.status != SPDK_BDEV_IO_STATUS_NVME_ERROR ||
+	       type == SPDK_NVME_SCT_PATH ||
+	       (type == SPDK_NVME_SCT_GENERIC && (code == SPDK_NVME_SC_ABORTED_SQ_DELETION ||
+						  code == SPDK_NVME_SC_ABORTED_BY_REQUEST ||
+						  code == SPDK_NVME_SC_NAMESPACE_NOT_READY));
+}
+
+static bool remote_deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *base_io)
+{
+	const struct pvfs_device *device = io->internal.channel->device;
+
+	if (device->lease->state != LEASE_HELD)
+		return false;
+	if (device->is_nvme && !device->lease->gone && went_unanswered(base_io))
+		return true;
+	return io->internal.retries++ < NVME_RETRIES;
+}
+
+static bool local_deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *base_io)
+{
+	struct pvfs_device_channel *channel = io->internal.channel;
+	uint64_t now = spdk_get_ticks();
+
+	if (!channel->device->is_nvme || channel->device->removed)
+		return false;
+	/* A refused Write Zeroes has a substitute. */
+	if (!went_unanswered(base_io))
+		return io->op != PVFS_OP_WRITE_ZEROES && io->internal.retries++ < NVME_RETRIES;
+
+	channel->interruptions++;
+	if (!io->internal.waits_for_reset)
+		io->internal.give_up_tick = now + RESET_PATIENCE_S * spdk_get_ticks_hz();
+	io->internal.waits_for_reset = true;
+	return now < io->internal.give_up_tick;
+}
+
+static bool retry_later(struct pvfs_io *io)
+{
+	struct pvfs_device_channel *channel = io->internal.channel;
+
+	if (!channel->retry_timer)
+		channel->retry_timer = SPDK_POLLER_REGISTER(retry_failed, channel, RETRY_AFTER_US);
+	if (channel->retry_timer)
+		io_stack_push(&channel->failed, io);
+	return channel->retry_timer;
+}
+
+/* A reservation stops only writes, so an ousted host could read what the next one has written. */
+static bool may_be_foreign(const struct pvfs_io *io, const struct lease *lease)
+{
+	uint64_t until = lease->sure_until_tick;
+
+	return io->op == PVFS_OP_READ && until && spdk_get_ticks() > until;
+}
+
+static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
+{
+	struct pvfs_io *io = context;
+	const struct lease *lease = io->internal.channel->device->lease;
+	bool again = false;
+
+	if (spdk_unlikely(!success)) {
+		again = lease ? remote_deserves_retry(io, base_io) :
+				local_deserves_retry(io, base_io);
+	} else if (spdk_unlikely(lease != NULL) && may_be_foreign(io, lease)) {
+		success = false;
+		again = lease->state == LEASE_HELD && !lease->gone;
+	}
+	spdk_bdev_free_io(base_io);
+	if (!again || !retry_later(io))
+		io->done(io, success ? 0 : -EIO);
+}
+
+static inline int start_on_base(struct pvfs_io *io)
+{
+	const struct pvfs_device *device = io->internal.channel->device;
+	struct spdk_io_channel *base = io->internal.channel->base;
+	uint64_t first = io->offset >> device->block_shift;
+	uint64_t blocks = io->length >> device->block_shift;
+
+	switch (io->op) {
+	case PVFS_OP_READ:
+		return spdk_bdev_readv_blocks(device->desc, base, io->iov, io->iov_count, first,
+					      blocks, base_done, io);
+	case PVFS_OP_WRITE:
+		return spdk_bdev_writev_blocks(device->desc, base, io->iov, io->iov_count, first,
+					       blocks, base_done, io);
+	case PVFS_OP_FLUSH:
+		return spdk_bdev_flush_blocks(device->desc, base, 0, device->bdev->blockcnt,
+					      base_done, io);
+	case PVFS_OP_DISCARD:
+		return spdk_bdev_unmap_blocks(device->desc, base, first, blocks, base_done, io);
+	case PVFS_OP_WRITE_ZEROES:
+		return spdk_bdev_write_zeroes_blocks(device->desc, base, first, blocks, base_done,
+						     io);
+	default:
+		return -EINVAL;
+	}
+}
+
+static void submit_to_base(void *context)
+{
+	struct pvfs_io *io = context;
+	int rc = start_on_base(io);
+
+	if (spdk_unlikely(rc == -ENOMEM)) {
+		const struct pvfs_device_channel *channel = io->internal.channel;
+
+		io->internal.wait = (struct spdk_bdev_io_wait_entry){
+			.bdev = channel->device->bdev,
+			.cb_fn = submit_to_base,
+			.cb_arg = io,
+		};
+		rc = spdk_bdev_queue_io_wait(channel->device->bdev, channel->base,
+					     &io->internal.wait);
+	}
+	if (spdk_unlikely(rc))
+		io->done(io, rc);
+}
+
+void command_submit(struct pvfs_io *io)
+{
+	const struct lease *lease = io->internal.channel->device->lease;
+
+	io->internal.retries = 0;
+	io->internal.waits_for_reset = false;
+	if (spdk_unlikely(lease != NULL) && lease->state != LEASE_HELD)
+		io->done(io, -EPERM);
+	else
+		submit_to_base(io);
+}

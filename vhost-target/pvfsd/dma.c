@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "dma.h"
+
+#include "spdk/likely.h"
+
+/* A client's one reference to a file. */
+struct dma_hold {
+	struct ram_file *file;
+	unsigned int regions;
+	LIST_ENTRY(dma_hold) link;
+};
+
+/* Guards this list, and changes to each client's holds. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, dma_client) clients = LIST_HEAD_INITIALIZER(clients);
+
+/* With the lock. A client's state is the worst of its files'. */
+static void publish(const struct dma_client *client)
+{
+	enum pvfs_dma state = PVFS_DMA_NONE;
+	const struct dma_hold *hold;
+
+	LIST_FOREACH(hold, &client->holds, link) {
+		enum pvfs_dma of_file = hold->file->dma;
+
+		state = spdk_max(state, of_file);
+	}
+	if (atomic_exchange(client->state, state) != state && state > PVFS_DMA_PINNING)
+		client->log(client->log_context, "its data is copied, since %s: %s",
+			    pvfs_dma_text(state)->cause, pvfs_dma_text(state)->fix);
+}
+
+static void publish_all(void)
+{
+	const struct dma_client *client;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(client, &clients, link)
+		publish(client);
+	pthread_mutex_unlock(&lock);
+}
+
+int dma_start(void)
+{
+	return ram_files_start(publish_all);
+}
+
+void dma_stop(void)
+{
+	ram_files_stop();
+}
+
+static struct dma_hold *find_hold(const struct dma_client *client, const struct ram_file *file)
+{
+	struct dma_hold *hold;
+
+	LIST_FOREACH(hold, &client->holds, link) {
+		if (hold->file == file)
+			break;
+	}
+	return hold;
+}
+
+static struct dma_hold *add_hold(struct dma_client *client, struct ram_file *file)
+{
+	struct dma_hold *hold = calloc(1, sizeof(*hold));
+
+	if (!hold)
+		return NULL;
+	hold->file = file;
+	pthread_mutex_lock(&lock);
+	if (client->hold_count++ == 0)
+		LIST_INSERT_HEAD(&clients, client, link);
+	LIST_INSERT_HEAD(&client->holds, hold, link);
+	publish(client);
+	pthread_mutex_unlock(&lock);
+	return hold;
+}
+
+const char *dma_add_region(struct dma_client *client, struct guest_region *region, int fd)
+{
+	if (client->hold_count >= GUEST_MAX_REGIONS)
+		dma_release_unused(client);
+
+	struct ram_file *file = ram_file_get(fd, region->page_size, region->on_disk);
+
+	if (!file)
+		return "pvfsd is out of memory or descriptors";
+	/* Only if the client is shrinking the file at this moment. */
+	if (region->file_offset + region->size > file->size) {
+		ram_file_put(file);
+		return "a memory region reaches past the end of its file";
+	}
+
+	struct dma_hold *held = find_hold(client, file), *hold = held ?: add_hold(client, file);
+
+	if (held || !hold)
+		ram_file_put(file);
+	if (!hold)
+		return "pvfsd is out of memory";
+	hold->regions++;
+	region->device_data = file;
+	return NULL;
+}
+
+void dma_remove_region(struct dma_client *client, const struct guest_region *region)
+{
+	find_hold(client, region->device_data)->regions--;
+}
+
+void dma_release_unused(struct dma_client *client)
+{
+	struct dma_hold *hold, *next;
+
+	LIST_FOREACH_SAFE(hold, &client->holds, link, next)
+	{
+		if (hold->regions)
+			continue;
+		pthread_mutex_lock(&lock);
+		LIST_REMOVE(hold, link);
+		if (--client->hold_count == 0)
+			LIST_REMOVE(client, link);
+		publish(client);
+		pthread_mutex_unlock(&lock);
+		ram_file_put(hold->file);
+		free(hold);
+	}
+}
+
+/* Where a buffer lies in the mapping that is pinned. */
+static inline uint8_t *pinned_address(const struct guest_region *region, const void *buffer)
+{
+	const struct ram_file *file = region->device_data;
+
+	return file->wire.start + region->file_offset + ((const uint8_t *)buffer - region->host);
+}
+
+struct ram_file *dma_begin(const struct guest_memory *memory, unsigned int reactor,
+			   struct pvfs_io *io)
+{
+	const struct guest_region *region = guest_memory_region_of(memory, io->iov->iov_base, NULL);
+	struct ram_file *file = region->device_data;
+
+	if (file->dma != PVFS_DMA_DIRECT || file->wire.tripped)
+		return NULL;
+	for (const struct iovec *iov = io->iov; iov < io->iov + io->iov_count; iov++) {
+		region = guest_memory_region_of(memory, iov->iov_base, region);
+		if (spdk_unlikely(region->device_data != file))
+			return NULL;
+		tripwire_touch(&file->wire, pinned_address(region, iov->iov_base), iov->iov_len);
+	}
+	if (spdk_unlikely(file->wire.tripped))
+		return NULL;
+
+	for (struct iovec *iov = io->iov; iov < io->iov + io->iov_count; iov++) {
+		region = guest_memory_region_of(memory, iov->iov_base, region);
+		iov->iov_base = pinned_address(region, iov->iov_base);
+	}
+	pvfs_count(&file->reactors[reactor].requests, 1);
+	return file;
+}
