@@ -24,7 +24,12 @@ def _names(*words: str) -> list[str]:
     return run(*_virsh(*words, "--name")).splitlines() if shutil.which("virsh") else []
 
 
-def new_domain(vm: Vm, memory: int) -> str:
+def _preallocation() -> Element:
+    """An NVMe drive reaches a guest's RAM directly only if all of it is allocated."""
+    return Element("allocation", mode="immediate")
+
+
+def new_domain(vm: Vm, memory: int, on_nvme: bool) -> str:
     """It boots from its first disk, and has a serial console."""
     top = Element("domain", type="kvm")
     SubElement(top, "name").text = vm.name
@@ -33,6 +38,8 @@ def new_domain(vm: Vm, memory: int) -> str:
     backing = SubElement(top, "memoryBacking")
     SubElement(backing, "source", type="memfd")
     SubElement(backing, "access", mode="shared")
+    if on_nvme:
+        backing.append(_preallocation())
     SubElement(SubElement(top, "os"), "type", arch="x86_64", machine="q35").text = "hvm"
     SubElement(top, "features").extend([Element("acpi"), Element("apic")])
     SubElement(top, "cpu", mode="host-passthrough")
@@ -41,7 +48,7 @@ def new_domain(vm: Vm, memory: int) -> str:
 
     devices = SubElement(top, "devices")
     SubElement(devices, "console", type="pty")
-    # The drive needs all of the guest's RAM to stay where it is.
+    # With a balloon's holes in the guest's RAM, pvfsd would have to copy its data.
     SubElement(devices, "memballoon", model="none")
     SubElement(devices, "controller", type="usb", model="none")
     SubElement(devices, "controller", type="pci", model="pcie-root")
@@ -79,24 +86,39 @@ def _network_steps(networks: set[str]) -> Iterator[Step]:
             yield Step(_virsh(command, f"--network={network}"))
 
 
+def _preallocation_steps(name: str) -> Iterator[Step]:
+    """For a domain like a new one, in which nobody has chosen an allocation or a balloon."""
+    top = _definition(name, "--inactive", "--security-info")
+    backing = top.find("memoryBacking/source[@type='memfd']/..")
+    lacks_balloon = top.find("devices/memballoon[@model='none']") is not None
+    if backing is not None and backing.find("allocation") is None and lacks_balloon:
+        backing.append(_preallocation())
+        yield Step(_virsh("define", "/dev/stdin"), ElementTree.tostring(top, encoding="unicode"))
+
+
 def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
-    """A domain that exists is only given disks and shares, and is never started."""
+    """A domain that exists is given disks, shares and preallocated RAM, and is never started."""
     vms = [vm for vm in declared.vms if vm.libvirt]
     existing = _names("list", "--all") if vms else []
     yield from _network_steps({vm.network for vm in vms if vm.name not in existing} - {""})
 
+    drives = {pool.name for pool in declared.pools if pool.is_nvme}
     for vm in vms:
         is_new = vm.name not in existing
+        volumes = [volume for volume in declared.volumes if volume.vm == vm.name]
+        on_nvme = any(volume.pool in drives for volume in volumes)
         if is_new and not vm.memory:
             raise RefusalError(
                 f"libvirt has no domain '{vm.name}': define it, or declare its memory"
             )
         if is_new and vm.memory:
-            yield Step(_virsh("define", "/dev/stdin"), new_domain(vm, vm.memory))
+            yield Step(_virsh("define", "/dev/stdin"), new_domain(vm, vm.memory, on_nvme))
+        elif vm.memory and on_nvme:
+            yield from _preallocation_steps(vm.name)
 
         saved = Element("domain") if is_new else _definition(vm.name, "--inactive")
         sockets = _sockets(saved)
-        for volume in (volume for volume in declared.volumes if volume.vm == vm.name):
+        for volume in volumes:
             found = actual.volumes.get(volume.name, {})
             if found.get("socket") not in sockets or "client_uid" not in found:
                 yield Step(["pvfsctl", "attach", _URI, "--", vm.name, volume.name])
