@@ -72,7 +72,7 @@ fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
 test: all deb $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate)
-	$(Q)exec env $(CRATES) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
+	$(Q)exec env $(CRATES) $(LAB_QEMU) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
 test-conformance: $(GUEST)
 	$(Q)exec env $(CRATES) $(PYTHON) -m pytest --long -rP $(or $(TESTS),tests/conformance)
@@ -82,8 +82,8 @@ test-lab: deb build/bin/peer-spdk-vhost
 		--exitfirst --verbose --timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
 bench: $(GUEST) build/bin/peer-spdk-vhost \
-		$(addprefix build/tests/,ringload simulate fuseload smallfiles)
-	$(Q)exec env $(PYTHON) -m bench $(BENCH)
+		$(addprefix build/tests/,ringload ringcheck simulate fuseload smallfiles)
+	$(Q)exec env $(LAB_QEMU) $(PYTHON) -m bench $(BENCH)
 
 demo: $(GUEST)
 	$(Q)exec env $(PYTHON) -m bench.demo $(if $(STAY),--stay)

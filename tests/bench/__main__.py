@@ -15,6 +15,7 @@ from pathlib import Path
 from bench import (
     applications,
     boot,
+    copying,
     dax,
     domain,
     files,
@@ -43,6 +44,7 @@ GUEST = acceleration()
 PARTS: dict[str, tuple[str, Part]] = {
     "native": ("A native polling client", native.measure),
     "pool": ("A thick volume in a pool, and restarts", pool.measure),
+    "copying": ("Copying through pvfsd's own buffers", copying.measure),
     "isolation": ("Two VMs on the disk", isolation.measure),
     "models": ("A small reader beside bulk work, on simulated drives", models.measure),
     "many": ("Many volumes on one reactor, and idle sleep", many.measure),

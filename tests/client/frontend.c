@@ -129,7 +129,8 @@ void frontend_open(struct frontend *frontend, const char *path, unsigned int rin
 	frontend->memory_fd = memfd_create("guest", 0);
 	if (frontend->memory_fd < 0 || ftruncate(frontend->memory_fd, (off_t)frontend->memory_size))
 		err(1, "memfd");
-	frontend->memory = mmap(NULL, frontend->memory_size, PROT_READ | PROT_WRITE, MAP_SHARED,
+	frontend->memory = mmap(NULL, frontend->memory_size, PROT_READ | PROT_WRITE,
+				MAP_SHARED | (frontend->preallocates ? MAP_POPULATE : 0),
 				frontend->memory_fd, 0);
 	frontend->kick_fd = eventfd(0, EFD_NONBLOCK);
 	frontend->call_fd = eventfd(0, EFD_NONBLOCK);

@@ -11,7 +11,9 @@
 #include <stdint.h>
 
 struct frontend {
-	bool is_share; /* the caller sets this: virtio-fs, and not virtio-blk */
+	/* The caller sets these two. */
+	bool is_share;	   /* virtio-fs, and not virtio-blk */
+	bool preallocates; /* all of its RAM */
 	bool has_event_indices;
 	int socket, memory_fd, kick_fd, call_fd;
 	uint8_t *memory; /* guest address 0 */

@@ -55,7 +55,7 @@ int main(int argc, char **argv)
 	static const struct shape shapes[] = {
 		{ 1, 0 }, { 256, 0 }, { 8, 512 }, { 256, 512 }, { 1, 1 }
 	};
-	struct frontend frontend = { 0 };
+	struct frontend frontend = { .preallocates = true };
 
 	if (argc != 2)
 		errx(2, "usage: ringcheck SOCKET");

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * ringload SECONDS LOAD...: random I/O from one polling thread, and a JSON list of the results.
- * A load is read|write:KIB:DEPTH:SOCKET. One of depth 0 only attaches.
- * Like a guest's driver, it writes each request's descriptors anew, and kicks only when asked to.
+ * A load is read|write:KIB:DEPTH:SOCKET. One of depth 0 only attaches. After read or write, +odd
+ * puts the buffers at odd addresses, and +whole allocates all of the client's RAM. Like a guest's
+ * driver, it writes each request's descriptors anew, and kicks only when asked to.
  */
 #include <err.h>
 #include <linux/virtio_blk.h>
@@ -33,7 +34,7 @@ struct control {
 struct load {
 	struct frontend frontend;
 	struct control *controls;
-	uint32_t type, block, depth, sample_mask;
+	uint32_t type, block, depth, sample_mask, shift;
 	uint16_t next_avail, next_used;
 	uint64_t random, submitted, completed, kicks;
 	uint64_t started_ns[MAX_DEPTH]; /* 0 unless the request is a sample */
@@ -62,8 +63,8 @@ static void enqueue(struct load *load, unsigned int slot)
 	const struct frontend *frontend = &load->frontend;
 	struct control *control = &load->controls[slot];
 	uint64_t control_addr = (uint64_t)((uint8_t *)control - frontend->memory);
-	uint64_t data_addr =
-		(uint64_t)(frontend->buffers - frontend->memory) + (uint64_t)slot * load->block;
+	uint64_t data_addr = (uint64_t)(frontend->buffers - frontend->memory) +
+			     (uint64_t)slot * load->block + load->shift;
 	uint16_t data_flags = load->type == VIRTIO_BLK_T_IN ? VRING_DESC_F_WRITE : 0;
 	uint16_t head = (uint16_t)(slot * 3);
 	struct vring_desc *desc = &frontend->ring.desc[head];
@@ -156,7 +157,8 @@ static struct load *open_load(char *words, bool alone)
 
 	if (!load || !words)
 		errx(2, "a load is read|write:KIB:DEPTH:SOCKET");
-	load->type = strcmp(op, "write") == 0 ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
+	load->type = strstr(op, "write") ? VIRTIO_BLK_T_OUT : VIRTIO_BLK_T_IN;
+	load->shift = strstr(op, "+odd") != NULL;
 	load->block = (uint32_t)strtoul(kib, NULL, 10) << 10;
 	load->depth = (uint32_t)strtoul(depth, NULL, 10);
 	load->sample_mask = alone || load->depth > 1 ? SAMPLE_EVERY - 1 : 0;
@@ -164,10 +166,11 @@ static struct load *open_load(char *words, bool alone)
 	if (load->depth > MAX_DEPTH || !load->block)
 		errx(2, "the depth is at most %d, and the size at least 1", MAX_DEPTH);
 
+	load->frontend.preallocates = strstr(op, "+whole") != NULL;
 	frontend_open(&load->frontend, words, RING_SIZE,
-		      load->depth * (load->block + sizeof(struct control)));
-	load->controls =
-		(struct control *)(load->frontend.buffers + (size_t)load->depth * load->block);
+		      (load->depth + 1) * (load->block + sizeof(struct control)));
+	load->controls = (struct control *)(load->frontend.buffers +
+					    (size_t)(load->depth + 1) * load->block);
 	return load;
 }
 

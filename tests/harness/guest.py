@@ -4,7 +4,7 @@ import base64
 import re
 import shutil
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -48,6 +48,37 @@ class Shell(Protocol):
     def sh(self, script: str, timeout: float = ...) -> str: ...
 
 
+class Agent:
+    """Our end of guest-init. `logs` gives what to show if the guest does not answer."""
+
+    def __init__(self, connection: socket.socket, logs: Callable[[], str]) -> None:
+        self.connection, self._logs = connection, logs
+        self._answers = connection.makefile("rb")
+
+    def close(self) -> None:
+        self._answers.close()
+        self.connection.close()
+
+    def _answer(self, timeout: float) -> tuple[int, str]:
+        self.connection.settimeout(timeout)
+        try:
+            status, size = map(int, self._answers.readline().split())
+            return status, self._answers.read(size).decode(errors="replace")
+        except (OSError, ValueError) as error:
+            raise GuestError(f"the guest does not answer:\n{self._logs()}") from error
+
+    def wait_for_boot(self, timeout: float = 180) -> None:
+        self._answer(timeout)
+
+    def sh(self, script: str, timeout: float = 300) -> str:
+        """Runs a script under `sh -e`, and returns its output."""
+        self.connection.sendall(base64.b64encode(script.encode()) + b"\n")
+        status, output = self._answer(timeout)
+        if status:
+            raise GuestError(f"status {status} from:\n{script}\n{output}")
+        return output.strip()
+
+
 class Guest(Qemu):
     def __init__(
         self,
@@ -66,15 +97,14 @@ class Guest(Qemu):
         line = f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}"
         command: list[Word] = ["-smp", vcpus, "-kernel", BUILD / "guest/vmlinuz"]
         command += ["-initrd", initramfs, "-append", line]
-        command += ["-serial", f"file:{self.console}", *devices, "-device", "virtio-serial"]
+        command += ["-serial", f"file:{self.console}", "-device", "virtio-serial", *devices]
         command += ["-chardev", f"socket,id=agent,path={qemu_text(agent)},server=on,wait=on"]
         command += ["-device", "virtserialport,chardev=agent"]
         command += ["-S", "-incoming", "defer"] if incoming else []
         super().__init__(folder, command, **options)
-        self._agent = socket.socket(socket.AF_UNIX)
-        self._answers = self._agent.makefile("rb")
+        self._agent = Agent(socket.socket(socket.AF_UNIX), self._logs)
         try:
-            self.wait_for(lambda: self._agent.connect_ex(str(agent)) == 0, "QEMU")
+            self.wait_for(lambda: self._agent.connection.connect_ex(str(agent)) == 0, "QEMU")
             if incoming:
                 self.wait_for(self._monitor_answers, "QEMU's monitor")
             else:
@@ -85,28 +115,18 @@ class Guest(Qemu):
 
     def __exit__(self, *exception: object) -> None:
         self.stop()
-        self._answers.close()
         self._agent.close()
 
-    def _answer(self, timeout: float) -> tuple[int, str]:
-        self._agent.settimeout(timeout)
-        try:
-            status, size = map(int, self._answers.readline().split())
-            return status, self._answers.read(size).decode(errors="replace")
-        except (OSError, ValueError) as error:
-            console = self.console.read_text(errors="replace") if self.console.exists() else ""
-            raise GuestError(f"the guest does not answer:\n{self.log}{console}") from error
+    def _logs(self) -> str:
+        return self.log + (
+            self.console.read_text(errors="replace") if self.console.exists() else ""
+        )
 
     def wait_for_boot(self) -> None:
-        self._answer(180)
+        self._agent.wait_for_boot()
 
     def sh(self, script: str, timeout: float = 300) -> str:
-        """Runs a script under `sh -e`, and returns its output."""
-        self._agent.sendall(base64.b64encode(script.encode()) + b"\n")
-        status, output = self._answer(timeout)
-        if status:
-            raise GuestError(f"status {status} from:\n{script}\n{output}")
-        return output.strip()
+        return self._agent.sh(script, timeout)
 
     def use_driver(self, driver: Driver) -> None:
         """Loads the drivers afresh. No disk may be in use."""

@@ -1,62 +1,157 @@
 """pvfsd inside a guest, which plays a host with hardware that this machine lacks."""
 
+import itertools
 import json
+import os
 import re
-import shlex
-from collections.abc import Callable
+import shutil
+import socket
 from pathlib import Path
 from typing import Any
 
 from harness.guest import Guest, initramfs_with
-from harness.process import BUILD
-from harness.targets import RpcError, qemu_text
+from harness.process import BUILD, CPUS, TOP, Word, wait_until
+from harness.targets import RpcError, make_file, qemu_text
 
 # Our programs name the loader of the machine that built them.
 LOADER = "/lib64/ld-linux-x86-64.so.2"
-NVME_ADDRESS = "0000:00:10.0"
+NVME_ADDRESS = "0000:81:00.0"
+METRICS_PORT, RPC_PORT, VMS_PORT, GUEST_PORT = PORTS = range(9440, 9444)
+
+_DEVICES = "/machine/peripheral"
+_NUMBERS = itertools.count()
 
 
-def boot_lab(boot: Callable[..., Guest], folder: Path, drive: Path) -> tuple[Guest, str]:
+def _shared(tag: str, path: Path) -> list[Word]:
+    options = f"path={qemu_text(path)},mount_tag={tag},security_model=none,readonly=on"
+    return ["-virtfs", f"local,{options},multidevs=remap"]
+
+
+class InnerHost(Guest):
     """
-    A host with an IOMMU, hugepages, an NVMe drive on vfio-pci, a CPU that can run KVM, and this
-    machine's programs under /platform. Returns it, and the address here of its port 9440.
+    It has an IOMMU, hugepages, a CPU that can run KVM, and two NUMA nodes, with a slot for an NVMe
+    drive on the second. /dev/vda is a blank disk. /platform has this machine's programs, /tests,
+    and the test guest's kernel and image in /boot. `ports` has our number for each of its PORTS.
     """
-    devices = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
-    devices += ["-drive", f"if=none,id=drive,format=raw,file={qemu_text(drive)}"]
-    devices += ["-device", "nvme,drive=drive,serial=drive,addr=10,mdts=5"]
-    devices += ["-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:0-:9440"]
-    devices += ["-virtfs", "local,path=/usr,mount_tag=usr,security_model=none,readonly=on"]
-    host = boot(
-        devices,
-        driver=None,
-        machine="q35,kernel-irqchip=split",
-        memory_mib=2048,
-        kernel_arguments="intel_iommu=on hugepages=400",
-        initramfs=initramfs_with(folder, BUILD / "bin/pvfsd", BUILD / "tests/ringcheck"),
-        emulate=True,
-    )
-    host.sh(f"""
-        mkdir /dev/hugepages; mount -t hugetlbfs none /dev/hugepages
-        modprobe -a vfio_iommu_type1 vfio_pci virtio_net 9p 9pnet_virtio
-        echo vfio-pci >/sys/bus/pci/devices/{NVME_ADDRESS}/driver_override
-        echo {NVME_ADDRESS} >/sys/bus/pci/drivers_probe
-        ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
 
-        mkdir /platform; cd /platform; mkdir usr dev proc run; ln -s usr/lib usr/lib64 .
-        mount -t 9p -o trans=virtio,cache=loose,msize=512000 usr usr
-        for folder in dev proc run; do mount --bind /$folder $folder; done
-    """)
-    forwards = host.qmp("human-monitor-command", **{"command-line": "info usernet"})
-    return host, "127.0.0.1:" + re.findall(r"127\.0\.0\.1 +(\d+)", forwards)[0]
+    def __init__(self, folder: Path) -> None:
+        boot = folder / "boot"
+        boot.mkdir()
+        for name in ("vmlinuz", "initramfs"):
+            shutil.copy(BUILD / "guest" / name, boot)
+        disk = qemu_text(make_file(folder / "disk", 128))
+        forwards = "".join(f",hostfwd=tcp:127.0.0.1:0-:{port}" for port in PORTS)
+
+        devices: list[Word] = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
+        devices += ["-drive", f"if=none,id=disk,format=raw,cache=unsafe,file={disk}"]
+        devices += ["-device", "virtio-blk-pci,drive=disk"]
+        devices += ["-nic", f"user,model=virtio-net-pci,restrict=on{forwards}"]
+        for tag, path in (("usr", Path("/usr")), ("tests", TOP / "tests"), ("boot", boot)):
+            devices += _shared(tag, path)
+        # Last, or QEMU would put the devices above on this bus.
+        devices += ["-device", "pxb-pcie,id=far,bus_nr=128,numa_node=1"]
+        devices += ["-device", "pcie-root-port,id=bay,bus=far,chassis=1"]
+        programs = (BUILD / "bin/pvfsd", BUILD / "tests/ringcheck", BUILD / "tests/ringload")
+        super().__init__(
+            folder,
+            devices,
+            2,
+            nodes=2,
+            cpus=CPUS,
+            machine="q35,kernel-irqchip=split",
+            memory_mib=3072,
+            kernel_arguments="intel_iommu=on hugepages=440 mitigations=off",
+            initramfs=initramfs_with(folder, *programs, Path("/usr/bin/setpriv")),
+            emulate=True,
+            program=os.environ["PVFS_LAB_QEMU"],
+        )
+        table = self.qmp("human-monitor-command", **{"command-line": "info usernet"})
+        pairs = re.findall(r"127\.0\.0\.1 +(\d+) +\S+ +(\d+)", table)
+        self.ports = {int(theirs): int(ours) for ours, theirs in pairs}
+        self.sh(f"""
+            mkdir /dev/hugepages; mount -t hugetlbfs none /dev/hugepages
+            modprobe -a vfio_iommu_type1 vfio_pci virtio_net 9p 9pnet_virtio
+            ip link set lo up; ip link set eth0 up; ip address add 10.0.2.15/24 dev eth0
+
+            mkdir /platform; cd /platform; ln -s usr/lib usr/lib64 .
+            for folder in usr tests boot; do
+                mkdir $folder; mount -t 9p -o trans=virtio,cache=loose,msize=512000 $folder $folder
+            done
+            for folder in dev proc run; do mkdir $folder; mount --bind /$folder $folder; done
+            socat TCP-LISTEN:{RPC_PORT},fork UNIX:/run/pvfs/rpc.sock >/dev/null 2>&1 &
+        """)
+
+    def kill_pvfsd(self) -> None:
+        """If one is running. Returns when its last thread has closed its files."""
+        self.sh(
+            """
+            pid=$(cat pid) && rm pid && kill -9 $pid || exit 0
+            while ls /proc/$pid/task/*/fd/0; do sleep 0.1; done
+            """,
+            60,
+        )
+
+    def kib(self, file: str, name: str) -> int:
+        """A number from a file like /proc/meminfo."""
+        return int(self.sh(f"grep ^{name}: {file}").split()[1])
+
+
+class Drive:
+    """QEMU's NVMe controller on a file, with the faults of tests/drive/faults.inc as x-NAME."""
+
+    def __init__(self, host: InnerHost, file: Path, options: dict[str, Any]) -> None:
+        self.host, self.file, self.options = host, file, options
+        self.is_plugged = False
+
+    def plug(self) -> None:
+        # A new name, since QEMU does not always let go of a removed controller's image.
+        node = f"image{next(_NUMBERS)}"
+        image = {"driver": "file", "filename": str(self.file), "node-name": node}
+        self.host.qmp("blockdev-add", discard="unmap", locking="off", **image)
+        options = {"mdts": 5} | self.options
+        self.host.qmp(
+            "device_add", driver="nvme", id="ssd", bus="bay", drive=node, serial="drive", **options
+        )
+        self.is_plugged = True
+        self.host.sh(
+            f"""
+            device=/sys/bus/pci/devices/{NVME_ADDRESS}
+            until [ -e $device/iommu_group ]; do sleep 0.1; done
+            echo vfio-pci >$device/driver_override
+            until [ -e $device/driver ]; do echo {NVME_ADDRESS} >/sys/bus/pci/drivers_probe; done
+            """,
+            60,
+        )
+
+    def pull(self) -> None:
+        """Linux takes it from its user and cuts its power, whereupon QEMU removes it."""
+        self.host.sh("echo 0 >/sys/bus/pci/slots/0/power", 60)
+        self.is_plugged = False
+
+        def is_gone() -> bool:
+            return all(item["name"] != "ssd" for item in self.host.qmp("qom-list", path=_DEVICES))
+
+        wait_until(is_gone, "the drive to go", 60)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.host.qmp("qom-get", path=f"{_DEVICES}/ssd", property=name)
+
+    def __setitem__(self, name: str, value: int) -> None:
+        self.host.qmp("qom-set", path=f"{_DEVICES}/ssd", property=name, value=value)
+
+    def throttle(self, bytes_per_second: int) -> None:
+        """Of writes; 0 is no limit."""
+        others = dict.fromkeys(["bps", "bps_rd", "iops", "iops_rd", "iops_wr"], 0)
+        self.host.qmp("block_set_io_throttle", id="ssd", bps_wr=bytes_per_second, **others)
 
 
 class InnerPvfsd:
-    """The guest's image must have /pvfsd."""
+    """`wrapper` is a command that runs it."""
 
-    def __init__(self, host: Guest, flags: str = "") -> None:
+    def __init__(self, host: InnerHost, flags: str = "", wrapper: str = "") -> None:
         self.host = host
         self.pid = host.sh(f"""
-            : >log; {LOADER} /pvfsd {flags} >>log 2>&1 & pid=$!
+            : >log; {wrapper} {LOADER} /pvfsd {flags} >>log 2>&1 & pid=$!; echo $pid >pid
             until grep -q 'is ready' log; do kill -0 $pid || {{ cat log; exit 1; }}; sleep 0.2; done
             echo $pid
         """)
@@ -65,19 +160,40 @@ class InnerPvfsd:
     def log(self) -> str:
         return self.host.sh("cat log")
 
+    @property
+    def pinned_kib(self) -> int:
+        return self.host.kib(f"/proc/{self.pid}/status", "VmLck")
+
     def kill(self) -> None:
-        self.host.sh(
-            f"kill -9 {self.pid}; while ls /proc/{self.pid}/task/*/fd/0; do sleep 0.1; done", 60
-        )
+        self.host.kill_pvfsd()
 
     def call(self, method: str, /, **params: Any) -> Any:
-        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
-        script = f"""
-            printf %s {shlex.quote(request)} >request
-            socat -t 0 UNIX:/run/pvfs/rpc.sock,shut-none SYSTEM:'cat request; head -n 1 >answer'
-            cat answer
-        """
-        answer = json.loads(self.host.sh(script))
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        with socket.create_connection(("127.0.0.1", self.host.ports[RPC_PORT]), 180) as connection:
+            connection.sendall(json.dumps(request).encode())
+            with connection.makefile() as answers:
+                answer = json.loads(answers.readline())
         if "error" in answer:
             raise RpcError(answer["error"]["message"])
         return answer["result"]
+
+    def attach(self) -> str:
+        """Returns the drive's bdev."""
+        self.call("bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=NVME_ADDRESS)
+        return "Nn1"
+
+    def add_pool(self, **params: Any) -> None:
+        self.call("pvfs_pool_create", name="pool", base_bdev=self.attach(), **params)
+
+    def add_volume(self, name: str, mib: int, **params: Any) -> None:
+        defaults = {"vm": name, "pool": "pool", "thin": True}
+        self.call("construct_pvfs_bdev", name=name, size_mib=mib, **defaults | params)
+
+    def volume(self, name: str) -> dict[str, Any]:
+        return next(volume for volume in self.call("bdev_pvfs_list") if volume["name"] == name)
+
+    def wait_for(self, name: str, **members: object) -> None:
+        """Until the volume's listing has these."""
+        wait_until(
+            lambda: members.items() <= self.volume(name).items(), f"{name} to have {members}", 90
+        )

@@ -37,7 +37,7 @@ class QmpError(Exception):
 
 
 class Qemu(Process):
-    """Without a kernel among the arguments, only the firmware runs."""
+    """Without a kernel among the arguments, only the firmware runs. Each NUMA node has a vCPU."""
 
     def __init__(
         self,
@@ -50,6 +50,7 @@ class Qemu(Process):
         emulate: bool = False,
         cpus: Sequence[int] = CLIENT_CPUS,
         program: Word = "qemu-system-x86_64",
+        nodes: int = 1,
     ) -> None:
         folder.mkdir(exist_ok=True)
         self._monitor = folder / "qmp"
@@ -60,8 +61,14 @@ class Qemu(Process):
         # Five levels of page tables make an emulated nested guest much slower. And Linux would use
         # the "fast" string instructions, which are emulated a byte at a time.
         command += ["-cpu", "max,la57=off" + ",erms=off,fsrm=off" * (not use_kvm)]
-        command += ["-machine", f"{machine},memory-backend=ram", "-m", memory_mib]
-        command += ["-object", f"{backend},id=ram,size={memory_mib}M", *arguments]
+        command += ["-machine", machine, "-m", memory_mib]
+        if nodes == 1:
+            command += ["-object", f"{backend},id=ram,size={memory_mib}M"]
+            command += ["-machine", "memory-backend=ram"]
+        for node in range(nodes if nodes > 1 else 0):
+            command += ["-object", f"{backend},id=ram{node},size={memory_mib // nodes}M"]
+            command += ["-numa", f"node,memdev=ram{node},cpus={node}"]
+        command += [*arguments, *(["-smp", f"{nodes},sockets={nodes}"] if nodes > 1 else [])]
         command += ["-qmp", f"unix:{qemu_text(self._monitor)},server=on,wait=off"]
         super().__init__(command, folder / "qemu.log", cpus)
 

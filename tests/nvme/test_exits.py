@@ -3,10 +3,9 @@
 import re
 import struct
 
-from harness.inner import NVME_ADDRESS, InnerPvfsd, boot_lab
+from harness.inner import InnerPvfsd
 from harness.process import wait_until
 from harness.prometheus import Page, Prometheus
-from harness.targets import make_file
 
 # A boot sector that reads itself from the disk for ever, by the firmware's int 13h.
 CODE = (
@@ -30,10 +29,11 @@ def start_guest(host, volume, accelerator):
     """)
 
 
-def test_exits_drive_health_and_every_panel(folder, boot):
-    host, address = boot_lab(boot, folder, make_file(folder / "drive", 64))
+def test_exits_drive_health_and_every_panel(folder, host, plug):
+    address = f"127.0.0.1:{host.ports[9440]}"
+    plug()
     daemon = InnerPvfsd(host, "--metrics 0.0.0.0:9440 --exit-reasons --idle-sleep 5ms")
-    daemon.call("bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=NVME_ADDRESS)
+    daemon.attach()
     daemon.call("pvfs_pool_create", name="pool", base_bdev="Nn1")
     daemon.call("construct_pvfs_bdev", name="spare", vm="off", pool="pool", size_mib=1)
     for vm in ("kvm", "tcg"):
