@@ -61,7 +61,11 @@ def word(title: str, description: str, label: str, expression: str) -> stat.Pane
 
 def heat_map(title: str, description: str, expression: str) -> heatmap.Panel:
     panel = heatmap.Panel().title(title).description(description).datasource(SOURCE)
-    panel.color(heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges"))
+    # The SDK writes zeros for what is not set here, and those would replace Grafana's defaults.
+    colors = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges")
+    panel.color(colors.steps(64).exponent(0.5).fill("dark-orange"))
+    # A heat map takes its cells' unit from here, and not from the panel's.
+    panel.cell_values(heatmap.CellValues().unit(units.RequestsPerSecond))
     panel.y_axis(heatmap.YAxisConfig().unit(units.Seconds)).calculate(False)
     panel.scale_distribution(
         common.ScaleDistributionConfig().type(choices.ScaleDistribution.LINEAR)

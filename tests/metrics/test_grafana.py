@@ -34,6 +34,52 @@ def test_the_dashboards_are_what_the_generator_writes_and_load_again(tmp_path):
             assert panel["gridPos"]["x"] + panel["gridPos"]["w"] <= 24
 
 
+BOARDS = [json.loads(path.read_text()) for path in sorted(TOP.glob("grafana/dashboards/*.json"))]
+
+# The SDK writes an empty value for a required field that was not set, which then replaces Grafana's
+# default. These are empty on purpose, or by Grafana's default too. Look a new one up in its source.
+RIGHTLY_EMPTY = {
+    "": {"annotations", "fiscalYearStartMonth"},
+    "links": {"asDropdown", "icon", "targetBlank", "tooltip"},
+    "templating.list": {"auto", "includeAll", "multi", "skipUrlSync"},
+    "panels": {"collapsed", "panels", "transparent"},
+    "panels.gridPos": {"x", "y"},
+    "panels.targets": {"instant", "range"},
+    "panels.fieldConfig": {"overrides"},
+    "panels.fieldConfig.defaults": {"min"},
+    "panels.fieldConfig.defaults.thresholds.steps": {"value"},
+    "panels.options": {"calculate", "showPercentChange"},
+    "panels.options.color": {"reverse"},
+    "panels.options.legend": {"calcs"},
+}
+
+
+def empty_fields(value, path=()):
+    if not value:
+        yield ".".join(path[:-1]), path[-1]
+    elif isinstance(value, dict):
+        for name, member in value.items():
+            yield from empty_fields(member, (*path, name))
+    elif isinstance(value, list):
+        for element in value:
+            yield from empty_fields(element, path)
+
+
+def test_no_empty_value_of_the_sdks_replaces_a_default_of_grafanas():
+    expected = {(parent, name) for parent, names in RIGHTLY_EMPTY.items() for name in names}
+    assert set(empty_fields(BOARDS)) == expected
+
+
+def test_heat_maps_have_colours_and_units():
+    panels = [panel for board in BOARDS for panel in board["panels"] if panel["type"] == "heatmap"]
+    assert len(panels) == 3
+    for options in (panel["options"] for panel in panels):
+        # The ranges of Grafana's own editor.
+        assert 2 <= options["color"]["steps"] <= 128
+        assert 0.1 <= options["color"]["exponent"] <= 2
+        assert (options["yAxis"]["unit"], options["cellValues"]["unit"]) == ("s", "reqps")
+
+
 def gauge(good, bad):
     return [good] * 30 + [bad] * 30 + [good] * 130
 
