@@ -8,6 +8,7 @@ $(TARGETS): goals ; @:
 
 goals:
 	@$(if $(filter test-lab,$(MAKECMDGOALS)),mk/lab-images >/dev/null)
+	@$(if $(filter test,$(MAKECMDGOALS)),mk/machine-qemu)
 	+@mk/platform make --no-print-directory -f mk/build.mk \
 		$(filter $(TARGETS),$(or $(MAKECMDGOALS),all))
 

@@ -16,6 +16,10 @@ LIBRARIES := $(PVFS_ROOT)/usr/lib/x86_64-linux-gnu
 LDFLAGS := -pthread -Wl,-z,relro,-z,now,-z,noexecstack
 ifdef PVFS_ROOT
 LDFLAGS += -Wl,--dynamic-linker=$(LOADER),--disable-new-dtags,-rpath,$(LIBRARIES)
+# Ceph's libraries have a search path of their own, which turns ours off for all that they need.
+# So a program that links them asks for those itself, last, lest they replace a static library.
+NEEDED_BY_CEPH = -Wl,--no-as-needed,-rpath,$(LIBRARIES)/ceph \
+	$(filter /%,$(shell ldd /usr/lib/x86_64-linux-gnu/librbd.so.1 | grep -F '=>')) -Wl,--as-needed
 endif
 
 # Dependencies point one way: a folder sees only the headers listed for it.
@@ -52,7 +56,7 @@ SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posi
 spdk_config = $(shell PKG_CONFIG_PATH=$(SPDK)/build/lib/pkgconfig pkgconf --libs $1)
 whole = -Wl,--whole-archive,-Bstatic $1 -Wl,--no-whole-archive,-Bdynamic
 spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
-	-Wl,--as-needed $(call spdk_config,--static spdk_syslibs)
+	-Wl,--as-needed $(call spdk_config,--static spdk_syslibs) $(NEEDED_BY_CEPH)
 
 PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
 	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl -Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback

@@ -56,7 +56,7 @@ fuzz-%: build/fuzz/%
 		{ tail -n 50 $<.log; false; }
 	@tail -n 2 $<.log
 
-build/bin/peer-spdk-vhost: $(INPUTS)
+build/bin/peer-spdk-vhost: $(INPUTS) mk/host.mk
 	$(call show,LINK,$@)
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(LDFLAGS) -o $@ $(SPDK)/app/vhost/vhost.o $(call spdk_libs,$(PEER_MODULES))
