@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from pvfsctl import images, remote
+from pvfsctl.access import warn_if_out_of_reach
 from pvfsctl.client import Daemon, pass_daemon
 from pvfsctl.source import parse_source
 from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state, warn
@@ -171,6 +172,8 @@ def delete(daemon: Daemon, name: str) -> None:
 def allow(daemon: Daemon, name: str, user: int | None, profile: str | None) -> None:
     """Say who may use a volume's socket, besides root and pvfsd's user. attach does so itself."""
     daemon.call("bdev_pvfs_allow", name=name, client_uid=user, client_profile=profile)
+    if user is not None:
+        warn_if_out_of_reach(daemon.run_dir / "vhost", user)
 
 
 @volume.command("list")

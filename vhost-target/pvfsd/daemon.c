@@ -63,14 +63,14 @@ static void started(void *argument)
 
 static void prepare_directories(const struct options *options)
 {
-	run_dir = host_make_directory("--run-dir", options->run_dir);
+	run_dir = host_make_directory("--run-dir", options->run_dir, HOST_PASSABLE_DIRECTORY);
 	if (strlen(run_dir) > MAX_RUN_DIR_LENGTH)
 		errx(EXIT_FAILURE,
 		     "--run-dir: %s is too long for a socket's path (%d bytes at most)", run_dir,
 		     MAX_RUN_DIR_LENGTH);
 	host_lock_directory("--run-dir", run_dir, "run.lock");
 
-	state_dir = host_make_directory("--state-dir", options->state_dir);
+	state_dir = host_make_directory("--state-dir", options->state_dir, HOST_PRIVATE_DIRECTORY);
 	host_lock_directory("--state-dir", state_dir, "state.lock");
 
 	snprintf(rpc_socket, sizeof(rpc_socket), "%s/rpc.sock", run_dir);

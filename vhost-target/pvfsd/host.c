@@ -19,9 +19,10 @@
 /* A daemon that was just killed holds its locks until the kernel has freed its memory. */
 #define LOCK_PATIENCE_MS 2000
 
-char *host_make_directory(const char *flag, const char *path)
+char *host_make_directory(const char *flag, const char *path, mode_t mode)
 {
 	char *partial = strdup(path);
+	mode_t mask = umask(0);
 
 	if (!partial)
 		err(EXIT_FAILURE, "%s", flag);
@@ -30,11 +31,12 @@ char *host_make_directory(const char *flag, const char *path)
 		if (path[end] != '/' && path[end] != '\0')
 			continue;
 		partial[end] = '\0';
-		if (mkdir(partial, 0750) && errno != EEXIST)
+		if (mkdir(partial, mode) && errno != EEXIST)
 			err(EXIT_FAILURE, "%s: cannot make %s", flag, partial);
 		partial[end] = path[end];
 	}
 	free(partial);
+	umask(mask);
 
 	char *absolute = realpath(path, NULL);
 	struct stat found;

@@ -3,9 +3,17 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
-/* Makes a folder with its parents. Returns its absolute path, which the caller frees. */
-char *host_make_directory(const char *flag, const char *path);
+/* For us and our group. Others may pass through a passable folder, but not list it. */
+#define HOST_PRIVATE_DIRECTORY 0750
+#define HOST_PASSABLE_DIRECTORY 0751
+
+/*
+ * Makes a folder with its parents, and gives the new ones that mode, whatever the umask is. Returns
+ * its absolute path, which the caller frees.
+ */
+char *host_make_directory(const char *flag, const char *path, mode_t mode);
 
 /* Holds a lock file in the folder until we exit, so that no second daemon uses it. */
 void host_lock_directory(const char *flag, const char *path, const char *lock_name);

@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* A host's pvfsd, which serves volumes over vhost-user. */
-#include <err.h>
-
 #include "daemon.h"
 #include "exits.h"
-#include "host.h"
 #include "port.h"
 #include "reactor.h"
 #include "reasons.h"
+#include "run_dir.h"
 #include "shares.h"
 #include "spdk/string.h"
 
@@ -41,14 +39,7 @@ static void take_exit_reasons(const char *unused)
 
 static void prepare(const char *run_dir, const char *state_dir)
 {
-	char path[PATH_MAX];
-
-	snprintf(path, sizeof(path), "%s/vhost", run_dir);
-	vhost_dir = host_make_directory("--run-dir", path);
-	/* Each socket's own rights decide. */
-	if (chmod(vhost_dir, 0751))
-		err(EXIT_FAILURE, "--run-dir: %s", vhost_dir);
-	host_remove_sockets(vhost_dir);
+	vhost_dir = run_dir_prepare(run_dir);
 }
 
 static int start(const struct options *options, struct pvfs_error *error)
