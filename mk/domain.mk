@@ -1,7 +1,8 @@
 # The storage domain: its pvfsd, its image in build/domain/, and the tests of several hosts.
 
 includes.vhost-target/domain := -iquote vhost-target/pvfsd -Ivhost-target/metrics -Ivhost-target/flags \
-	-Ispdk-bdev-pvfs/include -Ispdk-bdev-pvfs/support $(SPDK_INCLUDES) -isystem $(SPDK)/lib
+	-Ispdk-bdev-pvfs/include -Ispdk-bdev-pvfs/support -Ispdk-bdev-pvfs/spdk $(SPDK_INCLUDES) \
+	-isystem $(SPDK)/lib
 includes.vhost-target/domain/init := -iquote vhost-target/domain -Ivhost-target/flags $(SPDK_INCLUDES)
 
 INIT_SOURCES := $(wildcard vhost-target/domain/init/*.c)

@@ -247,7 +247,7 @@ static int vet(struct lease *lease, struct pvfs_error *error)
 
 	int rc = send_by(lease, spdk_bdev_nvme_admin_passthru, &identify, &data, sizeof(data));
 
-	if (!rc && !(data.nsrescap.rescap.persist && data.nsrescap.rescap.write_exclusive))
+	if (!rc && !(data.nsrescap.rescap.ptpls && data.nsrescap.rescap.wes))
 		rc = -ENOTSUP;
 	return rc ? explain(rc, error) : 0;
 }

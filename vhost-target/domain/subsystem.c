@@ -3,6 +3,7 @@
 
 #include "controllers.h"
 #include "fiber.h"
+#include "nvmf_compat.h"
 #include "reservation.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
@@ -33,6 +34,13 @@ int subsystem_allow(struct subsystem *subsystem, const struct host *host, struct
 		    0;
 }
 
+static void disconnected(void *argument, int status)
+{
+	struct subsystem *subsystem = argument;
+
+	subsystem->pending_disconnects--;
+}
+
 void subsystem_deny(struct subsystem *subsystem, const char *host_nqn)
 {
 	char nqn[SPDK_NVMF_NQN_MAX_LEN + 1];
@@ -40,7 +48,9 @@ void subsystem_deny(struct subsystem *subsystem, const char *host_nqn)
 	/* It may be SPDK's own copy, which goes with the host. */
 	snprintf(nqn, sizeof(nqn), "%s", host_nqn);
 	spdk_nvmf_subsystem_remove_host(subsystem->nvmf, nqn);
-	spdk_nvmf_subsystem_disconnect_host(subsystem->nvmf, nqn, NULL, NULL);
+	subsystem->pending_disconnects++;
+	if (compat_disconnect_host(subsystem->nvmf, nqn, disconnected, subsystem))
+		subsystem->pending_disconnects--;
 }
 
 static void deny_all(struct subsystem *subsystem)
@@ -102,11 +112,8 @@ static void state_changed(struct spdk_nvmf_subsystem *nvmf, void *waiter, int st
 
 static int start(struct subsystem *subsystem, const struct hosts *hosts, struct pvfs_error *error)
 {
-	static const struct spdk_nvmf_ns_reservation_ops reservations = {
-		.is_ptpl_capable = can_persist,
-		.update = keep_reservation,
-		.load = give_reservation,
-	};
+	static const struct spdk_nvmf_ns_reservation_ops reservations =
+		COMPAT_RESERVATION_OPS(can_persist, keep_reservation, give_reservation);
 	struct spdk_nvmf_ns_opts options;
 	struct waiter started = { 0 };
 
@@ -170,7 +177,7 @@ void subsystem_close(struct subsystem *subsystem)
 		return;
 	/* First, since stopping frees what a reservation command under way still uses. */
 	deny_all(subsystem);
-	while (controllers_exist(nvmf, NULL))
+	while (subsystem->pending_disconnects || controllers_exist(nvmf, NULL))
 		waiter_wait_for(&step, LOOK_EVERY_US);
 	subsystem->nvmf = NULL;
 

@@ -17,6 +17,7 @@ struct subsystem {
 
 	struct spdk_nvmf_subsystem *nvmf; /* NULL while it is closed */
 	struct spdk_nvmf_reservation_info reservation;
+	unsigned int pending_disconnects; /* SPDK uses `nvmf` until each has ended */
 };
 
 /* For fibers, one at a time. Opening reads the volume's files; closing waits for its requests. */

@@ -2,6 +2,7 @@
 #include "target.h"
 
 #include "fiber.h"
+#include "nvmf_compat.h"
 #include "pace.h"
 #include "pvfs/volume.h"
 #include "spdk/config.h"
@@ -81,7 +82,7 @@ static int add_transport(void)
 
 	if (!spdk_nvmf_transport_opts_init("TCP", &options, sizeof(options)))
 		return -ENOTSUP;
-	options.buf_cache_size = BUFFERS_KEPT_PER_CORE;
+	compat_set_buffer_caches(&options, BUFFERS_KEPT_PER_CORE);
 	options.num_shared_buffers = BUFFERS_KEPT_PER_CORE * lane_count;
 	/* SPDK checks no reservation for Copy, or for a command that it passes on. */
 	options.oncs.nvmcpys = 0;
