@@ -36,7 +36,6 @@ def test_a_vm_with_only_a_share_is_seen_also_after_a_restart(start_daemon, folde
 
 def test_no_record_spoils_the_page(daemon, socket_path):
     records = daemon.run_dir / "shares"
-    records.mkdir()
     odd = b'\xc3\xa9"\\\n\xff\xc0\x80\xed\xa0\x80\xf4\x90\x80\x80\xe2\x82'
     live = {
         "1.stats": record(b"vm", b"a\xfe", kicks=2),
