@@ -17,14 +17,38 @@ struct health {
 
 static LIST_HEAD(, health) drives = LIST_HEAD_INITIALIZER(drives);
 
-static void write_call(void *name, struct spdk_json_write_ctx *w)
+struct controller_call {
+	const char *method, *controller;
+};
+
+static void write_call(void *context, struct spdk_json_write_ctx *w)
 {
+	const struct controller_call *call = context;
+
 	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "method", "bdev_nvme_get_controller_health_info");
+	spdk_json_write_named_string(w, "method", call->method);
 	spdk_json_write_named_object_begin(w, "params");
-	spdk_json_write_named_string(w, "name", name);
+	spdk_json_write_named_string(w, "name", call->controller);
 	spdk_json_write_object_end(w);
 	spdk_json_write_object_end(w);
+}
+
+static char *call_controller(const char *method, const char *controller)
+{
+	return own_rpc(
+		json_text_write(write_call, &(struct controller_call){ method, controller }, 0));
+}
+
+static bool is_enabled(const char *controller)
+{
+	char *text = call_controller("bdev_nvme_get_controllers", controller);
+	struct spdk_json_val *answer = json_text_parse(text);
+	const struct spdk_json_val *state = answer ? json_member(answer, "state") : NULL;
+	bool enabled = state && spdk_json_strequal(state, "enabled");
+
+	free(answer);
+	free(text);
+	return enabled;
 }
 
 static bool read_number(const struct spdk_json_val *answer, const char *name, uint64_t *number)
@@ -38,7 +62,14 @@ static void read_log(void *argument)
 {
 	struct health *health = argument;
 	struct pvfs_drive_facts *facts = &health->facts;
-	char *text = own_rpc(json_text_write(write_call, facts->name, 0));
+
+	/* SPDK loses a command that is sent during a reset. Its time-out then causes another. */
+	if (!is_enabled(facts->name)) {
+		health->reading = false;
+		return;
+	}
+
+	char *text = call_controller("bdev_nvme_get_controller_health_info", facts->name);
 	struct spdk_json_val *answer = json_text_parse(text);
 
 	health->known = answer &&

@@ -137,12 +137,10 @@ static void zeros_read_back(struct pvfs_io *io, int status)
 
 static void write_zeroes_done(struct pvfs_io *io, int status)
 {
-	if (!status) {
+	if (status)
+		send_buffer_of_zeros(io);
+	else
 		piece_send(io, PVFS_OP_READ, zeros_read_back);
-		return;
-	}
-	io->internal.channel->bounce.write_zeroes_refused = true;
-	send_buffer_of_zeros(io);
 }
 
 static void piece_start(struct bounce_piece *piece)
@@ -161,7 +159,7 @@ static void piece_start(struct bounce_piece *piece)
 		piece_send(io, PVFS_OP_WRITE, piece_done);
 	} else if (whole->internal.bounce.only_checks) {
 		piece_send(io, PVFS_OP_READ, zeros_read_back);
-	} else if (channel->bounce.write_zeroes_refused) {
+	} else if (channel->refuses_write_zeroes) {
 		send_buffer_of_zeros(io);
 	} else {
 		piece_send(io, PVFS_OP_WRITE_ZEROES, write_zeroes_done);

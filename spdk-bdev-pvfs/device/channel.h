@@ -36,7 +36,6 @@ struct bounce {
 	uint64_t buffer_bytes;		 /* that its pieces hold */
 	void *own_buffer;		 /* for when that pool is empty; allocated then */
 	bool starting;
-	bool write_zeroes_refused;
 };
 
 struct pvfs_device_channel {
@@ -46,7 +45,9 @@ struct pvfs_device_channel {
 	struct mailbox from_file;
 	io_stack failed; /* to be tried again */
 	struct spdk_poller *retry_timer;
-	unsigned int interruptions;    /* commands that a reset has failed, so far */
+	unsigned int interruptions; /* grows whenever a reset may have happened */
+	uint64_t unanswered_since;  /* in ticks; 0 once the drive has answered again */
+	bool has_flushed, refuses_write_zeroes;
 	struct pvfs_io flush;	       /* to a drive, one at a time */
 	struct pvfs_io *flushing;      /* the requests that it serves */
 	struct pvfs_io *next_flushing; /* those that came too late for it */

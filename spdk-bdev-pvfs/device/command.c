@@ -24,6 +24,8 @@ static int retry_failed(void *context)
 	spdk_poller_unregister(&channel->retry_timer);
 	for (struct pvfs_io *io = io_stack_take(&channel->failed), *next; io; io = next) {
 		next = io->internal.next;
+		/* While it waited here, it was not in the drive to be failed by a reset. */
+		channel->interruptions += io->op != PVFS_OP_READ;
 		submit_to_base(io);
 	}
 	return SPDK_POLLER_BUSY;
@@ -41,6 +43,17 @@ static bool went_unanswered(const struct spdk_bdev_io *base_io)
 	       (type == SPDK_NVME_SCT_GENERIC && (code == SPDK_NVME_SC_ABORTED_SQ_DELETION ||
 						  code == SPDK_NVME_SC_ABORTED_BY_REQUEST ||
 						  code == SPDK_NVME_SC_NAMESPACE_NOT_READY));
+}
+
+/* Whether the drive lacks the command, or that size of it. */
+static bool was_refused(const struct spdk_bdev_io *base_io)
+{
+	uint32_t unused;
+	int type, code;
+
+	spdk_bdev_io_get_nvme_status(base_io, &unused, &type, &code);
+	return type == SPDK_NVME_SCT_GENERIC &&
+	       (code == SPDK_NVME_SC_INVALID_OPCODE || code == SPDK_NVME_SC_INVALID_FIELD);
 }
 
 static bool remote_deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *base_io)
@@ -61,13 +74,16 @@ static bool local_deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *
 
 	if (!channel->device->is_nvme || channel->device->removed)
 		return false;
-	/* A refused Write Zeroes has a substitute. */
 	if (!went_unanswered(base_io))
-		return io->op != PVFS_OP_WRITE_ZEROES && io->internal.retries++ < NVME_RETRIES;
+		return !was_refused(base_io) && io->internal.retries++ < NVME_RETRIES;
 
 	channel->interruptions++;
+	/* A drive that stays dead is waited for once, and not by each request in turn. */
+	if (!channel->unanswered_since)
+		channel->unanswered_since = now;
 	if (!io->internal.waits_for_reset)
-		io->internal.give_up_tick = now + RESET_PATIENCE_S * spdk_get_ticks_hz();
+		io->internal.give_up_tick =
+			channel->unanswered_since + RESET_PATIENCE_S * spdk_get_ticks_hz();
 	io->internal.waits_for_reset = true;
 	return now < io->internal.give_up_tick;
 }
@@ -94,10 +110,15 @@ static bool may_be_foreign(const struct pvfs_io *io, const struct lease *lease)
 static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 {
 	struct pvfs_io *io = context;
-	const struct lease *lease = io->internal.channel->device->lease;
+	struct pvfs_device_channel *channel = io->internal.channel;
+	const struct lease *lease = channel->device->lease;
 	bool again = false;
 
+	if (spdk_unlikely(channel->unanswered_since) && success)
+		channel->unanswered_since = 0;
 	if (spdk_unlikely(!success)) {
+		channel->refuses_write_zeroes |=
+			io->op == PVFS_OP_WRITE_ZEROES && was_refused(base_io);
 		again = lease ? remote_deserves_retry(io, base_io) :
 				local_deserves_retry(io, base_io);
 	} else if (spdk_unlikely(lease != NULL) && may_be_foreign(io, lease)) {

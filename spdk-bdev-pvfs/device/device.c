@@ -25,11 +25,13 @@ static void file_done(struct pvfs_io *io)
 		io->done(io, io->internal.status);
 }
 
-static bool flush_is_needless(const struct pvfs_device *device)
+static bool flush_is_needless(const struct pvfs_device_channel *channel)
 {
-	/* Each change that has completed was flushed already. */
+	const struct pvfs_device *device = channel->device;
+
+	/* Our own changes are flushed as they end, but an earlier pvfsd may have left some. */
 	if (device->pci.has_volatile_cache)
-		return true;
+		return channel->has_flushed;
 	/* Layers over memory still get flushes, because that is where tests inject errors. */
 	return device->medium == MEDIUM_MEMORY &&
 	       !(device->stacked &&
@@ -50,7 +52,7 @@ void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 		file_worker_submit(device->file, io);
 	else if (io->op != PVFS_OP_FLUSH)
 		command_submit(io);
-	else if (flush_is_needless(device))
+	else if (flush_is_needless(channel))
 		io->done(io, 0);
 	else
 		flush_submit(io);

@@ -21,6 +21,7 @@ static void flush_done(struct pvfs_io *flush, int status)
 	struct pvfs_io *io = channel->flushing;
 
 	channel->flushing = NULL;
+	channel->has_flushed |= status == 0;
 	if (channel->next_flushing)
 		start_flush(channel);
 	for (struct pvfs_io *next; io; io = next) {

@@ -8,6 +8,8 @@
 #include "volume/counters.h"
 #include "volume/volume.h"
 
+#define LONG_DISCARD_CLUSTERS 4
+
 static _Thread_local unsigned int held_requests;
 
 unsigned int pvfs_held_requests(void)
@@ -184,12 +186,26 @@ int dispatch_poll(void *channel)
 	return SPDK_POLLER_IDLE;
 }
 
+/* A PCI drive's zeros are read back. A long discard that frees clusters zeroes only its ends. */
+static inline enum pvfs_op op_to_charge(const struct pvfs_volume *volume, const struct pvfs_io *io)
+{
+	const struct pool_disk *disk = volume->disk;
+
+	if (spdk_likely(io->op <= PVFS_OP_FLUSH) || !volume->info.needs_dma)
+		return io->op;
+	if (io->op == PVFS_OP_DISCARD &&
+	    (!disk ||
+	     (disk->releases && io->length >> disk->pool->cluster_shift >= LONG_DISCARD_CLUSTERS)))
+		return PVFS_OP_DISCARD;
+	return PVFS_OP_READ_BACK;
+}
+
 static uint32_t cutting_unit(const struct pvfs_volume *volume, const struct pvfs_io *io)
 {
 	if (io->op <= PVFS_OP_WRITE && io->iov_count > PIECE_BUFFERS)
 		return 0;
 	/* Only the discard of a whole cluster frees it. */
-	if (io->op == PVFS_OP_DISCARD && volume->disk)
+	if (io->op == PVFS_OP_DISCARD && volume->disk && volume->disk->releases)
 		return UINT32_C(1) << volume->disk->pool->cluster_shift;
 	return volume->info.block_size;
 }
@@ -201,7 +217,7 @@ static void hold(struct volume_channel *channel, struct pvfs_io *io, uint64_t no
 	turn->pieces = 0;
 	turn->status = 0;
 	turn->request = (struct sched_request){
-		.op = io->op,
+		.op = op_to_charge(channel->volume, io),
 		.offset = io->offset,
 		.length = io->op == PVFS_OP_FLUSH ? 0 : io->length,
 		.unit = cutting_unit(channel->volume, io),
@@ -234,7 +250,8 @@ void dispatch_submit(struct volume_channel *channel, struct pvfs_io *io)
 	uint64_t now_ns = clock_now_ns();
 
 	begin(channel, io, now_ns);
-	if (spdk_likely(sched_pass(channel->queue, io->op, io->length, now_ns, &turn->ticket)))
+	if (spdk_likely(sched_pass(channel->queue, op_to_charge(channel->volume, io), io->length,
+				   now_ns, &turn->ticket)))
 		send_down(channel, io);
 	else
 		hold(channel, io, now_ns);

@@ -10,7 +10,7 @@
 #define KIB(count) (UINT64_C(count) << 10)
 #define MIB(count) (UINT64_C(count) << 20)
 
-/* A guest's longest request costs less. */
+/* Only the firmware's longest requests would cost more. */
 #define MAX_COST MIB(512)
 
 static inline uint32_t sched_cost(enum pvfs_op op, uint64_t length)
@@ -21,6 +21,8 @@ static inline uint32_t sched_cost(enum pvfs_op op, uint64_t length)
 		cost = (KIB(16) + length) << (op == PVFS_OP_WRITE);
 	else if (op == PVFS_OP_FLUSH)
 		cost = KIB(64);
+	else if (op == PVFS_OP_READ_BACK)
+		cost = KIB(64) + length;
 	else
 		cost = KIB(64) + length / (op == PVFS_OP_DISCARD ? 64 : 8);
 	return (uint32_t)(cost < MAX_COST ? cost : MAX_COST);
@@ -39,7 +41,7 @@ static inline uint32_t sched_load(enum pvfs_op op, uint64_t length)
 
 /* Requests whose latencies can be compared: one op, and sizes within a factor of four. */
 #define SIZE_CLASSES 8
-#define SCHED_KINDS (PVFS_OP_COUNT * SIZE_CLASSES)
+#define SCHED_KINDS ((PVFS_OP_READ_BACK + 1) * SIZE_CLASSES)
 
 static inline uint8_t sched_kind(enum pvfs_op op, uint64_t length)
 {

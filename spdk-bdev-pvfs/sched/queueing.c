@@ -110,7 +110,8 @@ static uint64_t next_piece(const struct sched_class *class, const struct sched_r
 
 	if (request->op == PVFS_OP_DISCARD)
 		size = MIB(16);
-	else if (request->op <= PVFS_OP_WRITE && LOAD(class->guarded))
+	else if ((request->op <= PVFS_OP_WRITE || request->op == PVFS_OP_READ_BACK) &&
+		 LOAD(class->guarded))
 		size = bound > KIB(64) ? KIB(128) : bound > KIB(32) ? KIB(64) : KIB(32);
 	size = size > request->unit ? size : request->unit;
 

@@ -53,7 +53,7 @@ def test_a_balloon_between_verified_writes(host, daemon, drive, guest):
     def verify():
         """From new pages, which after a balloon are the ones that it has just had."""
         sums = guest.sh(f"""
-            head -c {DATA_MIB}M /dev/urandom >data
+            head -c {DATA_MIB * MIB} /dev/urandom >data
             dd if=data of=/dev/vdpvfsa bs={DATA_MIB}M oflag=direct 2>/dev/null
             md5sum <data; dd if=/dev/vdpvfsa bs={DATA_MIB}M iflag=direct 2>/dev/null | md5sum
             od -An -tx1 -N16 data; rm data

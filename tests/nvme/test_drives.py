@@ -73,6 +73,9 @@ def test_a_reset_of_ten_seconds_is_only_a_pause(host, plug, vms):
     daemon.add_pool(cluster_kib=1024)
     daemon.add_volume("running", 4)
     daemon.add_volume("starting", 4)
+    daemon.call("bdev_malloc_create", name="memory", num_blocks=2048, block_size=512)
+    daemon.call("construct_pvfs_bdev", name="bystander", vm="other", base_bdev="memory")
+    bystander = vms.start("bystander", queues=2)
     data = [rng.randbytes(64 * KIB) for _ in range(3)]
 
     def reset():
@@ -80,11 +83,12 @@ def test_a_reset_of_ten_seconds_is_only_a_pause(host, plug, vms):
             daemon.call("bdev_nvme_reset_controller", name="N")
 
     with concurrent.futures.ThreadPoolExecutor() as threads:
-        # First a VM starts, on a reactor that has no queue yet. Then one is running.
+        # First a VM starts during the reset. Then one is running.
         for running in (None, "running"):
             if running:
                 vm = vms.start(running)
                 vm.write(running, 0, bytes(4096))
+            failures = daemon.log.count("Resetting controller failed")
             drive["x-reset-ms"] = 10_000
             threads.submit(reset)
             wait_until(lambda: drive["x-reset-ms"] == 0, "the reset to begin")
@@ -97,6 +101,10 @@ def test_a_reset_of_ten_seconds_is_only_a_pause(host, plug, vms):
             else:
                 vm = vms.start("starting")
                 vm.begin_write("starting", 0, data[2])
+            for queue in range(2):
+                bystander.write("bystander", 0, data[0], queue=queue)
+            # The bystander did not wait for the first attempt, which SPDK gives up after 7.5 s.
+            assert daemon.log.count("Resetting controller failed") == failures
             assert vm.finish() == {Status.OK}
             assert time.monotonic() - begun > 9
             commit.result()
@@ -219,3 +227,27 @@ def test_what_was_acknowledged_outlives_the_cache(host, plug, folder, vms, event
         assert model in drive.file.read_bytes()
         assert drive["x-cache-bytes"] == 0
         daemon.wait_for("disk", dma="direct")
+
+
+def test_a_flush_covers_what_an_earlier_daemon_left_in_the_cache(host, plug, vms):
+    plug()
+    daemon = InnerPvfsd(host)
+    daemon.call("construct_pvfs_bdev", name="disk", vm="vm", base_bdev=daemon.attach())
+    vm = vms.start("disk")
+    host.qmp("trace-event-set-state", name="pci_nvme_flush_ns", enable=True)
+    before = host.log.count("pci_nvme_flush_ns")
+    assert [vm.flush("disk") for _ in range(3)] == [Status.OK] * 3
+    host.qmp("trace-event-set-state", name="pci_nvme_flush_ns", enable=False)
+    assert host.log.count("pci_nvme_flush_ns") == before + 1
+
+
+def test_a_request_too_long_for_direct_dma(host, plug, vms):
+    drive, size = plug(160), 129 * MIB
+    daemon = InnerPvfsd(host)
+    daemon.call("construct_pvfs_bdev", name="disk", vm="vm", base_bdev=daemon.attach())
+    vm, mark = vms.start("disk", ram=DATA + size), random.Random(5).randbytes(4096)
+    daemon.wait_for("disk", dma="direct")
+    # The last page of its buffer, twice.
+    vm.write("disk", 0, mark, [(DATA + size - 4096, 4096)])
+    vm.write("disk", 4096, b"", [(DATA, size)])
+    assert drive.file.read_bytes()[: size + 4096] == mark + bytes(size - 4096) + mark

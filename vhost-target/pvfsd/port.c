@@ -164,6 +164,16 @@ static void thread_ended(void *argument)
 		when_stopped(NULL);
 }
 
+static void get_channel(void *argument)
+{
+	struct port *port = argument;
+
+	for (unsigned int i = 0; i < reactor_count(); i++) {
+		if (reactor_at(i)->thread == spdk_get_thread())
+			port->lanes[i].channel = spdk_get_io_channel(port->volume);
+	}
+}
+
 static void put_channel(void *channel)
 {
 	spdk_put_io_channel(channel);
@@ -173,6 +183,12 @@ static void *run_thread(void *argument)
 {
 	struct port *port = argument;
 
+	/* Not as a VM starts: asking a resetting drive for a queue would stop that whole reactor.
+	 */
+	for (unsigned int i = 0; i < reactor_count() && port->info->needs_dma; i++) {
+		if (port->lanes[i].eligible)
+			reactor_call(reactor_at(i), get_channel, port);
+	}
 	vhost_server_run(port->server);
 	for (unsigned int i = 0; i < reactor_count(); i++) {
 		if (port->lanes[i].channel)

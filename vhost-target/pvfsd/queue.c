@@ -373,7 +373,8 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 	queue->write_through = !(vhost->features & UINT64_C(1) << VIRTIO_BLK_F_FLUSH);
 	sem_init(&queue->drained, 0, 0);
 
-	/* A drive that is resetting gives no new queue, but the application's thread has one. */
+	/* A drive whose reset has failed gives no new queue, but the application's thread has one.
+	 */
 	if (!join_reactor(queue, placement_choose(port)) &&
 	    !join_reactor(queue, reactor_of_application())) {
 		munmap(queue, queue->mapping_size);

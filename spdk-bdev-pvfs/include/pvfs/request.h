@@ -12,6 +12,8 @@ enum pvfs_op {
 	PVFS_OP_DISCARD,
 	PVFS_OP_WRITE_ZEROES,
 	PVFS_OP_COUNT,
+	/* Only to the scheduler: a zeroing or discard whose range is also read, to check it. */
+	PVFS_OP_READ_BACK,
 };
 
 /* While it is held. The range is what has not yet gone to the device. */
