@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from pvfsctl import domain
+from pvfsctl.access import may_pass
 from pvfsctl.client import Item
 from pvfsctl.nvme import read
 from pvfsctl.units import MIB, parse_cpus, show_size
@@ -185,10 +186,10 @@ def guest_ram(root: Path, pid: int) -> Finding:
     return Finding("guest RAM", "ok", f"QEMU {pid} shares {show_size(shared)}")
 
 
-def _allows(path: Path, bit: int, user: int, groups: set[int]) -> bool:
+def _may_write(path: Path, user: int, groups: set[int]) -> bool:
     found = path.stat()
     shift = 6 if found.st_uid == user else 3 if found.st_gid in groups else 0
-    return user == 0 or bool(found.st_mode >> shift & bit)
+    return user == 0 or bool(found.st_mode >> shift & os.W_OK)
 
 
 def socket_access(root: Path, pid: int, volume: Item) -> Finding:
@@ -201,15 +202,13 @@ def socket_access(root: Path, pid: int, volume: Item) -> Finding:
         int(word) for word in status.get("Groups", "").split() + status.get("Gid", "").split()[-1:]
     }
     fixes = [
-        f"chmod o+x {folder}"
-        for folder in socket.parents
-        if not _allows(folder, os.X_OK, user, groups)
+        f"chmod o+x {folder}" for folder in socket.parents if not may_pass(folder, user, groups)
     ]
     profile = read(root / f"proc/{pid}/attr/apparmor/current").removesuffix(" (enforce)")
     if "client_uid" in volume and user not in (0, socket.stat().st_uid):
         allowed = (user, profile) == (volume["client_uid"], volume.get("client_profile", profile))
     else:
-        allowed = _allows(socket, os.W_OK, user, groups)
+        allowed = _may_write(socket, user, groups)
     if not allowed:
         name = volume["name"]
         fixes.append(f"pvfsctl attach DOMAIN {name}, or pvfsctl volume allow {name} --user {user}")
