@@ -1,4 +1,4 @@
-"""The playbook's steps for shares, with the real pvfsctl and a made-up virsh."""
+"""The playbook's steps for shares and domains, with the real pvfsctl and a made-up virsh."""
 
 import os
 
@@ -69,6 +69,35 @@ def test_domains_get_their_shares_and_hold_up_removal(monkeypatch):
     lists["list",] = ["web"]
     with pytest.raises(RefusalError, match="VM 'web'"):
         list(domains.leaving_steps(Actual()))
+
+
+def test_only_a_domain_on_nvme_gets_its_ram_preallocated(monkeypatch):
+    saved = []
+    monkeypatch.setattr(domains, "_names", lambda *_: ["web"] * len(saved))
+    monkeypatch.setattr(domains, "run", lambda *_: saved[-1])
+
+    def defined(device):
+        declared = Declaration.of(
+            {
+                "pools": [{"name": "p", "device": device}],
+                "volumes": [{"name": "v", "vm": "web", "pool": "p", "size": "1G"}],
+                "shares": [],
+                "vms": [{"name": "web", "libvirt": True, "memory": "1G", "network": ""}],
+            }
+        )
+        return [step.given for step in domains.domain_steps(declared, Actual()) if step.given]
+
+    (on_file,), (on_nvme,) = defined("/dev/sdb"), defined("00:10.0")
+    assert on_nvme.replace('<allocation mode="immediate" />', "") == on_file != on_nvme
+    saved.append(on_file)
+    assert (defined("/dev/sdb"), defined("00:10.0")) == ([], [on_nvme])
+    for chosen in (
+        on_nvme,
+        on_nvme.replace("immediate", "ondemand"),
+        on_file.replace('memballoon model="none"', 'memballoon model="virtio"'),
+    ):
+        saved.append(chosen)
+        assert defined("00:10.0") == []
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,10 @@ class Remote:
     def put(self, file: Path, path: str) -> None:
         run("scp", *self._config, "-p", file, f"{self.name}:{path}", timeout=900)
 
+    def disconnect(self) -> None:
+        """From a machine that is about to vanish without closing the connection."""
+        run("ssh", *self._config, "-O", "exit", self.name)
+
     def boot_id(self) -> str | None:
         """None until it has finished booting."""
         try:

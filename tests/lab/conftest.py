@@ -1,5 +1,6 @@
 """One lab for all these tests, which tell its story in order: each starts where the last ended."""
 
+import json
 import re
 from dataclasses import dataclass, field
 
@@ -75,17 +76,43 @@ class Lab:
             systemd-tmpfiles --create lab.conf; mkdir /srv/src
             systemctl set-property machine.slice CPUWeight=5
         """)
+        # From the playbook's reboot on, as on a host that is tuned for large guests.
+        self.host.sh("""
+            echo 'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX default_hugepagesz=1G"' \
+                >/etc/default/grub.d/lab.cfg
+        """)
+
+    def listing(self, kind):
+        items = json.loads(self.host.sh(f"pvfsctl {kind} list --json"))
+        return {item.get("name") or item.get("address") or item["vm"]: item for item in items}
+
+    def reserved_hugepages(self):
+        return int(self.host.sh("cat /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"))
+
+    def nvme_events(self, job):
+        """How often the drives interrupt, flush, and read or write, during the job."""
+        trace, events = self.folder / "host/trace", ("irq_msix", "irq_pin", "flush_ns", "rw_cb")
+        start = trace.stat().st_size
+        for enable in (True, False):
+            for event in events:
+                self.machine.qmp("trace-event-set-state", name=f"pci_nvme_{event}", enable=enable)
+            if enable:
+                job()
+        text = trace.read_text()[start:]
+        return {event: text.count(f"pci_nvme_{event} ") for event in events}
+
+    def remote_for(self, domain):
+        # Each look takes its CPU from the guest for seconds.
+        wait = f"until virsh domifaddr {domain} | grep ipv4; do sleep 10; done"
+        address = re.findall(r"ipv4 +([\d.]+)/", self.host.sh(wait, 900))[0]
+        return Remote.add(self.folder, domain, HostName=address, ProxyJump="host")
 
     def shut_guest_down(self):
         self.guest.sh("(sleep 1; kill 1) &")
         self.host.sh("until virsh domstate db | grep -q 'shut off'; do sleep 2; done")
 
     def wait_for_guest(self):
-        if not self.guest:
-            # Each look takes its CPU from the guest for seconds.
-            wait = "until virsh net-dhcp-leases default | grep ipv4; do sleep 10; done"
-            address = re.findall(r"ipv4 +([\d.]+)/", self.host.sh(wait, 900))[0]
-            self.guest = Remote.add(self.folder, "guest", HostName=address, ProxyJump="host")
+        self.guest = self.guest or self.remote_for("db")
         self.guest.wait_for_boot()
 
 

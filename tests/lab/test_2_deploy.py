@@ -13,11 +13,6 @@ FINGERPRINT = (
 )
 
 
-def listing(lab, kind):
-    items = json.loads(lab.host.sh(f"pvfsctl {kind} list --json"))
-    return {item.get("name") or item.get("address") or item["vm"]: item for item in items}
-
-
 def test_the_preflight_and_check_change_nothing(lab):
     lab.boot()
     host = lab.host
@@ -48,10 +43,12 @@ def test_it_reboots_only_with_leave(lab):
 def test_the_host_is_set_up(lab):
     host = lab.host
     assert host.sh("cd /sys/devices/system/cpu; cat isolated nohz_full").split() == ["1", "1"]
-    assert host.sh("cat /proc/sys/vm/nr_hugepages /proc/irq/default_smp_affinity") == "512\n1"
-    drives = listing(lab, "drive")
+    assert host.sh("cat /proc/irq/default_smp_affinity") == "1"
+    assert host.sh("stat -f -c %S /dev/hugepages") == str(1 << 30)
+    assert lab.reserved_hugepages() == 512
+    drives = lab.listing("drive")
     assert [drives[f"0000:00:{at}.0"]["driver"] for at in (10, 11)] == ["vfio-pci", "nvme"]
-    assert listing(lab, "vm")["db"]["priority"] == "high"
+    assert lab.listing("vm")["db"]["priority"] == "high"
 
     status = host.sh("cat /proc/$(systemctl show -P MainPID pvfsd)/status")
     for line in ("CapBnd:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2"):
@@ -78,6 +75,7 @@ def test_all_comes_back_after_a_reboot(lab):
     assert lab.host.sh("systemctl is-system-running") == "running"
     findings = json.loads(lab.host.sh("pvfsctl doctor --json"))
     assert [found for found in findings if found["level"] != "ok"] == []
+    assert [found["check"] for found in findings].count("DMA") == 2
 
 
 def test_a_kvm_guest_boots_from_a_volume_and_verifies_another(lab):
@@ -87,7 +85,7 @@ def test_a_kvm_guest_boots_from_a_volume_and_verifies_another(lab):
     assert guest.sh("cat /sys/module/pvfs/parameters/strict") == "Y"
     guest.sh("echo 0 >/sys/module/pvfs/parameters/strict")
 
-    data = f"/dev/disk/by-id/virtio-{listing(lab, 'volume')['data']['serial']}"
+    data = f"/dev/disk/by-id/virtio-{lab.listing('volume')['data']['serial']}"
     guest.sh(f"mke2fs -q -t ext4 -b 4096 -L data -E lazy_itable_init=0 {data}; mount {data} /mnt")
     for folder, engine in (("/mnt", "psync"), ("/root", "libaio --iodepth=16")):
         job = f"--filename={folder}/file --size=8M --direct=1 --ioengine={engine}"
@@ -95,17 +93,7 @@ def test_a_kvm_guest_boots_from_a_volume_and_verifies_another(lab):
 
 
 def test_the_drive_is_polled_and_flushed(lab):
-    def traced(job):
-        trace, events = lab.folder / "host/trace", ("irq_msix", "irq_pin", "flush_ns", "rw_cb")
-        start = trace.stat().st_size
-        for enable in (True, False):
-            for event in events:
-                lab.machine.qmp("trace-event-set-state", name=f"pci_nvme_{event}", enable=enable)
-            if enable:
-                job()
-        text = trace.read_text()[start:]
-        return {event: text.count(f"pci_nvme_{event} ") for event in events}
-
+    traced = lab.nvme_events
     job = "--filename=/mnt/file --size=8M --direct=1 --rw=randwrite"
     quiet = traced(lambda: fio(lab.guest, job))
     assert quiet["rw_cb"] >= 2048

@@ -1,7 +1,5 @@
 """What operators do to a host whose VM keeps running."""
 
-import json
-
 import pytest
 
 from harness.fio import VerifiedLoad
@@ -10,12 +8,6 @@ from harness.playbook import PlaybookError
 from harness.process import BUILD, run, wait_until
 
 MAIN_PID = "systemctl show -P MainPID pvfsd"
-
-
-def volume(lab, name):
-    return next(
-        v for v in json.loads(lab.host.sh("pvfsctl volume list --json")) if v["name"] == name
-    )
 
 
 def next_release(folder):
@@ -51,14 +43,14 @@ def test_a_qemu_opens_only_its_own_volumes(lab):
     connect("others", "vhost/secret.sock")
     refusal = "volume secret of VM other: refused a client: its AppArmor profile is 'libvirt-"
     wait_until(lambda: refusal in host.sh("journalctl -b -u pvfsd"), "the refusal", 60)
-    assert not volume(lab, "secret")["connected"]
+    assert not lab.listing("volume")["secret"]["connected"]
 
     host.sh("virsh start other --paused")
-    assert volume(lab, "secret")["connected"]
+    assert lab.listing("volume")["secret"]["connected"]
     with pytest.raises(GuestError, match="is a disk of domain 'other'"):
         host.sh("pvfsctl attach db secret")
     host.sh("virsh destroy other; pvfsctl detach other secret")
-    assert "client_uid" not in volume(lab, "secret")
+    assert "client_uid" not in lab.listing("volume")["secret"]
 
 
 def test_libvirt_starts_a_shares_server(lab):
@@ -81,12 +73,16 @@ def test_restarts_and_an_upgrade_under_load(lab):
         else:
             lab.variables["pvfs_host_package"] = next_release(lab.folder)
             lab.variables["pvfs_host_volumes"][1]["size"] = "160M"
+            # As the playbook of release 0.1 defined it.
+            host.sh("virsh dumpxml --inactive db | grep -v '<allocation' | virsh define /dev/stdin")
             lab.play("--tags=hosts")
         wait_until(lambda old=before: host.sh(MAIN_PID) not in (old, "0"), "a new pvfsd", 120)
         load.wait_for_requests()
     load.stop()
 
     assert host.sh("dpkg-query -W pvfs").endswith("+next")
+    assert "<allocation mode='immediate'/>" in host.sh("virsh dumpxml --inactive db")
+    assert lab.listing("volume")["data"]["dma"] == "direct"
     assert guest.sh(f"blockdev --getsize64 /dev/{data}") == str(160 << 20)
     assert host.sh("pgrep pvfs-share") == servers
     assert guest.sh("cat /src/file; umount /src") == "from the guest"

@@ -119,8 +119,7 @@ def counter(lab):
 
 
 def data_disk(lab):
-    volumes = json.loads(lab.host.sh("pvfsctl volume list --json"))
-    return next(f"/dev/disk/by-id/virtio-{v['serial']}" for v in volumes if v["name"] == "data")
+    return f"/dev/disk/by-id/virtio-{lab.listing('volume')['data']['serial']}"
 
 
 @pytest.mark.parametrize("mode", ["default", "strict"])

@@ -12,7 +12,8 @@ def test_removal_gives_the_drive_back_with_its_data(lab):
     lab.play(book="remove.yml")
     assert host.sh(f"udevadm settle; head -c 8 {DRIVE}") == "pvfspool"
     assert host.sh("virsh list --all --autostart --name") == ""
-    assert host.sh("cat /proc/sys/vm/nr_hugepages") == "0"
+    assert lab.reserved_hugepages() == 0
+    host.sh("! grep pvfs-hugepages /proc/mounts")
     host.sh("! grep isolcpus /boot/grub/grub.cfg && ! pgrep reactor && [ ! -e /usr/sbin/pvfsd ]")
 
     # As on a host that was installed anew: the pools alone must do.

@@ -1,4 +1,4 @@
-"""A flush reaches the medium, or the volume is refused. NVMe is in vm/test_nvme.py."""
+"""A flush reaches the medium, or the volume is refused. NVMe is in tests/nvme."""
 
 import ctypes
 import os
