@@ -13,7 +13,7 @@ from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any
 
-from harness.frontend import Frontend, region
+from harness.frontend import Frontend, Message, region, u64
 from harness.process import wait_until
 from harness.vring import UNTOUCHED, WRITE, Buffer, Memory, Request, Ring, Status, Type
 
@@ -74,6 +74,19 @@ class Vm:
     def resend_memory(self) -> None:
         for disk in self.disks.values():
             disk.set_table(*disk.regions)
+
+    def add_alias(self, volume: str, address: int, offset: int, size: int) -> None:
+        """Shows a part of the RAM's file at another address too, by a descriptor of its own."""
+        fd = os.open(f"/proc/self/fd/{self.memory.fd}", os.O_RDWR)
+        os.ftruncate(fd, max(offset + size, os.fstat(fd).st_size))
+        self.disks[volume].tell(Message.ADD_MEM_REG, u64(0) + region(address, size, offset), [fd])
+        os.close(fd)
+
+    def write_from(self, volume: str, address: int, size: int) -> Status:
+        return self.disks[volume].ring.run(Type.WRITE, 0, Buffer(address, size))
+
+    def shrink(self, size: int) -> None:
+        os.ftruncate(self.memory.fd, size)
 
     def reconnect(self) -> None:
         for volume, disk in self.disks.items():

@@ -10,6 +10,7 @@ from harness.inner_vms import DATA
 from harness.process import BUILD, Process, run, wait_until
 from harness.prometheus import Page
 from harness.targets import MIB
+from harness.vring import Status, Type
 from pvfsctl import checks
 
 KIB = 1024
@@ -142,6 +143,32 @@ def test_ram_is_pinned_only_while_all_of_it_is_allocated(host, daemon, drive, vm
     check_io(vm, "disk", drive, rng)
     vm.stop()
     wait_until(lambda: "dma" not in daemon.volume("disk"), "the client to go")
+
+
+def test_a_client_that_reopens_grows_or_shrinks_its_ram_harms_only_itself(daemon, drive, vms):
+    rng, far = random.Random(7), 1 << 30
+    for name in ("odd", "other"):
+        daemon.add_volume(name, 1)
+    odd, other = vms.start("odd"), vms.start("other")
+    for name in ("odd", "other"):
+        daemon.wait_for(name, dma="direct")
+    pinned, data = daemon.pinned_kib, check_io(odd, "odd", drive, rng)
+    assert odd.clear("odd", Type.WRITE_ZEROES, 0, len(data)) == Status.OK
+
+    for number in range(8):
+        odd.add_alias("odd", far + number * MIB, DATA, MIB)
+    odd.add_alias("odd", 2 * far, 16 * MIB, MIB)
+    assert odd.write_from("odd", far + 7 * MIB, len(data)) == Status.OK
+    assert (data in drive.file.read_bytes(), daemon.volume("odd")["copied_requests"]) == (True, 0)
+    assert odd.write_from("odd", 2 * far, len(data)) == Status.OK
+    assert (data in drive.file.read_bytes(), daemon.volume("odd")["copied_requests"]) == (False, 1)
+    assert daemon.pinned_kib == pinned
+
+    odd.shrink(DATA)
+    assert odd.write_from("odd", far, len(data)) == Status.IOERR
+    wait_until(lambda: daemon.pinned_kib == pinned - 16 * KIB, "its RAM to be unpinned")
+    check_io(other, "other", drive, rng)
+    assert daemon.volume("other")["copied_requests"] == 0
 
 
 def test_unpinning_waits_for_requests_that_are_in_the_drive(daemon, drive, vms):

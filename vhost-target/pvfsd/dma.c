@@ -50,24 +50,30 @@ void dma_stop(void)
 	ram_files_stop();
 }
 
-static struct dma_hold *find_hold(const struct dma_client *client, const struct ram_file *file)
+/* By the inode alone, so that a client cannot have one file pinned many times by opening it anew.
+ */
+static struct dma_hold *find_hold(const struct dma_client *client, dev_t device, ino_t inode)
 {
 	struct dma_hold *hold;
 
 	LIST_FOREACH(hold, &client->holds, link) {
-		if (hold->file == file)
+		if (hold->file->device == device && hold->file->inode == inode)
 			break;
 	}
 	return hold;
 }
 
-static struct dma_hold *add_hold(struct dma_client *client, struct ram_file *file)
+static struct dma_hold *add_hold(struct dma_client *client, const struct guest_region *region,
+				 int fd, const struct stat *found)
 {
 	struct dma_hold *hold = calloc(1, sizeof(*hold));
 
-	if (!hold)
+	if (hold)
+		hold->file = ram_file_get(fd, found, region->page_size, region->on_disk);
+	if (!hold || !hold->file) {
+		free(hold);
 		return NULL;
-	hold->file = file;
+	}
 	pthread_mutex_lock(&lock);
 	if (client->hold_count++ == 0)
 		LIST_INSERT_HEAD(&clients, client, link);
@@ -79,33 +85,34 @@ static struct dma_hold *add_hold(struct dma_client *client, struct ram_file *fil
 
 const char *dma_add_region(struct dma_client *client, struct guest_region *region, int fd)
 {
+	struct stat found;
+
 	if (client->hold_count >= GUEST_MAX_REGIONS)
 		dma_release_unused(client);
+	if (fstat(fd, &found))
+		return "a memory region's file cannot be examined";
 
-	struct ram_file *file = ram_file_get(fd, region->page_size, region->on_disk);
+	struct dma_hold *hold = find_hold(client, found.st_dev, found.st_ino);
 
-	if (!file)
-		return "pvfsd is out of memory or descriptors";
-	/* Only if the client is shrinking the file at this moment. */
-	if (region->file_offset + region->size > file->size) {
-		ram_file_put(file);
-		return "a memory region reaches past the end of its file";
-	}
-
-	struct dma_hold *held = find_hold(client, file), *hold = held ?: add_hold(client, file);
-
-	if (held || !hold)
-		ram_file_put(file);
 	if (!hold)
-		return "pvfsd is out of memory";
-	hold->regions++;
-	region->device_data = file;
+		hold = add_hold(client, region, fd, &found);
+	if (!hold)
+		return "pvfsd is out of memory or descriptors";
+	/* A region in a part that the file has gained since is left without one, and so is copied.
+	 */
+	if (region->file_offset + region->size <= hold->file->size) {
+		hold->regions++;
+		region->device_data = hold->file;
+	}
 	return NULL;
 }
 
 void dma_remove_region(struct dma_client *client, const struct guest_region *region)
 {
-	find_hold(client, region->device_data)->regions--;
+	const struct ram_file *file = region->device_data;
+
+	if (file)
+		find_hold(client, file->device, file->inode)->regions--;
 }
 
 void dma_release_unused(struct dma_client *client)
@@ -141,7 +148,7 @@ struct ram_file *dma_begin(const struct guest_memory *memory, unsigned int react
 	const struct guest_region *region = guest_memory_region_of(memory, io->iov->iov_base, NULL);
 	struct ram_file *file = region->device_data;
 
-	if (file->dma != PVFS_DMA_DIRECT || file->wire.tripped)
+	if (!file || file->dma != PVFS_DMA_DIRECT || file->wire.tripped)
 		return NULL;
 	for (const struct iovec *iov = io->iov; iov < io->iov + io->iov_count; iov++) {
 		region = guest_memory_region_of(memory, iov->iov_base, region);

@@ -38,10 +38,14 @@ static bool drives_use_our_addresses(void)
 	return same;
 }
 
+void iommu_init(void)
+{
+	if (spdk_iommu_is_enabled() && drives_use_our_addresses())
+		container = find_container();
+}
+
 bool iommu_is_usable(void)
 {
-	if (container < 0 && spdk_iommu_is_enabled() && drives_use_our_addresses())
-		container = find_container();
 	return container >= 0;
 }
 

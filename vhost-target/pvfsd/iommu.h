@@ -14,6 +14,9 @@
  */
 #define IOMMU_UNIT ((size_t)2 << 20)
 
+/* Before any client can have passed us a descriptor of vfio. */
+void iommu_init(void);
+
 /* Whether drives go through an IOMMU, with our own addresses. Nothing else here works without. */
 bool iommu_is_usable(void);
 

@@ -20,7 +20,7 @@
 #define WATCH_EVERY_MS 1000
 
 /* Each new attempt at a file waits twice as long as the last, so that no guest can keep us busy. */
-#define MAX_RETRY_LOG2_S 10
+#define MAX_RETRY_LOG2_S 6
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER, has_dropped = PTHREAD_COND_INITIALIZER;
@@ -171,8 +171,9 @@ static long take_step(struct ram_file *file, bool wanted)
 		file->stage = RAM_FILE_UNPINNING;
 		break;
 	case RAM_FILE_UNPINNING:
+		/* With no pause: the volume's next client, or our own exit, may be waiting. */
 		unpin_piece(file);
-		break;
+		return 0;
 	}
 
 	bool settled = file->stage == RAM_FILE_UNPINNED || file->stage == RAM_FILE_PINNED;
@@ -230,6 +231,8 @@ static void wake_thread(void)
 
 int ram_files_start(void (*changed)(void))
 {
+	iommu_init();
+
 	int rc = pvfs_thread_start(&thread, "pvfs-pin", run_thread, NULL);
 
 	on_change = rc ? NULL : changed;
@@ -268,6 +271,7 @@ static struct ram_file *add_file(int fd, const struct stat *found, size_t page_s
 	memset(file, 0, size);
 	file->dma = PVFS_DMA_PINNING;
 	file->fd = own;
+	file->device = found->st_dev;
 	file->inode = found->st_ino;
 	file->size = SPDK_ALIGN_CEIL((size_t)found->st_size, page_size);
 	file->page_size = page_size;
@@ -277,20 +281,17 @@ static struct ram_file *add_file(int fd, const struct stat *found, size_t page_s
 	return file;
 }
 
-struct ram_file *ram_file_get(int fd, size_t page_size, bool on_disk)
+struct ram_file *ram_file_get(int fd, const struct stat *found, size_t page_size, bool on_disk)
 {
 	struct ram_file *file;
-	struct stat found;
 
-	if (fstat(fd, &found))
-		return NULL;
 	pthread_mutex_lock(&lock);
 	TAILQ_FOREACH(file, &files, link) {
-		if (file->users && is_same_file(file, fd, &found))
+		if (file->users && is_same_file(file, fd, found))
 			break;
 	}
 	if (!file)
-		file = add_file(fd, &found, page_size, on_disk);
+		file = add_file(fd, found, page_size, on_disk);
 	if (file)
 		file->users++;
 	pthread_mutex_unlock(&lock);

@@ -4,7 +4,7 @@
  *
  * A file is pinned once, for all the volumes of its guest, and only while all of it is allocated.
  * Pinning then takes no memory from the host, and memory that a guest gives back is let go. The
- * thread works on each file in turn, a piece at a time, and no request ever waits for it.
+ * thread works on each file in turn, a piece at a time. Requests are copied meanwhile.
  */
 #pragma once
 
@@ -28,6 +28,7 @@ struct ram_file {
 
 	/* Fixed. */
 	int fd;
+	dev_t device;
 	ino_t inode;
 	size_t size, page_size;
 	bool on_disk;
@@ -53,8 +54,8 @@ struct ram_file {
 int ram_files_start(void (*changed)(void));
 void ram_files_stop(void);
 
-/* The caller keeps `fd`. NULL if memory or descriptors are out. */
-struct ram_file *ram_file_get(int fd, size_t page_size, bool on_disk);
+/* The caller keeps `fd`, of which it has `found` that. NULL if memory or descriptors are out. */
+struct ram_file *ram_file_get(int fd, const struct stat *found, size_t page_size, bool on_disk);
 
 /* With no request of the caller's under way. The last user waits here until it is unpinned. */
 void ram_file_put(struct ram_file *file);

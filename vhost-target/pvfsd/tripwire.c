@@ -45,8 +45,8 @@ static bool trip(void *context, void *address)
 
 	/* First, so that a thread which finds the new page there also finds the flag set. */
 	wire->tripped = true;
-	return ioctl(userfault, UFFDIO_UNREGISTER, &all) == 0 &&
-	       madvise(page, wire->page_size, MADV_POPULATE_WRITE) == 0;
+	ioctl(userfault, UFFDIO_UNREGISTER, &all);
+	return madvise(page, wire->page_size, MADV_POPULATE_WRITE) == 0;
 }
 
 static uint8_t *map_aligned(int fd, size_t size, size_t alignment)
