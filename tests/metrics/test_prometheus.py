@@ -1,4 +1,4 @@
-"""A real Prometheus on a loaded pvfsd. tests/nvme/test_exits.py has the panels that need hardware."""
+"""A real Prometheus on a loaded pvfsd. tests/nvme has the panels that need hardware."""
 
 from harness.fuse import ROOT, Fuse
 from harness.process import wait_until

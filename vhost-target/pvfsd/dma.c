@@ -7,7 +7,7 @@
 struct dma_hold {
 	struct ram_file *file;
 	unsigned int regions;
-	LIST_ENTRY(dma_hold) link;
+	struct dma_hold *next;
 };
 
 /* Guards this list, and changes to each client's holds. */
@@ -18,9 +18,8 @@ static LIST_HEAD(, dma_client) clients = LIST_HEAD_INITIALIZER(clients);
 static void publish(const struct dma_client *client)
 {
 	enum pvfs_dma state = PVFS_DMA_NONE;
-	const struct dma_hold *hold;
 
-	LIST_FOREACH(hold, &client->holds, link) {
+	for (const struct dma_hold *hold = client->holds; hold; hold = hold->next) {
 		enum pvfs_dma of_file = hold->file->dma;
 
 		state = spdk_max(state, of_file);
@@ -54,12 +53,10 @@ void dma_stop(void)
  */
 static struct dma_hold *find_hold(const struct dma_client *client, dev_t device, ino_t inode)
 {
-	struct dma_hold *hold;
+	struct dma_hold *hold = client->holds;
 
-	LIST_FOREACH(hold, &client->holds, link) {
-		if (hold->file->device == device && hold->file->inode == inode)
-			break;
-	}
+	while (hold && (hold->file->device != device || hold->file->inode != inode))
+		hold = hold->next;
 	return hold;
 }
 
@@ -77,7 +74,8 @@ static struct dma_hold *add_hold(struct dma_client *client, const struct guest_r
 	pthread_mutex_lock(&lock);
 	if (client->hold_count++ == 0)
 		LIST_INSERT_HEAD(&clients, client, link);
-	LIST_INSERT_HEAD(&client->holds, hold, link);
+	hold->next = client->holds;
+	client->holds = hold;
 	publish(client);
 	pthread_mutex_unlock(&lock);
 	return hold;
@@ -110,21 +108,21 @@ const char *dma_add_region(struct dma_client *client, struct guest_region *regio
 void dma_remove_region(struct dma_client *client, const struct guest_region *region)
 {
 	const struct ram_file *file = region->device_data;
+	struct dma_hold *hold = file ? find_hold(client, file->device, file->inode) : NULL;
 
-	if (file)
-		find_hold(client, file->device, file->inode)->regions--;
+	if (hold)
+		hold->regions--;
 }
 
 void dma_release_unused(struct dma_client *client)
 {
-	struct dma_hold *hold, *next;
-
-	LIST_FOREACH_SAFE(hold, &client->holds, link, next)
-	{
-		if (hold->regions)
+	for (struct dma_hold **place = &client->holds, *hold; (hold = *place);) {
+		if (hold->regions) {
+			place = &hold->next;
 			continue;
+		}
 		pthread_mutex_lock(&lock);
-		LIST_REMOVE(hold, link);
+		*place = hold->next;
 		if (--client->hold_count == 0)
 			LIST_REMOVE(client, link);
 		publish(client);

@@ -12,7 +12,7 @@ struct dma_client {
 	void (*log)(void *context, const char *format, ...) __attribute__((format(printf, 2, 3)));
 	void *log_context;
 
-	LIST_HEAD(, dma_hold) holds;
+	struct dma_hold *holds;
 	unsigned int hold_count;
 	LIST_ENTRY(dma_client) link; /* while it has holds */
 };
