@@ -260,7 +260,7 @@ static bool is_same_file(const struct ram_file *file, int fd, const struct stat 
 
 static struct ram_file *add_file(int fd, const struct stat *found, size_t page_size, bool on_disk)
 {
-	size_t size = sizeof(struct ram_file) + reactor_count() * SPDK_CACHE_LINE_SIZE;
+	size_t size = sizeof(struct ram_file) + (size_t)reactor_count() * SPDK_CACHE_LINE_SIZE;
 	struct ram_file *file = aligned_alloc(_Alignof(struct ram_file), size);
 	int own = file ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
 
