@@ -4,7 +4,7 @@ SERVICE := vhost-target/service
 PYTHON_HOME := /usr/lib/pvfs/python
 GUEST_HOME := /usr/src/pvfs-guest-$(VERSION)
 HOST_PACKAGE := build/deb/pvfs_$(VERSION)_amd64.deb
-PACKAGED := LICENSE README.md debian docs grafana guest mk spdk-bdev-pvfs vhost-target
+PACKAGED := CHANGELOG.md LICENSE README.md debian docs grafana guest mk spdk-bdev-pvfs vhost-target
 MANUALS := import sys, click_man.core as man, pvfsctl.main as main; \
 	man.write_man_pages("pvfsctl", main.pvfsctl, version="$(VERSION)", target_dir=sys.argv[1])
 

@@ -87,10 +87,10 @@ def test_only_a_domain_on_nvme_gets_its_ram_preallocated(monkeypatch):
         )
         return [step.given for step in domains.domain_steps(declared, Actual()) if step.given]
 
-    (on_file,), (on_nvme,) = defined("/dev/sdb"), defined("00:10.0")
+    (on_file,), (on_nvme,) = defined("/dev/mapper/p"), defined("00:10.0")
     assert on_nvme.replace('<allocation mode="immediate" />', "") == on_file != on_nvme
     saved.append(on_file)
-    assert (defined("/dev/sdb"), defined("00:10.0")) == ([], [on_nvme])
+    assert (defined("/dev/mapper/p"), defined("00:10.0")) == ([], [on_nvme])
     for chosen in (
         on_nvme,
         on_nvme.replace("immediate", "ondemand"),

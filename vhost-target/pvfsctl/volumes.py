@@ -190,10 +190,11 @@ def list_(daemon: Daemon, as_json: bool) -> None:
         "ALLOCATED": lambda item: show_size(item.get("allocated_bytes")),
         "SERIAL": lambda item: item["serial"],
         "STATE": show_state,
-        "DMA": lambda item: item.get("dma", "-"),
     }
     volumes, sources = daemon.call("bdev_pvfs_list"), remote.sources(daemon)
     volumes = [item | {"source": sources.get(item.get("base_bdev"))} for item in volumes]
+    if any("dma" in item for item in volumes):
+        columns["DMA"] = lambda item: item.get("dma", "-")
     show(volumes, columns, as_json)
     for item in (item for item in volumes if "dma_cause" in item and not as_json):
         warn(
