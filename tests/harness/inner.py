@@ -60,7 +60,8 @@ class InnerHost(Guest):
             cpus=CPUS,
             machine="q35,kernel-irqchip=split",
             memory_mib=3072,
-            kernel_arguments="intel_iommu=on hugepages=440 mitigations=off",
+            # With a tick that can stop, an idle CPU once never ran its timers again.
+            kernel_arguments="intel_iommu=on hugepages=440 mitigations=off nohz=off highres=off",
             initramfs=initramfs_with(folder, *programs, Path("/usr/bin/setpriv")),
             emulate=True,
             program=os.environ["PVFS_LAB_QEMU"],

@@ -36,40 +36,48 @@ def check_io(vm, volume, drive, rng, places=()):
 
 
 def test_twenty_lifetimes_each_have_their_own_data(host, daemon, drive, vms):
-    rng, running, written = random.Random(15), [], {}
+    rng, running, written, excess_kib = random.Random(15), [], {}, []
     for name in (f"vm{life}-{disk}" for life in range(20) for disk in range(3)):
         daemon.add_volume(name, 1)
-    before = daemon.pinned_kib
-    free_hugepages = host.kib("/proc/meminfo", "HugePages_Free")
+    before, free_hugepages = daemon.pinned_kib, host.kib("/proc/meminfo", "HugePages_Free")
+
+    def note_what_is_pinned():
+        """Each running guest's RAM once, however many volumes it has."""
+        excess_kib.append(daemon.pinned_kib - before - sum(ram for *_, ram in running) // KIB)
+
+    def settle():
+        def is_settled():
+            listing = daemon.call("bdev_pvfs_list")
+            return all(volume.get("dma") != "copy" for volume in listing)
+
+        wait_until(is_settled, "direct DMA", 90)
 
     for life in range(20):
-        backing = "hugepages" if life % 3 == 2 else "memfd"
-        ram = rng.choice([16, 32, 64, 66, 130]) * MIB
-        ram += rng.choice([0, 8 * KIB, MIB]) if backing == "memfd" else 0
-        ram = min(ram, 66 * MIB) if backing == "hugepages" else ram
+        if life % 3 == 2:
+            backing, ram = "hugepages", rng.choice([16, 32, 66]) * MIB
+        else:
+            backing, ram = "memfd", rng.choice([16, 64, 130]) * MIB + rng.choice([0, 8 * KIB, MIB])
         volumes = [f"vm{life}-{disk}" for disk in range(rng.choice([1, 1, 2, 3]))]
         vm = vms.start(*volumes, ram=ram, backing=backing, hole=life % 4 != 3)
         running.append((vm, volumes, ram))
-        wait_until(lambda: daemon.pinned_kib - before >= sum(r for *_, r in running) // KIB, "pins")
-
+        settle()
         for vm, volumes, ram in running:
             for volume in volumes:
                 written[volume] = check_io(vm, volume, drive, rng, places_in(ram))
-        # Once for each guest, however many volumes it has.
-        assert daemon.pinned_kib - before == sum(ram for *_, ram in running) // KIB
+        note_what_is_pinned()
 
-        while len(running) > (rng.choice([0, 0, 1, 2]) if life < 19 else 0):
+        for _ in range(len(running) - (rng.choice([0, 0, 1, 2]) if life < 19 else 0)):
             vm, volumes, _ = running.pop(rng.randrange(len(running)))
             vm.stop()
-        pinned = before + sum(ram for *_, ram in running) // KIB
-        wait_until(lambda pinned=pinned: daemon.pinned_kib <= pinned, "the RAM to be unpinned")
+            # A volume's next client is served only once the last one's RAM has been let go.
+            vms.start(*volumes, allocated=False).stop()
+        note_what_is_pinned()
 
-    assert daemon.pinned_kib == before
+    assert excess_kib == [0] * 40
     wait_until(lambda: host.kib("/proc/meminfo", "HugePages_Free") == free_hugepages, "hugepages")
     content = drive.file.read_bytes()
     assert [name for name, data in written.items() if content.count(data) != 1] == []
-    volumes = daemon.call("bdev_pvfs_list")
-    assert sum(volume["copied_requests"] for volume in volumes) < len(written) / 2
+    assert sum(volume["copied_requests"] for volume in daemon.call("bdev_pvfs_list")) == 0
     assert "stay pinned" not in daemon.log
 
 
