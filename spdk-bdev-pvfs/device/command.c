@@ -114,7 +114,7 @@ static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 	const struct lease *lease = channel->device->lease;
 	bool again = false;
 
-	if (spdk_unlikely(channel->unanswered_since) && success)
+	if (spdk_unlikely(channel->unanswered_since) && (success || !went_unanswered(base_io)))
 		channel->unanswered_since = 0;
 	if (spdk_unlikely(!success)) {
 		channel->refuses_write_zeroes |=

@@ -156,7 +156,7 @@ void pool_submit(struct pool_channel *channel, struct pool_disk *disk, struct pv
 	whole->disk = disk;
 	whole->channel = channel;
 	io->done = piece_done;
-	/* A drive's discard may leave the old data readable. */
+	/* A discard goes down as zeros, since a drive's own may leave the old data readable. */
 	io->may_deallocate = io->op == PVFS_OP_DISCARD;
 	if (io->op == PVFS_OP_DISCARD)
 		io->op = PVFS_OP_WRITE_ZEROES;

@@ -48,7 +48,7 @@ def test_refusals_name_their_fix(attach, connect, socket_path):
 
 def test_a_new_domain_keeps_its_odd_name(attach):
     name = "<a> & 'é'"
-    xml = new_domain(Vm(name, {}, True, None, 3, ""), 64 << 20)
+    xml = new_domain(Vm(name, {}, True, None, 3, ""), 64 << 20, on_nvme=True)
     xml = xml.replace('"kvm"', '"test"').replace(' arch="x86_64" machine="q35"', "")
     assert 'queues="3"' in attach(xml, "--xml", name=name)
 

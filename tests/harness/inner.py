@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 from pathlib import Path
@@ -82,16 +83,6 @@ class InnerHost(Guest):
             socat TCP-LISTEN:{RPC_PORT},fork UNIX:/run/pvfs/rpc.sock >/dev/null 2>&1 &
         """)
 
-    def kill_pvfsd(self) -> None:
-        """If one is running. Returns when its last thread has closed its files."""
-        self.sh(
-            """
-            pid=$(cat pid) && rm pid && kill -9 $pid || exit 0
-            while ls /proc/$pid/task/*/fd/0; do sleep 0.1; done
-            """,
-            60,
-        )
-
     def kib(self, file: str, name: str) -> int:
         """A number from a file like /proc/meminfo."""
         return int(self.sh(f"grep ^{name}: {file}").split()[1])
@@ -146,10 +137,21 @@ class Drive:
         self.host.qmp("block_set_io_throttle", id="ssd", bps_wr=bytes_per_second, **others)
 
 
-class InnerPvfsd:
-    """`wrapper` is a command that runs it."""
+def kill_pvfsd(host: Guest) -> None:
+    """If one is running. Returns when its last thread has closed its files."""
+    host.sh(
+        """
+        pid=$(cat pid) && rm pid && kill -9 $pid || exit 0
+        while ls /proc/$pid/task/*/fd/0; do sleep 0.1; done
+        """,
+        60,
+    )
 
-    def __init__(self, host: InnerHost, flags: str = "", wrapper: str = "") -> None:
+
+class GuestPvfsd[Host: Guest]:
+    """In any guest whose image has /pvfsd. `wrapper` is a command that runs it."""
+
+    def __init__(self, host: Host, flags: str = "", wrapper: str = "") -> None:
         self.host = host
         self.pid = host.sh(f"""
             : >log; {wrapper} {LOADER} /pvfsd {flags} >>log 2>&1 & pid=$!; echo $pid >pid
@@ -161,22 +163,36 @@ class InnerPvfsd:
     def log(self) -> str:
         return self.host.sh("cat log")
 
+    def kill(self) -> None:
+        kill_pvfsd(self.host)
+
+    def _exchange(self, request: str) -> str:
+        return self.host.sh(f"""
+            printf %s {shlex.quote(request)} >request
+            socat -t 0 UNIX:/run/pvfs/rpc.sock,shut-none SYSTEM:'cat request; head -n 1 >answer'
+            cat answer
+        """)
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        answer = json.loads(self._exchange(json.dumps(request)))
+        if "error" in answer:
+            raise RpcError(answer["error"]["message"])
+        return answer["result"]
+
+
+class InnerPvfsd(GuestPvfsd[InnerHost]):
+    """Its calls go over the network, which starts no program under emulation."""
+
     @property
     def pinned_kib(self) -> int:
         return self.host.kib(f"/proc/{self.pid}/status", "VmLck")
 
-    def kill(self) -> None:
-        self.host.kill_pvfsd()
-
-    def call(self, method: str, /, **params: Any) -> Any:
-        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    def _exchange(self, request: str) -> str:
         with socket.create_connection(("127.0.0.1", self.host.ports[RPC_PORT]), 180) as connection:
-            connection.sendall(json.dumps(request).encode())
+            connection.sendall(request.encode())
             with connection.makefile() as answers:
-                answer = json.loads(answers.readline())
-        if "error" in answer:
-            raise RpcError(answer["error"]["message"])
-        return answer["result"]
+                return answers.readline()
 
     def attach(self) -> str:
         """Returns the drive's bdev."""

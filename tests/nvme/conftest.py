@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from harness.inner import VMS_PORT, Drive, InnerHost, InnerPvfsd
+from harness.inner import VMS_PORT, Drive, InnerHost, InnerPvfsd, kill_pvfsd
 from harness.inner_vms import Vms
 from harness.targets import make_file
 
@@ -25,7 +25,7 @@ def running_vms(running_host):
 def host(running_host):
     """Its kernel's log must be clean at the end, which rules out faults in the IOMMU."""
     yield running_host
-    running_host.kill_pvfsd()
+    kill_pvfsd(running_host)
     print(running_host.sh("touch log; cat log; rm -rf log /var/lib/pvfs"))
     assert running_host.sh("dmesg | grep 'DMAR.*fault' || true") == ""
     assert running_host.kernel_trouble() == []
@@ -45,7 +45,7 @@ def plug(host, folder):
         return drives[-1]
 
     yield plug
-    host.kill_pvfsd()
+    kill_pvfsd(host)
     for drive in drives:
         if drive.is_plugged:
             drive.pull()

@@ -1,7 +1,7 @@
 """Who may connect to a volume. It takes root to be another user, so pvfsd runs in a guest."""
 
 from harness.guest import initramfs_with
-from harness.inner import InnerPvfsd
+from harness.inner import GuestPvfsd
 from harness.process import BUILD
 
 # VHOST_USER_GET_FEATURES, whose answer has 20 bytes.
@@ -13,7 +13,7 @@ def test_a_grant_admits_one_user_and_outlasts_a_restart(folder, boot):
         [], driver=None, memory_mib=1536, initramfs=initramfs_with(folder, BUILD / "bin/pvfsd")
     )
     host.sh("chmod 755 /; mkdir -m 755 pvfs; truncate -s 1M file")
-    daemon = InnerPvfsd(host, "--memory 512M --metrics off --idle-sleep 1ms")
+    daemon = GuestPvfsd(host, "--memory 512M --metrics off --idle-sleep 1ms")
     daemon.call("bdev_aio_create", name="base", filename="/run/file", block_size=512)
     daemon.call("construct_pvfs_bdev", name="disk", vm="vm", base_bdev="base")
 
@@ -26,7 +26,7 @@ def test_a_grant_admits_one_user_and_outlasts_a_restart(folder, boot):
     assert outcome(1000) == "denied"
     daemon.call("bdev_pvfs_allow", name="disk", client_uid=1000)
     daemon.kill()
-    daemon = InnerPvfsd(host, "--memory 512M --metrics off --idle-sleep 1ms")
+    daemon = GuestPvfsd(host, "--memory 512M --metrics off --idle-sleep 1ms")
     assert daemon.call("bdev_pvfs_list")[0]["client_uid"] == 1000
     assert [outcome(user) for user in (0, 1000, 1001)] == ["served", "served", "denied"]
     assert outcome(1000, "rpc.sock") == "denied"

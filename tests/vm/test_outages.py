@@ -7,7 +7,7 @@ import pytest
 
 from harness.fio import VerifiedLoad
 from harness.guest import initramfs_with
-from harness.inner import LOADER, InnerPvfsd
+from harness.inner import LOADER, GuestPvfsd
 from harness.process import BUILD, wait_until
 from harness.qemu import vhost_disk
 from harness.targets import MIB, make_file
@@ -55,7 +55,7 @@ def test_a_killed_daemons_late_write_lands_before_any_replay(daemon, socket_path
     """The guest plays the host. While our daemon is frozen, its drive holds each write."""
     image = initramfs_with(folder, RELEASE, BUILD / "tests/ringload")
     host = boot(vhost_disk(socket_path), driver="stock", memory_mib=1536, initramfs=image)
-    inner = InnerPvfsd(host, "--memory 512M")
+    inner = GuestPvfsd(host, "--memory 512M")
     inner.call("bdev_uring_create", name="base", filename="/dev/vda")
     inner.call("construct_pvfs_bdev", name="disk", vm="vm", base_bdev="base")
 
@@ -68,7 +68,7 @@ def test_a_killed_daemons_late_write_lands_before_any_replay(daemon, socket_path
         wait_until(held, "the write")
         inner.kill()
         host.sh("killall -9 ld-linux-x86-64.so.2")
-        inner = InnerPvfsd(host, "--memory 512M")
+        inner = GuestPvfsd(host, "--memory 512M")
         time.sleep(2)
         assert "writes are still under way" in inner.call("bdev_pvfs_list")[0]["reason"]
         assert host.sh("ls /run/pvfs/vhost") == ""

@@ -49,8 +49,7 @@ void dma_stop(void)
 	ram_files_stop();
 }
 
-/* By the inode alone, so that a client cannot have one file pinned many times by opening it anew.
- */
+/* By the inode alone, or a client could have one file pinned many times by opening it anew. */
 static struct dma_hold *find_hold(const struct dma_client *client, dev_t device, ino_t inode)
 {
 	struct dma_hold *hold = client->holds;
@@ -96,8 +95,7 @@ const char *dma_add_region(struct dma_client *client, struct guest_region *regio
 		hold = add_hold(client, region, fd, &found);
 	if (!hold)
 		return "pvfsd is out of memory or descriptors";
-	/* A region in a part that the file has gained since is left without one, and so is copied.
-	 */
+	/* A region in a part that the file has gained since gets none, and so is copied. */
 	if (region->file_offset + region->size <= hold->file->size) {
 		hold->regions++;
 		region->device_data = hold->file;

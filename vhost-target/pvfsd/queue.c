@@ -166,8 +166,7 @@ static inline void choose_dma(struct queue *queue, struct request *request)
 	pvfs_count(&queue->lane->counters->copied, io->must_copy);
 }
 
-/* Returns the bytes that the request moves. If the ring has a fault afterwards, it was not taken.
- */
+/* Returns the bytes that the request moves. It was not taken if the ring then has a fault. */
 static inline uint64_t start(struct queue *queue, uint16_t head)
 {
 	struct request *request = queue->free;
@@ -301,8 +300,7 @@ static void attach(void *argument)
 		return;
 	queue->lane->counters = pvfs_thread_counters(queue->lane->channel);
 
-	/* The last interrupt may have gone to a descriptor that the front end has since replaced.
-	 */
+	/* The last interrupt may have gone to a descriptor that has since been replaced. */
 	if (queue->ring->next_used != 0 || queue->ring->has_published)
 		publish(queue);
 }
@@ -373,8 +371,7 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 	queue->write_through = !(vhost->features & UINT64_C(1) << VIRTIO_BLK_F_FLUSH);
 	sem_init(&queue->drained, 0, 0);
 
-	/* A drive whose reset has failed gives no new queue, but the application's thread has one.
-	 */
+	/* After a failed reset a drive gives no new queue, but the application's thread has one. */
 	if (!join_reactor(queue, placement_choose(port)) &&
 	    !join_reactor(queue, reactor_of_application())) {
 		munmap(queue, queue->mapping_size);

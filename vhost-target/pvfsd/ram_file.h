@@ -54,7 +54,7 @@ struct ram_file {
 int ram_files_start(void (*changed)(void));
 void ram_files_stop(void);
 
-/* The caller keeps `fd`, of which it has `found` that. NULL if memory or descriptors are out. */
+/* The caller keeps `fd`, and `found` is its fstat(). NULL if memory or descriptors are out. */
 struct ram_file *ram_file_get(int fd, const struct stat *found, size_t page_size, bool on_disk);
 
 /* With no request of the caller's under way. The last user waits here until it is unpinned. */
