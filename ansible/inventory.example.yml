@@ -4,7 +4,8 @@ pvfs_hosts:
   hosts:
     kvm1.example.org:
       ansible_user: root # or any user with sudo
-      pvfs_host_allow_reboot: true
+      # The first run needs a reboot. Do that yourself, or allow it for one run only, with
+      # -e pvfs_host_allow_reboot=true: a reboot stops every VM of the host.
       pvfs_host_pools:
         # lspci -D shows the address. Keep it in quotes.
         - {name: fast, device: "0000:5e:00.0"}

@@ -8,7 +8,8 @@ includes.vhost-target/domain/init := -iquote vhost-target/domain -Ivhost-target/
 INIT_SOURCES := $(wildcard vhost-target/domain/init/*.c)
 DOMAIN_SOURCES := $(wildcard vhost-target/domain/*.c) $(FLAG_SOURCES) \
 	$(filter-out spdk-bdev-pvfs/rbd/%,$(MODULE_SOURCES)) \
-	$(addprefix vhost-target/pvfsd/,daemon.c host.c metrics.c notify.c options.c reactor_time.c) \
+	$(addprefix vhost-target/pvfsd/,daemon.c host.c metrics.c notify.c options.c reactor_time.c \
+		stock_calls.c) \
 	$(addprefix vhost-target/metrics/,page.cpp storage.c)
 
 # SPDK's pkg-config files would bring every bdev module, librbd among their libraries. Here only
@@ -22,13 +23,13 @@ domain_libs = -L$(SPDK)/build/lib -L$(SPDK)/dpdk/build/lib -Wl,--gc-sections,--a
 	$(addprefix -u ,$(DOMAIN_ROOTS)) $(call whole,$(addprefix -l,$(DOMAIN_WHOLE) $1)) \
 	-Wl,--start-group $(patsubst %,-l:lib%.a,$(DOMAIN_CALLED)) -Wl,--end-group \
 	$2 $(call spdk_config,--static spdk_syslibs) -l:libprometheus-cpp-pull.so.1.0 \
-	-l:libprometheus-cpp-core.so.1.0 -lstdc++
+	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -Wl,--wrap=spdk_rpc_register_method
 
 # As a process it can also keep pools on files.
 build/bin/pvfsd-domain: $(call objects,$(DOMAIN_SOURCES)) mk/domain.mk
 	$(call link,$(RELEASE),$(call domain_libs,spdk_bdev_uring))
 
-build/asan/pvfsd-domain: $(call asan_objects,$(DOMAIN_SOURCES)) mk/domain.mk
+build/asan/pvfsd-domain: $(call asan_objects,$(DOMAIN_SOURCES) tests/powercut/bdev.c) mk/domain.mk
 	$(call link,$(SANITIZE),$(call domain_libs,spdk_bdev_uring spdk_bdev_delay))
 
 SOME_OF_OPENSSL := -l:libssl.a -l:libcrypto.a -l:libz.so.1 -l:libzstd.so.1
@@ -42,17 +43,18 @@ build/domain/initramfs: build/domain/init mk/domain-image mk/domain-kernel
 	$(call show,GEN,$@)
 	$(Q)mk/domain-image $< $(@D)
 
-build/domain/domain.xml: mk/domain-definition $(wildcard ansible/roles/pvfs_domain/*/*)
+build/domain/domain.xml build/domain/network.xml: build/domain/%.xml: mk/domain-definition \
+		$(wildcard ansible/roles/pvfs_domain/*/*) ansible/module_utils/pvfs/networks.py
 	$(call show,GEN,$@)
 	@mkdir -p $(@D)
-	$(Q)mk/domain-definition >$@
+	$(Q)mk/domain-definition $* >$@
 
-DOMAIN_IMAGE := build/domain/initramfs build/domain/domain.xml
+DOMAIN_IMAGE := build/domain/initramfs build/domain/domain.xml build/domain/network.xml
 
 .PHONY: domain-image test-cluster
 
 domain-image: $(DOMAIN_IMAGE) build/bin/pvfsd-domain
-	@ls $(addprefix build/domain/,vmlinuz initramfs state.img domain.xml)
+	@ls $(addprefix build/domain/,vmlinuz initramfs state.img domain.xml network.xml)
 
 test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck $(DOMAIN_IMAGE) \
 		build/bin/pvfsd-domain build/asan/pvfsd-domain

@@ -59,7 +59,8 @@ spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
 	-Wl,--as-needed $(call spdk_config,--static spdk_syslibs) $(NEEDED_BY_CEPH)
 
 PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
-	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl -Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback
+	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl -Wl,--wrap=spdk_rpc_register_method \
+	-Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback
 SHARE_LIBS := -luring -lseccomp -lcap-ng
 
 define compile

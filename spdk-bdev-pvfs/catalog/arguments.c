@@ -113,6 +113,7 @@ static const struct parameter {
 	{ ARG_POOL, "pool", AT(pool), spdk_json_decode_string, "a string" },
 	{ ARG_VOLUME, "volume", AT(volume), spdk_json_decode_string, "a string" },
 	{ ARG_SNAPSHOT, "snapshot", AT(snapshot), spdk_json_decode_string, "a string" },
+	{ ARG_SNAPSHOT_AS_NAME, "name", AT(snapshot), spdk_json_decode_string, "a string" },
 	{ ARG_PRIORITY, "priority", AT(policy.priority), decode_priority, "high, normal or low" },
 	{ ARG_WEIGHT, "weight", AT(policy.weight), decode_weight,
 	  "a whole number from 1 to 10000" },
@@ -205,4 +206,5 @@ void arguments_free(struct arguments *arguments)
 	free(arguments->device);
 	free(arguments->recipe);
 	free(arguments->secret);
+	free(arguments->draft_of);
 }

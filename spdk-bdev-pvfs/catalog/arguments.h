@@ -33,6 +33,7 @@ enum argument {
 	ARG_CLIENT_UID = 1 << 21,
 	ARG_CLIENT_PROFILE = 1 << 22,
 	ARG_SECRET = 1 << 23,
+	ARG_SNAPSHOT_AS_NAME = 1 << 24,
 
 	ARGS_POLICY = ARG_PRIORITY | ARG_WEIGHT | ARG_MAX_IOPS | ARG_MAX_MBPS | ARG_LATENCY_TARGET,
 	ARGS_GRANT = ARG_CLIENT_UID | ARG_CLIENT_PROFILE,
@@ -44,6 +45,7 @@ struct arguments {
 	char *name, *vm, *base_bdev, *pool, *volume, *snapshot, *device;
 	char *recipe; /* as JSON text */
 	char *secret;
+	char *draft_of; /* no parameter: see catalog_begin_import() */
 	struct sched_policy policy;
 	struct pvfs_grant grant;
 	uint32_t block_size, cluster_kib;

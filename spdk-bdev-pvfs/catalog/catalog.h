@@ -19,6 +19,12 @@ struct base {
 	bool was_memory; /* so making it again would give a running guest a disk of zeros */
 };
 
+/* Those that a pool had when it was last online. `names` is NULL if they are not known. */
+struct snapshot_names {
+	char (*names)[PVFS_NAME_MAX + 1];
+	size_t count;
+};
+
 struct pool_record {
 	char name[PVFS_NAME_MAX + 1];
 	struct spdk_uuid uuid;
@@ -26,7 +32,8 @@ struct pool_record {
 	bool leaving;	       /* to be left out of the state file */
 	struct pool *pool;     /* NULL while offline, */
 	struct pvfs_error why; /* for this reason */
-	struct waiter tried;   /* the keeper's */
+	struct snapshot_names snapshots;
+	struct waiter tried; /* the keeper's */
 	TAILQ_ENTRY(pool_record) link;
 };
 
@@ -42,11 +49,18 @@ struct volume_record {
 	struct pvfs_grant grant;
 	struct pool_record *pool; /* or NULL, for `base` */
 	struct base base;
-	bool leaving;		    /* to be left out of the state file */
-	struct pvfs_volume *volume; /* NULL while offline, */
-	struct pvfs_error why;	    /* for this reason */
+	bool leaving;			  /* to be left out of the state file */
+	struct pvfs_volume *volume;	  /* NULL while offline, */
+	struct pvfs_error why;		  /* for this reason */
+	char draft_of[PVFS_NAME_MAX + 1]; /* the name that its import will give it, or empty */
+	const void *importer;		  /* a draft's, or NULL once that has gone */
 	TAILQ_ENTRY(volume_record) link;
 };
+
+static inline bool volume_is_draft(const struct volume_record *record)
+{
+	return *record->draft_of;
+}
 
 extern struct catalog {
 	TAILQ_HEAD(, pool_record) pools;
@@ -65,13 +79,31 @@ void volume_record_remove(struct volume_record *record);
 /* NULL, and a message if there is an `error`, when there is none of that name. */
 struct pool_record *pool_record_find(const char *name, struct pvfs_error *error);
 struct volume_record *volume_record_find(const char *name, struct pvfs_error *error);
-struct pool_disk *snapshot_find(const char *name, struct pool_record **in,
-				struct pvfs_error *error);
+int volume_name_check_free(const char *name, struct pvfs_error *error);
 /* A remote base may have grown since the volume came online. */
 uint64_t volume_record_size(const struct volume_record *record);
 /* The members that the state file and listings share. */
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w);
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w);
+void base_write(const struct base *base, struct spdk_json_write_ctx *w);
+void grant_write(const struct pvfs_grant *grant, struct spdk_json_write_ctx *w);
+
+/* snapshot_names.c. A `reference` is NAME or POOL/NAME, and is refused if it could mean several. */
+struct pool_disk *snapshot_find(const char *reference, struct pool_record **in,
+				struct pvfs_error *error);
+int snapshot_name_check_free(const char *name, const struct pool_record *besides,
+			     struct pvfs_error *error);
+void snapshot_names_remember(struct pool_record *record);
+/* The elements of the state file's `snapshots`: all of them, and one. */
+void snapshot_names_write(struct spdk_json_write_ctx *w);
+int snapshot_names_read(const struct spdk_json_val *object, struct pvfs_error *error);
+
+/* drafts.c. An `importer` is only compared. Abandoning is also for outside fibers. */
+void draft_set_importer(const char *name, const void *importer);
+void drafts_abandon(const void *importer);
+void drafts_delete_abandoned(void);
+/* For a pool that has just been loaded. */
+void drafts_delete_from(struct pool *pool);
 
 /* online.c. A failure to come online is left in the record's `why`. */
 int pool_bring_online(struct pool_record *record, const struct pool_format *format);
@@ -94,6 +126,8 @@ bool keeper_is_stopping(void);
 
 /* state.c. Saving returns when the file is durable. */
 int state_save(struct pvfs_error *error);
+/* For a change that a pool has recorded, and that its next loading brings to the state file. */
+void state_save_or_warn(void);
 
 /* own_rpc.c: sends {"method": ..., "params": ...} and frees it. Gives the answer to free, or NULL.
  */
@@ -114,19 +148,24 @@ void health_stop(void);
 char *recipe_for(struct spdk_bdev *bdev);
 int recipe_follow(const char *recipe, struct pvfs_error *error);
 bool recipe_is_remote(const char *recipe);
+/* Whether the bdev or key that it makes is there. */
+bool recipe_call_is_done(const struct spdk_json_val *call);
 
 /* reaching.c: tries in the background, and wakes the keeper if it works. `why` is the last try's.
  */
 void reach_for(const struct base *base, struct pvfs_error *why);
 void reaching_stop(void);
 
-/* The RPCs' work, under the lock: volumes.c, keys.c, then pools.c. */
+/* The RPCs' work, under the lock: volumes.c, drafts.c, keys.c, then pools.c. */
 int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error);
 int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error);
 int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error);
+
+int catalog_begin_import(struct arguments *arguments, struct pvfs_error *error);
+int catalog_finish_import(struct arguments *arguments, struct pvfs_error *error);
 
 int catalog_store_key(struct arguments *arguments, struct pvfs_error *error);
 int catalog_forget_key(struct arguments *arguments, struct pvfs_error *error);
@@ -136,6 +175,7 @@ int catalog_import_pool(struct arguments *arguments, struct pvfs_error *error);
 int catalog_remove_pool(struct arguments *arguments, struct pvfs_error *error);
 int catalog_create_snapshot(struct arguments *arguments, struct pvfs_error *error);
 int catalog_delete_snapshot(struct arguments *arguments, struct pvfs_error *error);
+int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error);
 int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error);
 /* NULL, with the reason, unless it is in a pool that is online. */
 struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error);

@@ -157,6 +157,7 @@ static void run(void *unused)
 
 		fiber_lock(&catalog.lock);
 		let_go();
+		drafts_delete_abandoned();
 		/* A bdev that we have just let go of is still on its way out. */
 		settled = !woken && try_all();
 		census_take();

@@ -99,12 +99,13 @@ int pool_match_records(struct pool_record *record, struct pvfs_error *error)
 	const struct pool_disk *disk;
 	int rc = 0;
 
+	drafts_delete_from(record->pool);
 	TAILQ_FOREACH_SAFE(volume, &catalog.volumes, link, next) {
-		if (volume->pool == record && !volume_disk(volume))
+		if (volume->pool == record && (!volume_disk(volume) || volume_is_draft(volume)))
 			volume_record_remove(volume);
 	}
 	TAILQ_FOREACH(disk, &record->pool->disks, link) {
-		if (disk->entry->kind == DISK_VOLUME)
+		if (disk->entry->kind == DISK_VOLUME && !disk->entry->draft)
 			rc = match_record(record, disk->entry, error) ?: rc;
 	}
 	return rc;
@@ -180,6 +181,7 @@ void pool_take_offline(struct pool_record *record)
 		if (volume->pool == record)
 			volume_take_offline(volume);
 	}
+	snapshot_names_remember(record);
 	record->pool = NULL;
 	if (pool) {
 		pvfs_fail(&record->why, -ENODEV, "it was closed");

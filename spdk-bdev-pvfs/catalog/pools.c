@@ -30,13 +30,11 @@ static int take_name(struct pool_record *record, struct arguments *arguments,
 static int check_snapshot_names(const struct pool_record *record, struct pvfs_error *error)
 {
 	const struct pool_disk *disk;
-	struct pool_record *in;
 
 	TAILQ_FOREACH(disk, &record->pool->disks, link) {
 		if (disk->entry->kind == DISK_SNAPSHOT &&
-		    snapshot_find(disk->entry->name, &in, NULL) != disk)
-			return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists",
-					 disk->entry->name);
+		    snapshot_name_check_free(disk->entry->name, record, error))
+			return error->code;
 	}
 	return 0;
 }
@@ -53,23 +51,24 @@ static int open_volumes(const struct pool_record *record, struct pvfs_error *err
 	return 0;
 }
 
-static int add(struct arguments *arguments, const struct pool_format *format,
-	       struct pvfs_error *error)
+static struct pool_record *open_new_record(struct arguments *arguments,
+					   const struct pool_format *format,
+					   struct pvfs_error *error)
 {
 	struct pool_record *record = pool_record_add(arguments, error);
 
-	if (!record)
-		return error->code;
-	if (pool_bring_online(record, format))
+	if (record && pool_bring_online(record, format)) {
 		*error = record->why;
-	else if (!take_name(record, arguments, error) && !check_snapshot_names(record, error) &&
-		 !pool_match_records(record, error) && !open_volumes(record, error) &&
-		 !state_save(error))
-		return 0;
+		pool_record_remove(record);
+		return NULL;
+	}
+	return record;
+}
 
+static void forget(struct pool_record *record)
+{
 	pool_take_offline(record);
 	pool_record_remove(record);
-	return error->code;
 }
 
 int catalog_create_pool(struct arguments *arguments, struct pvfs_error *error)
@@ -79,13 +78,30 @@ int catalog_create_pool(struct arguments *arguments, struct pvfs_error *error)
 		.cluster_bytes = arguments->cluster_kib << 10 ?: POOL_DEFAULT_CLUSTER_BYTES,
 		.force = arguments->force,
 	};
+	struct pool_record *record = open_new_record(arguments, &format, error);
 
-	return add(arguments, &format, error);
+	if (!record)
+		return error->code;
+	/* The drive is written last, so that only its own failure can leave it changed. */
+	if (!state_save(error) && !pool_write_new(record->pool, error))
+		return 0;
+	forget(record);
+	state_save_or_warn();
+	return error->code;
 }
 
 int catalog_import_pool(struct arguments *arguments, struct pvfs_error *error)
 {
-	return add(arguments, NULL, error);
+	struct pool_record *record = open_new_record(arguments, NULL, error);
+
+	if (!record)
+		return error->code;
+	if (!take_name(record, arguments, error) && !check_snapshot_names(record, error) &&
+	    !pool_match_records(record, error) && !open_volumes(record, error) &&
+	    !state_save(error))
+		return 0;
+	forget(record);
+	return error->code;
 }
 
 int catalog_remove_pool(struct arguments *arguments, struct pvfs_error *error)
@@ -105,8 +121,7 @@ int catalog_remove_pool(struct arguments *arguments, struct pvfs_error *error)
 		record->leaving = false;
 		return error->code;
 	}
-	pool_take_offline(record);
-	pool_record_remove(record);
+	forget(record);
 	return 0;
 }
 
@@ -115,24 +130,27 @@ int catalog_create_snapshot(struct arguments *arguments, struct pvfs_error *erro
 	const struct volume_record *record = volume_record_find(arguments->volume, error);
 	struct pool_disk *disk = record ? disk_if_online(record, error) : NULL;
 	struct disk_entry entry = { .read_only = true };
-	struct pool_record *in;
 
-	if (!disk)
+	if (!disk || refuse_if_draft(record, error) ||
+	    snapshot_name_check_free(arguments->name, NULL, error))
 		return error->code;
-	if (snapshot_find(arguments->name, &in, NULL))
-		return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists",
-				 arguments->name);
 
 	spdk_uuid_generate(&entry.uuid);
 	snprintf(entry.name, sizeof(entry.name), "%s", arguments->name);
 	memcpy(entry.vm, record->vm->name, sizeof(entry.vm));
-	return disk_snapshot(disk, &entry, error) ? 0 : error->code;
+	if (!disk_snapshot(disk, &entry, error))
+		return error->code;
+	state_save_or_warn();
+	return 0;
 }
 
 int catalog_delete_snapshot(struct arguments *arguments, struct pvfs_error *error)
 {
 	struct pool_record *in;
-	struct pool_disk *snapshot = snapshot_find(arguments->name, &in, error);
+	struct pool_disk *snapshot = snapshot_find(arguments->snapshot, &in, error);
 
-	return snapshot ? disk_delete(snapshot, error) : error->code;
+	if (!snapshot || disk_delete(snapshot, error))
+		return error->code;
+	state_save_or_warn();
+	return 0;
 }

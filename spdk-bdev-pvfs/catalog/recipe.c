@@ -184,7 +184,7 @@ static void show_base_to_layer(const struct spdk_json_val *call)
 	}
 }
 
-static bool is_done(const struct spdk_json_val *call)
+bool recipe_call_is_done(const struct spdk_json_val *call)
 {
 	const struct spdk_json_val *name = json_member(call, "name");
 	char text[PATH_MAX];
@@ -208,7 +208,7 @@ int recipe_follow(const char *recipe, struct pvfs_error *error)
 
 	for (const struct spdk_json_val *call = NULL;
 	     calls && rc != -ENOENT && (call = json_element(calls, call));) {
-		if (is_done(call) || (base_of(call) && !bdev_named(base_of(call))))
+		if (recipe_call_is_done(call) || (base_of(call) && !bdev_named(base_of(call))))
 			continue;
 
 		int result = replay_call(call, &failure);

@@ -34,23 +34,19 @@ struct volume_record *volume_record_find(const char *name, struct pvfs_error *er
 	return NULL;
 }
 
-struct pool_disk *snapshot_find(const char *name, struct pool_record **in, struct pvfs_error *error)
+int volume_name_check_free(const char *name, struct pvfs_error *error)
 {
-	struct pool_disk *disk;
+	const struct volume_record *record;
 
-	TAILQ_FOREACH(*in, &catalog.pools, link) {
-		if (!(*in)->pool)
-			continue;
-		TAILQ_FOREACH(disk, &(*in)->pool->disks, link) {
-			if (disk->entry->kind == DISK_SNAPSHOT &&
-			    strcmp(disk->entry->name, name) == 0)
-				return disk;
-		}
+	TAILQ_FOREACH(record, &catalog.volumes, link) {
+		if (strcmp(record->name, name) == 0)
+			return pvfs_fail(error, -EEXIST, "a volume named '%s' already exists",
+					 name);
+		if (strcmp(record->draft_of, name) == 0)
+			return pvfs_fail(error, -EEXIST, "a volume named '%s' is being imported",
+					 name);
 	}
-	if (error)
-		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in any pool that is online",
-			  name);
-	return NULL;
+	return 0;
 }
 
 static struct base take_base(struct arguments *from)
@@ -103,11 +99,11 @@ static int check_volume(const struct arguments *from, struct pvfs_error *error)
 		return pvfs_fail(error, -ENOSPC, "there are already %d volumes, which is the limit",
 				 PVFS_MAX_VOLUMES);
 
+	if (volume_name_check_free(from->name, error))
+		return error->code;
+
 	volume_serial(&from->uuid, serial);
 	TAILQ_FOREACH(other, &catalog.volumes, link) {
-		if (strcmp(other->name, from->name) == 0)
-			return pvfs_fail(error, -EEXIST, "a volume named '%s' already exists",
-					 from->name);
 		if (strcmp(serial, other->serial) == 0)
 			return pvfs_fail(error, -EEXIST, "'uuid' gives the serial of volume '%s'",
 					 other->name);
@@ -145,6 +141,7 @@ struct volume_record *volume_record_add(struct arguments *from, struct pvfs_erro
 	}
 	volume_serial(&from->uuid, record->serial);
 	snprintf(record->name, sizeof(record->name), "%s", from->name);
+	snprintf(record->draft_of, sizeof(record->draft_of), "%s", from->draft_of ?: "");
 	record->uuid = from->uuid;
 	record->size = from->size_bytes;
 	record->block_size = from->block_size;
@@ -185,22 +182,31 @@ void pool_record_remove(struct pool_record *record)
 			volume_record_remove(volume);
 	}
 	TAILQ_REMOVE(&catalog.pools, record, link);
+	free(record->snapshots.names);
 	free_base(&record->base);
 	free(record);
 }
 
-static void write_base(const struct base *base, struct spdk_json_write_ctx *w)
+void base_write(const struct base *base, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "base_bdev", base->bdev);
 	if (base->device)
 		spdk_json_write_named_string(w, "device", base->device);
 }
 
+void grant_write(const struct pvfs_grant *grant, struct spdk_json_write_ctx *w)
+{
+	if (grant->given)
+		spdk_json_write_named_uint32(w, "client_uid", grant->uid);
+	if (*grant->profile)
+		spdk_json_write_named_string(w, "client_profile", grant->profile);
+}
+
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "name", record->name);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
-	write_base(&record->base, w);
+	base_write(&record->base, w);
 }
 
 uint64_t volume_record_size(const struct volume_record *record)
@@ -216,14 +222,11 @@ void volume_record_write(const struct volume_record *record, struct spdk_json_wr
 		spdk_json_write_named_string(w, "pool", record->pool->name);
 		spdk_json_write_named_bool(w, "thin", record->thin);
 	} else {
-		write_base(&record->base, w);
+		base_write(&record->base, w);
 	}
 	spdk_json_write_named_uint64(w, "size_bytes", volume_record_size(record));
 	spdk_json_write_named_uint32(w, "block_size", record->block_size);
 	spdk_json_write_named_bool(w, "read_only", record->read_only);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
-	if (record->grant.given)
-		spdk_json_write_named_uint32(w, "client_uid", record->grant.uid);
-	if (*record->grant.profile)
-		spdk_json_write_named_string(w, "client_profile", record->grant.profile);
+	grant_write(&record->grant, w);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The state file. docs/formats.md describes it. */
 #include "catalog.h"
+#include "spdk/log.h"
 #include "spdk/string.h"
 #include "support/json_text.h"
 #include "support/sealed.h"
@@ -36,13 +37,18 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 
 	spdk_json_write_named_array_begin(w, "volumes");
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->leaving || (volume->pool && volume->pool->leaving))
+		if (volume->leaving || volume_is_draft(volume) ||
+		    (volume->pool && volume->pool->leaving))
 			continue;
 		spdk_json_write_object_begin(w);
 		volume_record_write(volume, w);
 		write_recipe(&volume->base, w);
 		spdk_json_write_object_end(w);
 	}
+	spdk_json_write_array_end(w);
+
+	spdk_json_write_named_array_begin(w, "snapshots");
+	snapshot_names_write(w);
 	spdk_json_write_array_end(w);
 	spdk_json_write_object_end(w);
 }
@@ -64,6 +70,14 @@ int state_save(struct pvfs_error *error)
 	return rc ? pvfs_fail(error, rc, "cannot save %s: %s", catalog.state_path,
 			      spdk_strerror(-rc)) :
 		    0;
+}
+
+void state_save_or_warn(void)
+{
+	struct pvfs_error error;
+
+	if (state_save(&error))
+		SPDK_WARNLOG("%s\n", error.text);
 }
 
 static int add_pool(const struct spdk_json_val *object, struct pvfs_error *error)
@@ -116,8 +130,12 @@ static int add_records(const struct spdk_json_val *state, void *unused, struct p
 
 	if (host && spdk_json_decode_uuid(host, &lease_host))
 		return pvfs_fail(error, -EINVAL, "its 'host_id' is not a UUID");
-	return add_each(state, "pools", add_pool, error) ?:
-		       add_each(state, "volumes", add_volume, error);
+	if (add_each(state, "pools", add_pool, error) ||
+	    add_each(state, "volumes", add_volume, error))
+		return error->code;
+	return json_member(state, "snapshots") ?
+		       add_each(state, "snapshots", snapshot_names_read, error) :
+		       0;
 }
 
 int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error)

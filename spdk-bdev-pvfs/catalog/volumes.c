@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Making, changing and deleting volumes. A refusal leaves all as it was. */
 #include "catalog.h"
-#include "spdk/log.h"
 
 #define MIB_SHIFT 20
 
@@ -13,6 +12,7 @@ static struct disk_entry entry_for(const struct volume_record *record)
 		.block_size = record->block_size,
 		.thin = record->thin,
 		.read_only = record->read_only,
+		.draft = volume_is_draft(record),
 	};
 
 	memcpy(entry.name, record->name, sizeof(entry.name));
@@ -111,15 +111,6 @@ int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error)
 				 pvfs_fail(error, -ENOMEM, "out of memory");
 }
 
-/* For a change that the pool has recorded, and that its next loading brings to the state file. */
-static void save_or_warn(void)
-{
-	struct pvfs_error error;
-
-	if (state_save(&error))
-		SPDK_WARNLOG("%s\n", error.text);
-}
-
 int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error)
 {
 	struct volume_record *record = volume_record_find(arguments->name, error);
@@ -140,7 +131,7 @@ int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error)
 	record->size = size;
 	if (record->volume)
 		volume_grown(record->volume, size);
-	save_or_warn();
+	state_save_or_warn();
 	return 0;
 }
 
@@ -156,7 +147,7 @@ static int delete_from_pool(struct volume_record *record, struct pvfs_error *err
 		return error->code;
 	}
 	volume_record_remove(record);
-	save_or_warn();
+	state_save_or_warn();
 	return 0;
 }
 
@@ -189,7 +180,7 @@ int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error)
 	struct volume_record *record = volume_record_find(arguments->name, error);
 	struct pvfs_error ignored;
 
-	if (!record)
+	if (!record || refuse_if_draft(record, error))
 		return error->code;
 	if (*arguments->grant.profile && !arguments->grant.given)
 		return pvfs_fail(
@@ -224,6 +215,14 @@ int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error)
 		return 0;
 	sched_vm_set(&vm->sched, &before);
 	return error->code;
+}
+
+int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (!volume_is_draft(record))
+		return 0;
+	return pvfs_fail(error, -EBUSY, "volume '%s' is an import that has not finished",
+			 record->name);
 }
 
 int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error)

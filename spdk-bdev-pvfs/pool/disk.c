@@ -323,6 +323,26 @@ int disk_grow(struct pool_disk *disk, uint64_t size, struct pvfs_error *error)
 	return rc;
 }
 
+int disk_publish(struct pool_disk *disk, const char *name, struct pvfs_error *error)
+{
+	struct pool *pool = disk->pool;
+
+	fiber_lock(&pool->lock);
+	struct disk_entry draft = *disk->entry;
+
+	memset(disk->entry->name, 0, sizeof(disk->entry->name));
+	snprintf(disk->entry->name, sizeof(disk->entry->name), "%s", name);
+	disk->entry->draft = false;
+	image_touch(&pool->image, disk->entry, sizeof(*disk->entry));
+
+	int rc = pool_commit(pool) ? failed(pool, error) : 0;
+
+	if (rc)
+		*disk->entry = draft;
+	fiber_unlock(&pool->lock);
+	return rc;
+}
+
 /* A snapshot's clusters go to its one child, except those that the child has replaced. */
 static int find_heir(const struct pool_disk *disk, struct pool_disk **heir,
 		     struct pvfs_error *error)

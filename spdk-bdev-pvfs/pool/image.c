@@ -117,20 +117,22 @@ static int check_blank(struct image *image, struct pvfs_error *error)
 int image_format(struct image *image, const struct image_header *geometry, bool force,
 		 struct pvfs_error *error)
 {
-	uint64_t last = image->channel->device->size - IMAGE_BUFFER_BYTES;
-
 	image->header = *geometry;
 	image->header.format = IMAGE_FORMAT;
 	memcpy(image->header.magic, MAGIC, sizeof(image->header.magic));
 	if ((!force && check_blank(image, error)) || allocate(image, error))
 		return error->code;
+	return 0;
+}
 
-	/* An older pool's headers must be gone before its copies are written over. */
-	int rc = transfer(image, PVFS_OP_WRITE_ZEROES, 0, COPIES_OFFSET)		 ?:
-			 transfer(image, PVFS_OP_WRITE_ZEROES, last, IMAGE_BUFFER_BYTES) ?:
-			 transfer(image, PVFS_OP_FLUSH, 0, 0);
+/* An older pool's headers must be gone before its copies are written over. */
+int image_erase_device(struct image *image)
+{
+	uint64_t last = image->channel->device->size - IMAGE_BUFFER_BYTES;
 
-	return rc ? fail_io(image, rc, error) : 0;
+	return transfer(image, PVFS_OP_WRITE_ZEROES, 0, COPIES_OFFSET)		       ?:
+		       transfer(image, PVFS_OP_WRITE_ZEROES, last, IMAGE_BUFFER_BYTES) ?:
+		       transfer(image, PVFS_OP_FLUSH, 0, 0);
 }
 
 static bool geometry_is_sane(const struct image_header *header, uint64_t device_size)

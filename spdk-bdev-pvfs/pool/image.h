@@ -50,11 +50,14 @@ uint64_t image_data_offset(const struct image_header *header);
 /* Whether or not the next three succeed, image_destroy() follows. */
 int image_init(struct image *image, struct pvfs_device_channel *channel, struct pvfs_error *error);
 
-/* Starts an image of zeros, with this geometry. The device is no pool until the first commit. */
+/* Starts an image of zeros, with this geometry. This only reads the device. */
 int image_format(struct image *image, const struct image_header *geometry, bool force,
 		 struct pvfs_error *error);
 int image_load(struct image *image, struct pvfs_error *error);
 void image_destroy(struct image *image);
+
+/* Zeroes the device's ends, before a new image's first commit. */
+int image_erase_device(struct image *image);
 
 /* Names the bytes that have changed. */
 void image_touch(struct image *image, const void *start, size_t size);

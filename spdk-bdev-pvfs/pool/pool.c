@@ -96,11 +96,20 @@ static int make_new(struct pool *pool, const struct pool_format *format, struct 
 	    image_format(&pool->image, &header, format->force, error))
 		return error->code;
 
-	int rc =
-		store_format(&pool->store, &pool->image, pool_usable_pages(header.clusters, header.table_pages * DISKS_PER_PAGE)) ?:
-			image_commit(&pool->image);
+	int rc = store_format(
+		&pool->store, &pool->image,
+		pool_usable_pages(header.clusters, header.table_pages * DISKS_PER_PAGE));
 
-	return rc ? pvfs_fail(error, rc, "cannot write the pool: %s", spdk_strerror(-rc)) : 0;
+	return rc ? pvfs_fail(error, rc, "cannot make the lvol store: %s", spdk_strerror(-rc)) : 0;
+}
+
+int pool_write_new(struct pool *pool, struct pvfs_error *error)
+{
+	int rc = image_erase_device(&pool->image) ?: image_commit(&pool->image);
+
+	return rc ? pvfs_fail(error, rc, "cannot write the pool, and may have erased bdev '%s': %s",
+			      pool->device.bdev->name, spdk_strerror(-rc)) :
+		    0;
 }
 
 static int load(struct pool *pool, struct pvfs_error *error)

@@ -27,7 +27,8 @@ struct disk_entry {
 	uint8_t kind;
 	uint8_t thin;
 	uint8_t read_only;
-	uint8_t padding[25];
+	uint8_t draft; /* an import that has not finished */
+	uint8_t padding[24];
 	char name[PVFS_NAME_MAX + 1];
 	char vm[PVFS_VM_NAME_MAX + 1];
 	char origin[PVFS_NAME_MAX + 1]; /* the volume of a snapshot, or the snapshot of a clone */
@@ -100,9 +101,12 @@ static inline uint64_t pool_space_available(struct pool_space space)
 							  0;
 }
 
-/* pool.c. With `format` a new pool is made; with NULL, the one on the device is loaded. */
+/* pool.c. With NULL for `format`, the pool on the device is loaded. Otherwise a new one is made in
+ * memory, and the device is left alone until pool_write_new(), which must come before any change.
+ */
 struct pool *pool_open(const struct device_options *base, const struct pool_format *format,
 		       struct pvfs_error *error);
+int pool_write_new(struct pool *pool, struct pvfs_error *error);
 /* No volume of it may be open. */
 void pool_close(struct pool *pool);
 /* Also outside fibers. */
@@ -124,6 +128,8 @@ struct pool_disk *disk_snapshot(struct pool_disk *from, const struct disk_entry 
 struct pool_disk *disk_clone(struct pool_disk *from, const struct disk_entry *entry,
 			     struct pvfs_error *error);
 int disk_grow(struct pool_disk *disk, uint64_t size, struct pvfs_error *error);
+/* Makes a draft a volume of that name, and all that was written to it durable. */
+int disk_publish(struct pool_disk *disk, const char *name, struct pvfs_error *error);
 /* Its volume must be closed. */
 int disk_delete(struct pool_disk *disk, struct pvfs_error *error);
 

@@ -23,6 +23,8 @@ void list_volumes(struct spdk_json_write_ctx *w)
 		volume_record_write(record, w);
 		spdk_json_write_named_string(w, "serial", record->serial);
 		write_condition(record->volume, &record->why, w);
+		if (volume_is_draft(record))
+			spdk_json_write_named_string(w, "draft_of", record->draft_of);
 		if (disk)
 			spdk_json_write_named_uint64(w, "allocated_bytes",
 						     disk_allocated_bytes(disk));

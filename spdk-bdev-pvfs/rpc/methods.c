@@ -10,6 +10,7 @@ struct method {
 	int (*change)(struct arguments *arguments, struct pvfs_error *error);
 	void (*list)(struct spdk_json_write_ctx *w);
 	bool makes;
+	bool makes_draft; /* which lasts only as long as the caller's connection */
 };
 
 struct call {
@@ -47,6 +48,21 @@ static void free_call(struct call *call)
 	free(call);
 }
 
+static void connection_closed(struct spdk_jsonrpc_server_conn *connection, void *unused)
+{
+	drafts_abandon(connection);
+}
+
+static void tie_draft_to_connection(const struct call *call)
+{
+	/* NULL if it has closed meanwhile. */
+	struct spdk_jsonrpc_server_conn *connection = spdk_jsonrpc_get_conn(call->request);
+
+	if (connection)
+		spdk_jsonrpc_conn_add_close_cb(connection, connection_closed, NULL);
+	draft_set_importer(call->arguments.name, connection);
+}
+
 static void run(void *argument)
 {
 	struct call *call = argument;
@@ -59,6 +75,8 @@ static void run(void *argument)
 		rc = keeper_is_stopping() ?
 			     pvfs_fail(&error, -ESHUTDOWN, "the daemon is stopping") :
 			     call->method->change(&call->arguments, &error);
+		if (!rc && call->method->makes_draft)
+			tie_draft_to_connection(call);
 		census_take();
 		fiber_unlock(&catalog.lock);
 	}
@@ -109,6 +127,9 @@ METHOD(bdev_pvfs_clone, .change = catalog_clone_volume, .makes = true,
 METHOD(bdev_pvfs_resize, .change = catalog_resize_volume, .required = ARG_NAME | ARG_SIZE_MIB)
 METHOD(bdev_pvfs_delete, .change = catalog_delete_volume, .required = ARG_NAME)
 METHOD(bdev_pvfs_allow, .change = catalog_allow_client, .required = ARG_NAME, .optional = ARGS_GRANT)
+METHOD(bdev_pvfs_import_begin, .change = catalog_begin_import, .makes = true, .makes_draft = true,
+       .required = ARG_NAME | ARG_VM | ARG_POOL | ARG_SIZE_MIB, .optional = ARG_THIN | ARG_BLOCK_SIZE)
+METHOD(bdev_pvfs_import_finish, .change = catalog_finish_import, .required = ARG_NAME)
 METHOD(bdev_pvfs_list, .list = list_volumes)
 
 METHOD(pvfs_pool_create, .change = catalog_create_pool, .makes = true,
@@ -120,7 +141,7 @@ METHOD(pvfs_pool_list, .list = list_pools)
 
 METHOD(pvfs_snapshot_create, .change = catalog_create_snapshot, .makes = true,
        .required = ARG_NAME | ARG_VOLUME)
-METHOD(pvfs_snapshot_delete, .change = catalog_delete_snapshot, .required = ARG_NAME)
+METHOD(pvfs_snapshot_delete, .change = catalog_delete_snapshot, .required = ARG_SNAPSHOT_AS_NAME)
 METHOD(pvfs_snapshot_list, .list = list_snapshots)
 
 METHOD(pvfs_key_store, .change = catalog_store_key, .makes = true, .required = ARG_NAME | ARG_SECRET)

@@ -196,7 +196,7 @@ def test_keys_stay_secret_and_are_durable_before_the_answer(domain, key, folder)
 def test_typed_key_files_and_bad_input(domain, key, start_host, folder):
     text, typed = key.read_text(), folder / "typed"
     host = start_host()
-    for number, encoding in enumerate(["utf-8", "utf-8-sig", "utf-16"]):
+    for number, encoding in enumerate(["utf-8", "utf-8-sig"]):
         typed.write_bytes(f" {text}\r\n\r\n".encode(encoding))
         allow(domain, "disk", host_nqn(f"typed{number}"), typed)
         name = attach_controller(host, domain.port, "disk", host_nqn(f"typed{number}"), key)
@@ -207,6 +207,11 @@ def test_typed_key_files_and_bad_input(domain, key, start_host, folder):
         typed.write_text(content)
         with pytest.raises(RuntimeError, match="does not hold just one key"):
             allow(domain, "disk", B, typed)
+    typed.write_text(text, "utf-16")
+    with pytest.raises(RuntimeError, match="save it as UTF-8"):
+        allow(domain, "disk", B, typed)
+    with pytest.raises(RuntimeError, match="copy its state disk instead"):
+        domain.rpc_py("save_config")
     with pytest.raises(RuntimeError, match="File exists"):
         new_key(key)
     with pytest.raises(RuntimeError, match="is no storage domain"):

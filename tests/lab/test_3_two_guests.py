@@ -4,7 +4,10 @@ import concurrent.futures
 import shlex
 from xml.etree import ElementTree
 
+import pytest
+
 from harness.fio import fio
+from harness.guest import GuestError
 from harness.process import run, wait_until
 
 JOB = "--filename=/root/verified --size=4M --direct=1 --rw=randwrite --verify=crc32c"
@@ -85,7 +88,16 @@ def test_each_has_its_own_data_by_direct_dma_and_with_no_interrupt(lab):
         assert run("grep", "-caF", mark, lab.folder / "fast", timeout=600) == "1\n"
     assert host.sh("systemctl show -P MainPID pvfsd") == daemon
 
-    host.sh("""
-        virsh destroy web; virsh undefine web
-        until pvfsctl volume delete web-root; do sleep 1; done; pvfsctl snapshot delete base
-    """)
+
+def test_the_disk_of_a_domain_that_is_shut_off(lab):
+    host = lab.host
+    host.sh("virsh destroy web")
+    assert lab.listing("volume")["web-root"]["domains"] == ["web"]
+    with pytest.raises(GuestError, match="is a disk of domain 'web'"):
+        host.sh("pvfsctl volume delete web-root")
+    host.sh("until pvfsctl volume delete --force web-root; do sleep 1; done")
+    with pytest.raises(GuestError, match="pvfsctl detach web web-root"):
+        host.sh("pvfsctl doctor")
+    host.sh("pvfsctl detach web web-root")
+    assert "vhostuser" not in host.sh("virsh dumpxml web")
+    host.sh("virsh undefine web; pvfsctl snapshot delete base")

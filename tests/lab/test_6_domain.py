@@ -6,10 +6,11 @@ This file can also be run alone, in a fraction of the time.
 import pytest
 
 from harness.domain import DRIVE_ADDRESS, NQN_PREFIX, host_nqn
+from harness.guest import GuestError
 from harness.playbook import PlaybookError, playbook
 from harness.process import TOP
 
-ADDRESS = "192.168.122.2"
+ADDRESS = "192.168.213.2"
 CTL = "pvfsctl --run-dir /run/pvfs-domains/pvfs-storage"
 QEMU_IO = (
     "qemu-io --image-opts -t none driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/remote.sock"
@@ -48,6 +49,8 @@ def test_the_playbook_starts_a_domain_that_serves_the_host(lab):
     host = lab.host
     with pytest.raises(PlaybookError, match="run pvfsctl drive release"):
         play(lab, pvfs_domain_drives=["0000:00:10.0"])
+    with pytest.raises(PlaybookError, match="overlaps the network 'default'"):
+        play(lab, pvfs_domain_address="192.168.122.2/24")
     assert play(lab) > 0
     wait_for_console(lab, "pvfsd is ready", 1)
     assert play(lab) == 0
@@ -61,6 +64,22 @@ def test_the_playbook_starts_a_domain_that_serves_the_host(lab):
             --host-nqn {host_nqn("lab")} --key-file key
         {QEMU_IO} -c 'write -P 7 0 1M' -c flush
     """)
+
+
+def test_a_guest_on_the_default_network_cannot_reach_it(lab):
+    """A network namespace on that bridge stands in for the guest."""
+    knock = f"timeout 20 bash -c ': </dev/tcp/{ADDRESS}/4420'"
+    lab.host.sh(f"""
+        virsh net-list --name | grep -qx default || virsh net-start default
+        ip netns add guest; ip link add tap type veth peer eth0 netns guest
+        ip link set tap master virbr0 up; ip -n guest link set eth0 up
+        ip -n guest address add 192.168.122.77/24 dev eth0
+        ip -n guest route add default via 192.168.122.1
+        until ip netns exec guest bash -c ': </dev/tcp/192.168.122.1/22'; do sleep 2; done
+        {knock}
+    """)
+    with pytest.raises(GuestError, match="Connection refused"):
+        lab.host.sh(f"ip netns exec guest {knock}")
 
 
 def test_new_settings_restart_the_domain_and_its_data_stays(lab):

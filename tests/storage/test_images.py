@@ -56,7 +56,9 @@ def test_formats_are_never_guessed_and_other_files_never_read(daemon, pool_file,
             take("--format=qcow2")
     with pytest.raises(RuntimeError, match="Missing option '--format'"):
         take()
-    assert connect(take("--format=raw")).ring.read(0, 512) == image.read_bytes()[:512]
+    with pytest.raises(RuntimeError, match="is a qcow2 image, not a raw image"):
+        take("--format=raw")
+    assert connect(take("--format=raw", "--force")).ring.read(0, 512) == image.read_bytes()[:512]
 
     for content, cause in [(b"s" * MIB, "not a qcow2"), (b"", "not a qcow2")]:
         image.write_bytes(content)

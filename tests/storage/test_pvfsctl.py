@@ -3,8 +3,6 @@
 import json
 import os
 import random
-import signal
-import subprocess
 
 import click
 import pytest
@@ -99,16 +97,3 @@ def test_completion_in_bash(daemon, pool_file):
     """
     settings = [f"PATH={BUILD / 'bin'}:{os.environ['PATH']}", f"PVFS_RUN_DIR={daemon.run_dir}"]
     assert run("env", *settings, "bash", "-c", script) == "database\n"
-
-
-def test_an_interrupted_import_leaves_no_volume(daemon, folder):
-    daemon.add_pool(daemon.add_delay_bdev("slow", daemon.add_memory_bdev("m", 64), 100_000))
-    (folder / "image").write_bytes(b"i" * 32 * MIB)
-    words = ["volume", "import", "v", folder / "image", "--format=raw", "--vm=a", "--thin"]
-    with subprocess.Popen([BUILD / "bin/pvfsctl", "--run-dir", daemon.run_dir, *words]) as child:
-        daemon.wait_for(
-            lambda: any(v.get("connected") for v in daemon.call("bdev_pvfs_list")), "it"
-        )
-        child.send_signal(signal.SIGTERM)
-        assert child.wait(60) == 1
-    assert daemon.call("bdev_pvfs_list") == []

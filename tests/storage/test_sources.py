@@ -7,8 +7,8 @@ import pytest
 from harness.frontend import Feature, Message, u64
 from harness.qemu import Qemu, QmpError, vhost_disk
 from harness.targets import RpcError
-from pvfsctl.dhchap import read_key
-from pvfsctl.source import SourceError, ceph_key, parse_source
+from pvfsctl.keys import KeyFileError, ceph_key, dhchap_key, read_key_file
+from pvfsctl.source import SourceError, parse_source
 
 CEPH_KEY = "AQ" + "b" * 36 + "=="
 NVME_KEY = "DHHC-1:00:" + "c" * 48 + ":"
@@ -39,7 +39,7 @@ def test_bad_sources(typed):
         parse_source(typed)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_key_files_as_editors_save_them(tmp_path, encoding):
     def saved(text):
         (tmp_path / "key").write_text(text + "\n", encoding, newline="\r\n")
@@ -47,12 +47,19 @@ def test_key_files_as_editors_save_them(tmp_path, encoding):
 
     keyring = f"[client.other]\n\tkey = {CEPH_KEY.upper()}\n[client.pvfs]\n\tkey = {CEPH_KEY}"
     assert ceph_key(saved(keyring), "pvfs") == ceph_key(saved(CEPH_KEY), "pvfs") == CEPH_KEY
-    assert read_key(saved(NVME_KEY)) == NVME_KEY
-    with pytest.raises(SourceError, match=r"no Ceph key for client\.admin"):
+    assert dhchap_key(saved(NVME_KEY)) == NVME_KEY
+    with pytest.raises(KeyFileError, match=r"no Ceph key for client\.admin"):
         ceph_key(saved(keyring), "admin")
-    with pytest.raises(ValueError, match="DHHC-1") as refused:
-        read_key(saved(CEPH_KEY))
+    with pytest.raises(KeyFileError, match="DHHC-1") as refused:
+        dhchap_key(saved(CEPH_KEY))
     assert CEPH_KEY not in str(refused.value)
+
+
+def test_files_that_are_no_key_files(tmp_path):
+    for content, cause in [(NVME_KEY.encode("utf-16"), "not UTF-8"), (bytes(1 << 17), "64 KiB")]:
+        (tmp_path / "key").write_bytes(content)
+        with pytest.raises(KeyFileError, match=cause):
+            read_key_file(tmp_path / "key")
 
 
 def test_keys_and_an_unreadable_ceph_config(daemon, folder):

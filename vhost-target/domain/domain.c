@@ -9,6 +9,7 @@
 #include "flags.h"
 #include "log.h"
 #include "spdk/bdev.h"
+#include "stock_calls.h"
 #include "target.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:4420"
@@ -83,6 +84,8 @@ static void adjust(struct spdk_app_opts *app)
 
 static int start(const struct options *options, struct pvfs_error *error)
 {
+	stock_calls_refuse_save_config(
+		"a storage domain's configuration has its hosts' keys: copy its state disk instead");
 	/* Exports learn of volumes from the census, which otherwise only metrics ask for. */
 	if (options->no_metrics)
 		pvfs_start_measuring();

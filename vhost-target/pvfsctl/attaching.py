@@ -150,14 +150,14 @@ def attach(daemon: Daemon, name: str, device: str, only_xml: bool, uri: str) -> 
 
 
 def _detach_volume(daemon: Daemon, name: str, volume_name: str, uri: str) -> None:
-    volume = daemon.find("bdev_pvfs_list", "volume", volume_name)
-    # One that is offline lists no socket.
-    socket = volume.get("socket") or str(daemon.run_dir.resolve() / f"vhost/{volume_name}.sock")
+    """The volume need not exist."""
+    exists = any(item["name"] == volume_name for item in daemon.call("bdev_pvfs_list"))
+    socket = str(daemon.socket_of(volume_name))
     with connect(uri) as connection:
         domain = connection.lookupByName(name)
         remove(domain, lambda each: each.disk(socket), f"volume '{volume_name}'")
         # If this domain was a copy of another, the grant may be that one's.
-        if not holder(connection, lambda each: each.disk(socket), domain):
+        if exists and not holder(connection, lambda each: each.disk(socket), domain):
             daemon.call("bdev_pvfs_allow", name=volume_name)
 
 

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import click
 
@@ -13,6 +13,14 @@ type Item = dict[str, Any]
 
 # Deleting or snapshotting waits for the drive, which may be slow.
 _PATIENCE_S = 600
+
+
+class NoAnswerError(click.ClickException):
+    pass
+
+
+class Call(Protocol):
+    def __call__(self, method: str, /, **params: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -23,23 +31,44 @@ class Daemon:
     def rpc_socket(self) -> Path:
         return self.run_dir / "rpc.sock"
 
-    def call(self, method: str, /, **params: Any) -> Any:
-        """Parameters that are None are left out."""
-        spdk = importlib.import_module("spdk.rpc.client")
+    def socket_of(self, volume: str) -> Path:
+        """Also for one that is offline or gone."""
+        return self.run_dir.resolve() / f"vhost/{volume}.sock"
+
+    @contextlib.contextmanager
+    def _answering(self, *failures: type[Exception]) -> Iterator[None]:
         try:
-            with spdk.JSONRPCClient(str(self.rpc_socket), timeout=_PATIENCE_S) as client:
-                # Not its call(), which buries the daemon's message in a dump of the request.
-                client.send(method, {k: v for k, v in params.items() if v is not None})
-                answer = client.recv()
-        except (spdk.JSONRPCException, OSError) as error:
+            yield
+        except failures as error:
             cause = str(getattr(error, "message", error)).strip().splitlines()[-1]
-            raise click.ClickException(
+            raise NoAnswerError(
                 f"no answer from pvfsd at {self.rpc_socket}: is it running, and may you use it? "
                 f"--run-dir names another place. ({cause})"
             ) from error
-        if "error" in answer:
-            raise click.ClickException(answer["error"]["message"])
-        return answer["result"]
+
+    @contextlib.contextmanager
+    def connection(self) -> Iterator[Call]:
+        """For calls that must all reach one run of pvfsd."""
+        spdk = importlib.import_module("spdk.rpc.client")
+        with self._answering(spdk.JSONRPCException, OSError):
+            client = spdk.JSONRPCClient(str(self.rpc_socket), timeout=_PATIENCE_S)
+
+        def call(method: str, /, **params: Any) -> Any:
+            with self._answering(spdk.JSONRPCException, OSError):
+                # Not its call(), which buries the daemon's message in a dump of the request.
+                client.send(method, {k: v for k, v in params.items() if v is not None})
+                answer = client.recv()
+            if "error" in answer:
+                raise click.ClickException(answer["error"]["message"])
+            return answer["result"]
+
+        with client:
+            yield call
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        """Parameters that are None are left out."""
+        with self.connection() as call:
+            return call(method, **params)
 
     def find(self, listing: str, kind: str, name: str) -> Item:
         for item in self.call(listing):
@@ -58,7 +87,7 @@ class Daemon:
         """None if pvfsd cannot be asked."""
         try:
             return any(volume["name"] == name for volume in self.call("bdev_pvfs_list"))
-        except click.ClickException:
+        except NoAnswerError:
             return None
 
     def undo(self, method: str, name: str) -> None:
@@ -67,14 +96,6 @@ class Daemon:
             self.call(method, name=name)
         except click.ClickException as error:
             click.echo(f"Warning: '{name}' is left behind: {error.message}", err=True)
-
-    @contextlib.contextmanager
-    def undone_on_failure(self, method: str, name: str) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.undo(method, name)
-            raise
 
 
 pass_daemon = click.make_pass_decorator(Daemon)

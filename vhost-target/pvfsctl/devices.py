@@ -5,6 +5,8 @@ import errno
 import mmap
 import os
 import re
+import secrets
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,19 +15,14 @@ import click
 
 from pvfsctl.client import Daemon
 from pvfsctl.nvme import pci_address
+from pvfsctl.units import show_size
 
 _PREFIX = "pvfs-base"
 
 
-def free_name(daemon: Daemon, prefix: str = _PREFIX) -> str:
-    """Not one that an offline pool or volume will want back."""
-    taken = {bdev["name"] for bdev in daemon.call("bdev_get_bdevs")}
-    for listing in ("pvfs_pool_list", "bdev_pvfs_list"):
-        taken |= {item.get("base_bdev", "") for item in daemon.call(listing)}
-    # An NVMe controller's bdevs have its name, and their namespace's number.
-    taken = {re.sub(r"n\d+$", "", name) for name in taken}
-    names = (f"{prefix}{number}" for number in range(len(taken) + 1))
-    return next(name for name in names if name not in taken)
+def new_name(prefix: str = _PREFIX) -> str:
+    """Random, so that commands which run at the same time do not pick the same one."""
+    return f"{prefix}{secrets.randbelow(10**10):010}"
 
 
 def _sector_size(path: Path) -> int:
@@ -53,7 +50,7 @@ def _add_path(daemon: Daemon, path: Path) -> str:
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode) and not stat.S_ISBLK(mode):
         raise click.ClickException(f"{path} is neither a file nor a block device")
-    name, sector = free_name(daemon), _sector_size(path)
+    name, sector = new_name(), _sector_size(path)
     if stat.S_ISREG(mode) and (not path.stat().st_size or path.stat().st_size % sector):
         raise click.ClickException(f"the size of {path} is 0, or not a multiple of {sector}")
     # Not resolved: a link under /dev/disk/by-id outlasts the name that it points to.
@@ -70,7 +67,7 @@ def _add_path(daemon: Daemon, path: Path) -> str:
 
 
 def _add_nvme(daemon: Daemon, address: str) -> str:
-    name = free_name(daemon)
+    name = new_name()
     try:
         made = daemon.call("bdev_nvme_attach_controller", name=name, trtype="pcie", traddr=address)
     except click.ClickException as error:
@@ -124,6 +121,11 @@ def new_file(daemon: Daemon, path: Path, size: int) -> Iterator[None]:
     """A file with all its space, so that a full file system cannot fail a thick volume."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
+        # Finding out by trying would leave the file system full for a while.
+        if size > (free := shutil.disk_usage(path).free):
+            raise click.ClickException(
+                f"{path} needs {show_size(size)}, and its file system has {show_size(free)} free"
+            )
         if os.geteuid() == 0 and daemon.rpc_socket.exists():
             os.fchown(fd, daemon.rpc_socket.stat().st_uid, -1)
         os.posix_fallocate(fd, 0, size)

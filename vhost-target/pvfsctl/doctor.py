@@ -1,15 +1,17 @@
 """pvfsctl doctor"""
 
 import json
+import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from pvfsctl import checks, devices
+from pvfsctl import checks, devices, holders
 from pvfsctl.checks import Finding
 from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.hypervisor import connect_option
 from pvfsctl.terms import json_option, names_from
 
 ROOT = Path("/")
@@ -32,7 +34,24 @@ def _storage(daemon: Daemon, volumes: list[Item]) -> Iterator[Finding]:
         yield from checks.space(pool, volumes)
 
 
-def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Finding]:
+def _lost_disks(daemon: Daemon, volumes: list[Item], uri: str) -> Iterator[Finding]:
+    try:
+        held = holders.domains_by_volume(daemon, uri)
+    except click.ClickException as error:
+        fix = "start libvirt; if it hangs, a domain may be waiting for a volume"
+        yield Finding("domains", "warning", error.message, fix)
+        return
+    for volume in sorted(held.keys() - {item["name"] for item in volumes}):
+        for domain in held[volume]:
+            yield Finding(
+                "domains",
+                "problem",
+                f"domain '{domain}' has volume '{volume}', which is gone: it will hang as it starts",
+                f"import the volume's pool, or: {shlex.join(['pvfsctl', 'detach', domain, volume])}",
+            )
+
+
+def _examine(daemon: Daemon, vm: str | None, pid: int | None, uri: str) -> Iterator[Finding]:
     yield checks.hugepages(ROOT)
     yield checks.iommu(ROOT)
     try:
@@ -46,6 +65,7 @@ def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Findin
     reactors = daemon.call("framework_get_reactors")["reactors"]
     yield checks.cores(ROOT, [reactor["lcore"] for reactor in reactors])
     yield from _storage(daemon, volumes)
+    yield from _lost_disks(daemon, volumes, uri)
 
     served = [volume for volume in volumes if volume["online"] and vm in (None, volume["vm"])]
     yield from checks.socket_rights(daemon.rpc_socket, [Path(v["socket"]) for v in served])
@@ -75,12 +95,13 @@ def _examine(daemon: Daemon, vm: str | None, pid: int | None) -> Iterator[Findin
     "--pid", type=click.IntRange(1), help="Its QEMU, if no socket is on that one's command line."
 )
 @json_option
+@connect_option
 @pass_daemon
-def doctor(daemon: Daemon, vm: str | None, pid: int | None, as_json: bool) -> None:
+def doctor(daemon: Daemon, vm: str | None, pid: int | None, as_json: bool, uri: str) -> None:
     """Check the host and its VMs, and name each fix. Exits with 1 if there is a problem."""
     if pid and not vm:
         raise click.UsageError("--pid goes with --vm")
-    findings = list(_examine(daemon, vm, pid))
+    findings = list(_examine(daemon, vm, pid, uri))
     if as_json:
         click.echo(json.dumps([asdict(finding) for finding in findings], indent=2))
     for finding in [] if as_json else findings:

@@ -4,6 +4,7 @@ import itertools
 import string
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -74,12 +75,23 @@ class Definition:
     def targets(self) -> set[str]:
         return {target.get("dev", "") for target in self._top.findall("devices/disk/target")}
 
+    @property
+    def _disks(self) -> dict[Path, Element]:
+        """By their sockets, without links: /var/run is /run."""
+        return {
+            Path(source.get("path", "")).resolve(): disk
+            for disk in self._top.findall("devices/disk[@type='vhostuser']")
+            for source in disk.findall("source")
+        }
+
+    @property
+    def sockets(self) -> set[Path]:
+        return set(self._disks)
+
     def disk(self, socket: str) -> str | None:
         """The XML of the disk that has this socket."""
-        for disk in self._top.findall("devices/disk[@type='vhostuser']"):
-            if any(source.get("path") == socket for source in disk.findall("source")):
-                return _text(disk)
-        return None
+        disk = self._disks.get(Path(socket).resolve())
+        return None if disk is None else _text(disk)
 
     def share(self, name: str) -> str | None:
         """The XML of the file system that is this share."""

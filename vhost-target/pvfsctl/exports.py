@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from pvfsctl import dhchap
+from pvfsctl import keys
 from pvfsctl.client import Daemon, Item, pass_daemon
 from pvfsctl.devices import sync_with_folder
 from pvfsctl.terms import VOLUMES, json_option, show, warn
@@ -34,7 +34,7 @@ def _call(daemon: Daemon, method: str, **params: str) -> Any:
 def new_key(file: Path) -> None:
     """Write a random key to a new file, which only you can read."""
     with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as stream:
-        stream.write(dhchap.new_key())
+        stream.write(keys.new_dhchap_key())
     sync_with_folder(file)
 
 
@@ -50,10 +50,7 @@ def new_key(file: Path) -> None:
 @pass_daemon
 def allow(daemon: Daemon, volume: str, host_nqn: str, key_file: Path) -> None:
     """Let a host connect to a volume, or change the key for its next connections."""
-    try:
-        key = dhchap.read_key(key_file)
-    except ValueError as error:
-        raise click.ClickException(str(error)) from error
+    key = keys.dhchap_key(key_file)
     if key_file.is_file() and key_file.stat().st_mode & stat.S_IROTH:
         warn(f"every user can read {key_file}")
     _call(daemon, "pvfs_export_allow", volume=volume, host_nqn=host_nqn, key=key)

@@ -17,19 +17,21 @@ type Finder = Callable[[Definition], str | None]
 # libvirt's VIR_DOMAIN_AFFECT_LIVE and _CONFIG, and VIR_DOMAIN_XML_INACTIVE.
 LIVE, CONFIG, _INACTIVE = 1, 2, 2
 _UNPLUG_PATIENCE_S = 60
+DEFAULT_URI = "qemu:///system"
+URI_VARIABLE = "LIBVIRT_DEFAULT_URI"
 
 connect_option = click.option(
     "--connect",
     "uri",
-    default="qemu:///system",
-    envvar="LIBVIRT_DEFAULT_URI",
+    default=DEFAULT_URI,
+    envvar=URI_VARIABLE,
     show_default=True,
     help="libvirt's address.",
 )
 
 
 @contextlib.contextmanager
-def connect(uri: str) -> Iterator[Any]:
+def connect(uri: str, read_only: bool = False) -> Iterator[Any]:
     try:
         libvirt = importlib.import_module("libvirt")
     except ImportError as error:
@@ -37,7 +39,8 @@ def connect(uri: str) -> Iterator[Any]:
     # Or it would print each error too.
     libvirt.registerErrorHandler(lambda _context, _error: None, None)
     try:
-        with contextlib.closing(libvirt.open(uri)) as connection:
+        opened = libvirt.openReadOnly(uri) if read_only else libvirt.open(uri)
+        with contextlib.closing(opened) as connection:
             yield connection
     except libvirt.libvirtError as error:
         raise click.ClickException(f"libvirt: {error}") from error

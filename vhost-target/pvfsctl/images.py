@@ -1,95 +1,66 @@
 """Disk images into and out of volumes. qemu-img does the copying, as the volume's client."""
 
 import contextlib
-import json
 import os
-import re
 import secrets
-import shlex
-import struct
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
-from pvfsctl.client import Daemon
+from pvfsctl import qemu_img
+from pvfsctl.client import Call, Daemon, Item
 from pvfsctl.devices import sync_with_folder
 
-FORMAT = click.Choice(["raw", "qcow2"], case_sensitive=False)
-
-_QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")
-_EXTERNAL_DATA_FILE = 1 << 2
-
-
-def image_size(path: Path, form: str) -> int:
-    """The disk's size. An image that would have us read other files of the host is refused."""
-    with path.open("rb") as file:
-        header = file.read(_QCOW2_HEADER.size)
-        if form == "raw":
-            return file.seek(0, os.SEEK_END)
-    if len(header) < _QCOW2_HEADER.size or not header.startswith(b"QFI\xfb"):
-        raise click.ClickException(f"{path} is not a qcow2 image")
-
-    _, version, backing, _, _, size, encryption, features = _QCOW2_HEADER.unpack(header)
-    for present, what in (
-        (backing, "a backing file"),
-        (version >= 3 and features & _EXTERNAL_DATA_FILE, "an external data file"),
-        (encryption, "encryption"),
-    ):
-        if present:
-            fix = "if you trust it, make a plain copy with qemu-img convert"
-            raise click.ClickException(f"{path} has {what}: {fix}")
-    return int(size)
+EXPORT_FORMAT = click.Choice(["raw", "qcow2"], case_sensitive=False)
 
 
 def _volume_node(socket: str, read_only: bool) -> str:
-    node = {"driver": "virtio-blk-vhost-user", "path": socket, "read-only": read_only}
-    return "json:" + json.dumps({"driver": "raw", "file": node | {"cache": {"direct": True}}})
+    file = {"driver": "virtio-blk-vhost-user", "path": socket, "read-only": read_only}
+    return qemu_img.node({"driver": "raw", "file": file | {"cache": {"direct": True}}})
 
 
-def _convert(label: str, *arguments: str) -> None:
-    command = [*shlex.split(os.environ.get("PVFS_QEMU_IMG", "qemu-img")), "convert", "-p"]
-    with (
-        tempfile.TemporaryFile("w+") as errors,
-        # In a session of its own, so that Ctrl-C leaves the order of stopping to us.
-        subprocess.Popen(
-            [*command, *arguments],
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            text=True,
-            start_new_session=True,
-        ) as child,
-        click.progressbar(range(100), label=label, file=sys.stderr) as bar,
-    ):
-        try:
-            for line in child.stdout or ():
-                if percent := re.search(r"\((\d+)\.\d+/100%\)", line):
-                    bar.update(int(percent[1]) - bar.pos)
-        except BaseException:
-            child.kill()
-            child.wait()
-            raise
-        if child.wait():
-            errors.seek(0)
-            raise click.ClickException(f"copying failed: {errors.read().strip()}")
+def _still_online(call: Call, name: str) -> Item:
+    for volume in call("bdev_pvfs_list"):
+        if volume["name"] == name and volume["online"]:
+            return dict(volume)
+    raise click.ClickException("copying failed: the volume went offline")
 
 
-def copy_in(path: Path, form: str, socket: str) -> None:
-    """Into a new volume, which reads as zeros. qemu-img flushes it at the end."""
-    file = {"driver": "file" if path.is_file() else "host_device", "filename": str(path.absolute())}
-    source = {"driver": form, "file": file} | ({"backing": None} if form == "qcow2" else {})
-    flags = ["-n", "--target-is-zero", "-t", "none", "-W", "-O", "raw"]
-    _convert("Importing", *flags, "json:" + json.dumps(source), _volume_node(socket, False))
+def copy_in(daemon: Daemon, source: str, **volume: Any) -> None:
+    """Into a draft, which pvfsd deletes if our connection ends before it has got its name."""
+    draft = None
+    try:
+        with daemon.connection() as call:
+            draft = call("bdev_pvfs_import_begin", **volume)
+            target = _volume_node(_still_online(call, draft)["socket"], False)
+            flags = ["-n", "--target-is-zero", "-t", "none", "-W", "-O", "raw"]
+            words = [*flags, source, target]
+            qemu_img.convert("Importing", *words, check=lambda: _still_online(call, draft))
+            # qemu-img does not report a failure of its last flush.
+            if _still_online(call, draft)["errors"]:
+                raise click.ClickException("copying failed: the drive reported an error")
+            call("bdev_pvfs_import_finish", name=draft)
+    except BaseException:
+        # So that its name and its space are free by the time that we exit.
+        if draft:
+            with contextlib.suppress(click.ClickException):
+                daemon.call("bdev_pvfs_delete", name=draft)
+        raise
 
 
-def copy_out(socket: str, path: Path, form: str) -> None:
+def copy_out(daemon: Daemon, name: str, path: Path, form: str) -> None:
     """The file appears only when it is whole."""
-    with tempfile.TemporaryDirectory(prefix=".pvfs-export-", dir=path.absolute().parent) as folder:
+    with (
+        tempfile.TemporaryDirectory(prefix=".pvfs-export-", dir=path.absolute().parent) as folder,
+        daemon.connection() as call,
+    ):
         draft = Path(folder, "image")
-        _convert("Exporting", "-T", "none", "-O", form, _volume_node(socket, True), str(draft))
+        source = _volume_node(_still_online(call, name)["socket"], True)
+        words = ["-T", "none", "-O", form, source, str(draft)]
+        qemu_img.convert("Exporting", *words, check=lambda: _still_online(call, name))
         draft.chmod(0o600)
         sync_with_folder(draft)
         refuse_to_replace(path)
@@ -107,27 +78,39 @@ def _temporary_name() -> str:
 
 
 @contextlib.contextmanager
-def snapshot_socket(daemon: Daemon, snapshot: str) -> Iterator[str]:
-    vm = daemon.find("pvfs_snapshot_list", "snapshot", snapshot)["vm"]
+def clone_of(daemon: Daemon, snapshot: str) -> Iterator[str]:
+    """A read-only volume. pvfsd refuses a name that could mean several snapshots."""
+    owners = (
+        item["vm"]
+        for item in daemon.call("pvfs_snapshot_list")
+        if snapshot in (item["name"], f"{item['pool']}/{item['name']}")
+    )
     clone = daemon.call(
-        "bdev_pvfs_clone", snapshot=snapshot, name=_temporary_name(), vm=vm, read_only=True
+        "bdev_pvfs_clone",
+        snapshot=snapshot,
+        name=_temporary_name(),
+        vm=next(owners, "export"),
+        read_only=True,
     )
     try:
-        yield daemon.volume(clone)["socket"]
+        yield clone
     finally:
         daemon.undo("bdev_pvfs_delete", clone)
 
 
 @contextlib.contextmanager
-def volume_socket(daemon: Daemon, name: str) -> Iterator[str]:
-    """The volume's own socket if it is free, and otherwise that of a snapshot taken now."""
+def readable(daemon: Daemon, name: str) -> Iterator[str]:
+    """The volume itself if its socket is free, and otherwise a clone of it as it is now."""
     volume = daemon.volume(name)
+    if "draft_of" in volume:
+        raise click.ClickException(f"volume '{name}' is an import that has not finished")
     if not volume["connected"]:
-        yield volume["socket"]
+        yield name
         return
-    snapshot = daemon.call("pvfs_snapshot_create", volume=name, name=_temporary_name())
+    made = daemon.call("pvfs_snapshot_create", volume=name, name=_temporary_name())
+    snapshot = f"{volume['pool']}/{made}"
     try:
-        with snapshot_socket(daemon, snapshot) as socket:
-            yield socket
+        with clone_of(daemon, snapshot) as clone:
+            yield clone
     finally:
         daemon.undo("pvfs_snapshot_delete", snapshot)

@@ -21,6 +21,7 @@ from pvfsctl import (
     volumes,
 )
 from pvfsctl.client import Daemon
+from pvfsctl.keys import KeyFileError
 from pvfsctl.nvme import DriveError
 from pvfsctl.share_file import ShareError
 
@@ -61,7 +62,7 @@ def main() -> None:
         signal.signal(ending, signal.default_int_handler)
     try:
         pvfsctl(prog_name="pvfsctl")
-    except (DriveError, ShareError) as error:
+    except (DriveError, KeyFileError, ShareError) as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import click
 
-from pvfsctl import devices
+from pvfsctl import devices, holders
 from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.terms import POOLS, Size, json_option, show, show_state
+from pvfsctl.hypervisor import connect_option
+from pvfsctl.terms import POOLS, Size, json_option, show, show_state, warn
 from pvfsctl.units import MIB, show_size, whole_mib
 
 
@@ -54,12 +55,18 @@ def import_(daemon: Daemon, device: str, name: str | None) -> None:
 
 @pool.command()
 @click.argument("name", shell_complete=POOLS)
+@connect_option
 @pass_daemon
-def remove(daemon: Daemon, name: str) -> None:
+def remove(daemon: Daemon, name: str, uri: str) -> None:
     """Stop serving a pool. Its device keeps all the data, and can be imported again."""
     bdev = daemon.find("pvfs_pool_list", "pool", name)["base_bdev"]
+    volumes = [item["name"] for item in daemon.call("bdev_pvfs_list") if item.get("pool") == name]
     daemon.call("pvfs_pool_remove", name=name)
     devices.release(daemon, bdev)
+    held = holders.domains_or_warning(daemon, uri) or {}
+    for volume in volumes:
+        for domain in held.get(volume, []):
+            warn(f"domain '{domain}' has volume '{volume}', and cannot start until that is back")
 
 
 @pool.command("list")

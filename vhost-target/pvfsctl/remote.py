@@ -10,10 +10,10 @@ from pathlib import Path
 
 import click
 
-from pvfsctl import dhchap
+from pvfsctl import keys
 from pvfsctl.client import Daemon
-from pvfsctl.devices import free_name
-from pvfsctl.source import NvmeSubsystem, RbdImage, ceph_key
+from pvfsctl.devices import new_name
+from pvfsctl.source import NvmeSubsystem, RbdImage
 
 _HOST_NQN_FILE = Path("/etc/nvme/hostnqn")
 
@@ -45,7 +45,7 @@ def _add_rbd(daemon: Daemon, name: str, source: RbdImage, access: Access) -> str
     if access.host_nqn:
         raise click.UsageError("--host-nqn goes with nvme-tcp://")
     user = (access.ceph_user or "admin").removeprefix("client.")
-    key = access.key_file and ceph_key(access.key_file, user)
+    key = access.key_file and keys.ceph_key(access.key_file, user)
     daemon.call(
         "bdev_pvfs_rbd_create",
         name=name,
@@ -64,7 +64,7 @@ def _add_nvme(daemon: Daemon, name: str, source: NvmeSubsystem, access: Access) 
         raise click.UsageError("--ceph-user and --ceph-config go with rbd:")
     host_nqn = access.host_nqn or default_host_nqn()
     if access.key_file:
-        path = daemon.call("pvfs_key_store", name=name, secret=dhchap.read_key(access.key_file))
+        path = daemon.call("pvfs_key_store", name=name, secret=keys.dhchap_key(access.key_file))
         daemon.call("keyring_file_add_key", name=name, path=path)
     try:
         made = daemon.call(
@@ -104,7 +104,7 @@ def release(daemon: Daemon, bdev: str) -> None:
 @contextlib.contextmanager
 def bdev_for(daemon: Daemon, source: RbdImage | NvmeSubsystem, access: Access) -> Iterator[str]:
     """The bdev stays, unless the block fails."""
-    name = free_name(daemon, "pvfs-rbd" if isinstance(source, RbdImage) else "pvfs-tcp")
+    name = new_name("pvfs-rbd" if isinstance(source, RbdImage) else "pvfs-tcp")
     try:
         if isinstance(source, RbdImage):
             yield _add_rbd(daemon, name, source, access)

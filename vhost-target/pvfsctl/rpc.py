@@ -2,9 +2,32 @@
 
 import argparse
 import importlib
+import os
 import signal
+import sys
+from pathlib import Path
 
-from pvfsctl import DEFAULT_RUN_DIR, rpc_plugin
+import click
+
+from pvfsctl import DEFAULT_RUN_DIR, holders, rpc_plugin
+from pvfsctl.client import Daemon
+from pvfsctl.hypervisor import DEFAULT_URI, URI_VARIABLE
+
+
+def _ask_libvirt_first(parser: argparse.ArgumentParser) -> None:
+    """pvfsd knows only of clients that are connected."""
+    delete = parser.get_default("func")
+
+    def delete_unless_held(args: argparse.Namespace) -> None:
+        daemon, uri = Daemon(Path(args.server_addr).parent), os.getenv(URI_VARIABLE, DEFAULT_URI)
+        try:
+            if not args.dry_run:
+                holders.refuse_if_held(daemon, args.name, uri)
+        except click.ClickException as error:
+            sys.exit(error.message)
+        delete(args)
+
+    parser.set_defaults(func=delete_unless_held)
 
 
 def main() -> None:
@@ -16,6 +39,7 @@ def main() -> None:
         parser, subparsers = create_stock_parser()
         parser.set_defaults(server_addr=f"{DEFAULT_RUN_DIR}/rpc.sock")
         rpc_plugin.spdk_rpc_plugin_initialize(subparsers)
+        _ask_libvirt_first(subparsers.choices["bdev_pvfs_delete"])
         return parser, subparsers
 
     vars(stock)["create_parser"] = create_parser

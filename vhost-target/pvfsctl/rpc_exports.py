@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from pvfsctl import dhchap
+from pvfsctl import keys
 
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
@@ -16,8 +16,8 @@ def _allow(args: argparse.Namespace) -> None:
         args.client.call("pvfs_export_allow", params | {"key": f"(that in {args.key_file})"})
         return
     try:
-        key = dhchap.read_key(args.key_file)
-    except (OSError, ValueError) as error:
+        key = keys.dhchap_key(args.key_file)
+    except (OSError, keys.KeyFileError) as error:
         sys.exit(str(error))
     # Not call(), which prints the request after a refusal.
     args.client.send("pvfs_export_allow", params | {"key": key})

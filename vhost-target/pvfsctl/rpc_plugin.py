@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pvfsctl import rpc_exports
+from pvfsctl import keys, rpc_exports
 
 type Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
@@ -39,8 +39,8 @@ def _as_json(result: Any) -> str:
 
 def _content(path: str) -> str:
     try:
-        return Path(path).read_text("utf-8-sig").strip()
-    except OSError as error:
+        return keys.read_key_file(Path(path))
+    except (OSError, keys.KeyFileError) as error:
         raise argparse.ArgumentTypeError(str(error)) from error
 
 
@@ -79,7 +79,7 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
         _add_device(add)
 
     add = _add_new_volume(subparsers, "bdev_pvfs_clone", "Make a thin pvfs volume from a snapshot")
-    add("--snapshot", required=True, help="the snapshot that it starts as")
+    add("--snapshot", required=True, help="the snapshot that it starts as, or POOL/NAME")
 
     add = _add_method(subparsers, "bdev_pvfs_resize", "Grow a pvfs volume in a pool")
     add("name", help="the volume's name")
@@ -115,7 +115,7 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
     add("name", help="the snapshot's name")
 
     add = _add_method(subparsers, "pvfs_snapshot_delete", "Delete a pvfs snapshot")
-    add("name", help="the snapshot's name")
+    add("name", help="the snapshot's name, or POOL/NAME")
 
 
 def _add_remote_methods(subparsers: Subparsers) -> None:

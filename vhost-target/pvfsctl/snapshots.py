@@ -13,7 +13,10 @@ from pvfsctl.units import show_size
 
 @click.group()
 def snapshot() -> None:
-    """Volumes as they were at one moment."""
+    """Volumes as they were at one moment.
+
+    Where a snapshot's name alone could mean several, write POOL/NAME.
+    """
 
 
 @snapshot.command()
@@ -40,13 +43,13 @@ def clone(daemon: Daemon, snapshot: str, name: str, vm: str, read_only: bool) ->
 @snapshot.command()
 @click.argument("name", shell_complete=SNAPSHOTS)
 @click.argument("image", type=click.Path(path_type=Path))
-@click.option("--format", "form", type=images.FORMAT, required=True)
+@click.option("--format", "form", type=images.EXPORT_FORMAT, required=True)
 @pass_daemon
 def export(daemon: Daemon, name: str, image: Path, form: str) -> None:
     """Copy a snapshot to a new image file."""
     images.refuse_to_replace(image)
-    with images.snapshot_socket(daemon, name) as socket:
-        images.copy_out(socket, image, form)
+    with images.clone_of(daemon, name) as clone:
+        images.copy_out(daemon, clone, image, form)
 
 
 @snapshot.command()

@@ -43,6 +43,8 @@ def warn(text: str) -> None:
 def show_state(item: Item) -> str:
     if not item["online"]:
         return f"offline: {item['reason']}"
+    if "draft_of" in item:
+        return f"importing as {item['draft_of']}"
     if "failure" in item:
         return f"failed: {item['failure']}"
     if "lease_reason" in item:

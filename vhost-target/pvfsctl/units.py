@@ -8,6 +8,7 @@ from fractions import Fraction
 
 MIB = 1 << 20
 _UNITS = "KMGT"
+_MAX_TIB = 1024
 
 
 def parse_size(text: str) -> int:
@@ -15,7 +16,10 @@ def parse_size(text: str) -> int:
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,6})?)\s*([KMGT])(?:I?B)?", text.strip().upper())
     if not found or not Fraction(found[1]):
         raise ValueError(f"'{text}' is not a size with a unit, like 512M, 10G or 1.5 TiB")
-    return math.ceil(Fraction(found[1]) * (1024 << 10 * _UNITS.index(found[2])))
+    size = math.ceil(Fraction(found[1]) * (1024 << 10 * _UNITS.index(found[2])))
+    if size > _MAX_TIB << 40:
+        raise ValueError(f"'{text}' is above the largest size, which is {_MAX_TIB} TiB")
+    return size
 
 
 def whole_mib(size: int) -> int:

@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
-from pvfsctl import images, remote
+from pvfsctl import holders, image_checks, images, remote
 from pvfsctl.access import warn_if_out_of_reach
-from pvfsctl.client import Daemon, pass_daemon
+from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.hypervisor import connect_option
 from pvfsctl.source import parse_source
 from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state, warn
 from pvfsctl.units import show_size, whole_mib
@@ -33,25 +34,17 @@ def _new_volume_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _create(
-    daemon: Daemon, name: str, size: int, pool: str | None, sector_size: str | None, **rest: Any
-) -> str:
-    """Returns the volume's socket."""
+def _parameters(
+    daemon: Daemon, size: int, pool: str | None, sector_size: str | None, **rest: Any
+) -> Item:
+    """Of the call that makes a volume in a pool."""
     if pool is None:
         names = [item["name"] for item in daemon.call("pvfs_pool_list")]
         if len(names) != 1:
             raise click.UsageError(f"give --pool; the pools are: {', '.join(names) or 'none'}")
         (pool,) = names
     block_size = sector_size and int(sector_size)
-    daemon.call(
-        "construct_pvfs_bdev",
-        name=name,
-        pool=pool,
-        size_mib=whole_mib(size),
-        block_size=block_size,
-        **rest,
-    )
-    return str(daemon.volume(name)["socket"])
+    return {"pool": pool, "size_mib": whole_mib(size), "block_size": block_size, **rest}
 
 
 @volume.command()
@@ -61,7 +54,8 @@ def _create(
 @pass_daemon
 def create(daemon: Daemon, /, **options: Any) -> None:
     """Make a volume of zeros, and print its socket. SIZE is rounded up to whole MiB."""
-    click.echo(_create(daemon, **options))
+    name = daemon.call("construct_pvfs_bdev", **_parameters(daemon, **options))
+    click.echo(daemon.volume(name)["socket"])
 
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -113,33 +107,37 @@ def connect(
 @volume.command("import")
 @click.argument("name")
 @click.argument("image", type=_FILE)
-@click.option("--format", "form", type=images.FORMAT, required=True, help="It is never guessed.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(image_checks.FORMATS, case_sensitive=False),
+    required=True,
+    help="It is never guessed.",
+)
+@click.option(
+    "--force", is_flag=True, help="Take a raw image that looks like another format, or cut short."
+)
 @_new_volume_options
 @pass_daemon
-def import_(daemon: Daemon, /, name: str, image: Path, form: str, **options: Any) -> None:
-    """Make a volume from a disk image, and print its socket."""
-    size = images.image_size(image, form)
-    if not size:
-        raise click.ClickException(f"{image} is empty")
-    socket = _create(daemon, name, size, **options)
-    with daemon.undone_on_failure("bdev_pvfs_delete", name):
-        images.copy_in(image, form, socket)
-        # qemu-img does not report a failure of its last flush.
-        if daemon.volume(name)["errors"]:
-            raise click.ClickException("copying failed: the drive reported an error")
-    click.echo(socket)
+def import_(daemon: Daemon, /, image: Path, form: str, force: bool, **options: Any) -> None:
+    """Make a volume from a disk image, and print its socket. It appears only when it is whole."""
+    with image_checks.checked(image, form, force) as source:
+        if not source.size:
+            raise click.ClickException(f"{image} is empty")
+        images.copy_in(daemon, source.node, **_parameters(daemon, source.size, **options))
+    click.echo(daemon.volume(options["name"])["socket"])
 
 
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
 @click.argument("image", type=click.Path(path_type=Path))
-@click.option("--format", "form", type=images.FORMAT, required=True)
+@click.option("--format", "form", type=images.EXPORT_FORMAT, required=True)
 @pass_daemon
 def export(daemon: Daemon, name: str, image: Path, form: str) -> None:
     """Copy a volume to a new image file. An attached one is copied as it is at this moment."""
     images.refuse_to_replace(image)
-    with images.volume_socket(daemon, name) as socket:
-        images.copy_out(socket, image, form)
+    with images.readable(daemon, name) as source:
+        images.copy_out(daemon, source, image, form)
 
 
 @volume.command()
@@ -153,13 +151,17 @@ def resize(daemon: Daemon, name: str, size: int) -> None:
 
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
+@click.option("--force", is_flag=True, help="Do not ask libvirt whether a domain has it.")
+@connect_option
 @pass_daemon
-def delete(daemon: Daemon, name: str) -> None:
-    """Delete a detached volume. One in a pool loses its data; its snapshots stay.
+def delete(daemon: Daemon, name: str, force: bool, uri: str) -> None:
+    """Delete a volume that no VM has. One in a pool loses its data; its snapshots stay.
 
     A remote disk keeps its data, and is only disconnected from this host.
     """
     bdev = daemon.find("bdev_pvfs_list", "volume", name).get("base_bdev", "")
+    if not force:
+        holders.refuse_if_held(daemon, name, uri)
     daemon.call("bdev_pvfs_delete", name=name)
     remote.release(daemon, bdev)
 
@@ -178,8 +180,9 @@ def allow(daemon: Daemon, name: str, user: int | None, profile: str | None) -> N
 
 @volume.command("list")
 @json_option
+@connect_option
 @pass_daemon
-def list_(daemon: Daemon, as_json: bool) -> None:
+def list_(daemon: Daemon, as_json: bool, uri: str) -> None:
     """Show volumes. Allocated space leaves out what is shared with snapshots."""
     columns = {
         "NAME": lambda item: item["name"],
@@ -193,6 +196,11 @@ def list_(daemon: Daemon, as_json: bool) -> None:
     }
     volumes, sources = daemon.call("bdev_pvfs_list"), remote.sources(daemon)
     volumes = [item | {"source": sources.get(item.get("base_bdev"))} for item in volumes]
+    held = holders.domains_or_warning(daemon, uri)
+    for item in volumes:
+        item["domains"] = None if held is None else held.get(item["name"], [])
+    if any(item["domains"] for item in volumes):
+        columns["DOMAIN"] = lambda item: ", ".join(item["domains"]) or "-"
     if any("dma" in item for item in volumes):
         columns["DMA"] = lambda item: item.get("dma", "-")
     show(volumes, columns, as_json)

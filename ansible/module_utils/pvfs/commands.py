@@ -11,6 +11,14 @@ from .declaration import Item, RefusalError
 _PATIENCE_S = 600
 _IMPORT_PATIENCE_S = 6 * 3600
 
+LIBVIRT = "qemu:///system"
+
+
+@dataclass(frozen=True)
+class Step:
+    words: list[str]
+    given: str = ""
+
 
 def run(*words: str, given: str = "", warn: Callable[[str], None] | None = None) -> str:
     patience = _IMPORT_PATIENCE_S if words[1:3] == ("volume", "import") else _PATIENCE_S
@@ -26,6 +34,15 @@ def run(*words: str, given: str = "", warn: Callable[[str], None] | None = None)
         if warn and line.startswith("Warning: "):
             warn(line.removeprefix("Warning: "))
     return done.stdout
+
+
+def virsh(*words: str) -> list[str]:
+    return ["virsh", f"--connect={LIBVIRT}", *words]
+
+
+def virsh_names(*words: str) -> list[str]:
+    lines = run(*virsh(*words, "--name")).splitlines() if shutil.which("virsh") else []
+    return list(filter(None, lines))
 
 
 def listing(kind: str) -> dict[str, Item]:

@@ -4,10 +4,10 @@ import shlex
 import time
 from collections.abc import Callable, Iterable
 
-from .commands import Actual, run
+from .commands import Actual, Step, run
 from .declaration import Declaration, RefusalError
 from .domains import domain_steps
-from .storage import Step, drive_steps, policy_steps, pool_steps, share_steps, volume_steps
+from .storage import drive_steps, policy_steps, pool_steps, share_steps, volume_steps
 
 PATIENCE_S = 120
 

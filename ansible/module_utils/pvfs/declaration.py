@@ -139,8 +139,10 @@ def _volume(item: Item, pools: list[str]) -> Volume:
         raise RefusalError(f"{what}: pool must be one of those declared: {', '.join(pools)}")
     if not volume.size and not volume.image:
         raise RefusalError(f"{what}: give a size or an image")
-    if volume.image and volume.image_format not in ("raw", "qcow2"):
-        raise RefusalError(f"{what}: state its image_format, raw or qcow2; it is never guessed")
+    if volume.image and volume.image_format not in ("raw", "qcow2", "vmdk", "vhdx"):
+        raise RefusalError(
+            f"{what}: state its image_format, raw, qcow2, vmdk or vhdx; it is never guessed"
+        )
     if volume.image and not Path(volume.image).is_absolute():
         raise RefusalError(f"{what}: image must be an absolute path on the host")
     return volume

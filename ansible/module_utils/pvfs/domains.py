@@ -1,27 +1,18 @@
 """The commands that give declared VMs their volumes and shares in libvirt, and make missing VMs."""
 
-import shutil
 from collections.abc import Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from .commands import Actual, run
+from .commands import LIBVIRT, Actual, Step, run, virsh, virsh_names
 from .declaration import Declaration, RefusalError, Vm
+from .networks import start_steps
 from .share_file import ALIAS_PREFIX, PREFIX, SERVER
-from .storage import LIBVIRT, Step
 from .units import MIB
 
 _URI = f"--connect={LIBVIRT}"
 _SOCKETS = "/run/pvfs/vhost/"
 _HOTPLUG_PORTS = 14
-
-
-def _virsh(*words: str) -> list[str]:
-    return ["virsh", _URI, *words]
-
-
-def _names(*words: str) -> list[str]:
-    return run(*_virsh(*words, "--name")).splitlines() if shutil.which("virsh") else []
 
 
 def _preallocation() -> Element:
@@ -62,7 +53,7 @@ def new_domain(vm: Vm, memory: int, on_nvme: bool) -> str:
 
 
 def _definition(name: str, *view: str) -> Element:
-    return ElementTree.fromstring(run(*_virsh("dumpxml", *view, f"--domain={name}")))
+    return ElementTree.fromstring(run(*virsh("dumpxml", *view, f"--domain={name}")))
 
 
 def _sockets(top: Element) -> set[str]:
@@ -79,13 +70,6 @@ def _needs_pvfs(top: Element) -> bool:
     return has_share or any(path.startswith(_SOCKETS) for path in _sockets(top))
 
 
-def _network_steps(networks: set[str]) -> Iterator[Step]:
-    """Debian defines the network `default`, and does not start it."""
-    for command, wanted in (("net-autostart", ["--all", "--autostart"]), ("net-start", [])):
-        for network in sorted(networks and networks - set(_names("net-list", *wanted))):
-            yield Step(_virsh(command, f"--network={network}"))
-
-
 def _preallocation_steps(name: str) -> Iterator[Step]:
     """For a domain like a new one, in which nobody has chosen an allocation or a balloon."""
     top = _definition(name, "--inactive", "--security-info")
@@ -93,14 +77,14 @@ def _preallocation_steps(name: str) -> Iterator[Step]:
     lacks_balloon = top.find("devices/memballoon[@model='none']") is not None
     if backing is not None and backing.find("allocation") is None and lacks_balloon:
         backing.append(_preallocation())
-        yield Step(_virsh("define", "/dev/stdin"), ElementTree.tostring(top, encoding="unicode"))
+        yield Step(virsh("define", "/dev/stdin"), ElementTree.tostring(top, encoding="unicode"))
 
 
 def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
     """A domain that exists is given disks, shares and preallocated RAM, and is never started."""
     vms = [vm for vm in declared.vms if vm.libvirt]
-    existing = _names("list", "--all") if vms else []
-    yield from _network_steps({vm.network for vm in vms if vm.name not in existing} - {""})
+    existing = virsh_names("list", "--all") if vms else []
+    yield from start_steps({vm.network for vm in vms if vm.name not in existing} - {""})
 
     drives = {pool.name for pool in declared.pools if pool.is_nvme}
     for vm in vms:
@@ -112,7 +96,7 @@ def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
                 f"libvirt has no domain '{vm.name}': define it, or declare its memory"
             )
         if is_new and vm.memory:
-            yield Step(_virsh("define", "/dev/stdin"), new_domain(vm, vm.memory, on_nvme))
+            yield Step(virsh("define", "/dev/stdin"), new_domain(vm, vm.memory, on_nvme))
         elif vm.memory and on_nvme:
             yield from _preallocation_steps(vm.name)
 
@@ -126,19 +110,16 @@ def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
             if share.options["path"] not in _directories(saved, share.name):
                 yield Step(["pvfsctl", "attach", _URI, "--", vm.name, PREFIX + share.name])
         if is_new:
-            yield from (
-                Step(_virsh(verb, f"--domain={vm.name}")) for verb in ("autostart", "start")
-            )
+            yield from (Step(virsh(verb, f"--domain={vm.name}")) for verb in ("autostart", "start"))
 
 
 def leaving_steps(actual: Actual) -> Iterator[Step]:
     """A running domain counts also if it is only waiting for pvfsd."""
 
     def dependents(*which: str) -> list[str]:
-        names = filter(None, _names("list", *which))
-        return [n for n in names if _needs_pvfs(_definition(n))]
+        return [n for n in virsh_names("list", *which) if _needs_pvfs(_definition(n))]
 
     if users := [f"VM '{name}'" for name in dependents()] or actual.connected:
         raise RefusalError("shut these down first, or their clients: " + ", ".join(users))
     for name in dependents("--all", "--autostart"):
-        yield Step(_virsh("autostart", "--disable", f"--domain={name}"))
+        yield Step(virsh("autostart", "--disable", f"--domain={name}"))

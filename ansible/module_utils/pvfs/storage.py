@@ -1,22 +1,13 @@
 """The pvfsctl commands that make a host's pools, volumes, shares and policies what was declared."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from .commands import Actual
+from .commands import LIBVIRT, Actual, Step
 from .declaration import DEFAULT_POLICY, Declaration, Item, Pool, RefusalError, Volume
 from .nvme import Drive, DriveError, content, holds_data
 from .share_file import LISTS, SWITCHES, Share, ShareError, names
 from .units import MIB, show_size
-
-LIBVIRT = "qemu:///system"
-
-
-@dataclass(frozen=True)
-class Step:
-    words: list[str]
-    given: str = ""
 
 
 def _pvfsctl(command: str, *arguments: str, **options: object) -> Step:
@@ -127,6 +118,10 @@ def volume_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
     """A volume that is not declared is left alone."""
     for name in (name for name in declared.absent if name in actual.volumes):
         found = actual.volumes[name]
+        if domains := found.get("domains"):
+            raise RefusalError(
+                f"volume '{name}' is a disk of domain '{domains[0]}': pvfsctl detach it first"
+            )
         if found.get("connected") or "client_uid" in found:
             raise RefusalError(f"volume '{name}' is a VM's disk: pvfsctl detach it first")
         yield _pvfsctl("volume delete", name)

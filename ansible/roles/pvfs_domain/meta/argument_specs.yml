@@ -13,15 +13,17 @@ argument_specs:
       pvfs_domain_address:
         type: str
         required: true
-        description: The domain's IPv4 address with its prefix length, as in 192.168.122.2/24.
+        description: The domain's IPv4 address with its prefix length, as in 192.168.213.2/24.
       pvfs_domain_gateway:
         type: str
         default: ""
         description: Its default route, if hosts on other networks use it.
       pvfs_domain_network:
         type: str
-        default: default
-        description: The libvirt network that it joins, which must be active.
+        default: ""
+        description: >-
+          A libvirt network for it to join, which no guest should be on. By default it gets an
+          isolated one of its own name, which only this host reaches.
       pvfs_domain_bridge:
         type: str
         default: ""

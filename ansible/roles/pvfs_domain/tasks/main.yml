@@ -24,6 +24,12 @@
   changed_when: false
   check_mode: false
 
+- name: Bring up the domain's network
+  pvfs_network:
+    name: "{{ pvfs_domain_network or pvfs_domain_name }}"
+    isolated_for: "{{ omit if pvfs_domain_network else pvfs_domain_address }}"
+  when: not pvfs_domain_bridge
+
 - name: List the running domains
   ansible.builtin.command:
     argv: "{{ pvfs_domain_virsh + ['list', '--name'] }}"

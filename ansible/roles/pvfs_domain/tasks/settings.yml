@@ -13,7 +13,7 @@
     - holds: '{{ pvfs_domain_name is match("[A-Za-z0-9][A-Za-z0-9_.-]{0,39}\Z") }}'
       otherwise: pvfs_domain_name must have 1 to 40 letters, digits, dots, dashes or underscores.
     - holds: '{{ pvfs_domain_address is match(pvfs_domain_ipv4 ~ "/([1-9]|[12]\d|3[0-2])\Z") }}'
-      otherwise: pvfs_domain_address must be like 192.168.122.2/24.
+      otherwise: pvfs_domain_address must be like 192.168.213.2/24.
     - holds: '{{ pvfs_domain_gateway is match("(" ~ pvfs_domain_ipv4 ~ ")?\Z") }}'
       otherwise: pvfs_domain_gateway must be an IPv4 address.
     - holds: >-

@@ -4,27 +4,6 @@
     argv: [systemd-tmpfiles, --create, "/etc/tmpfiles.d/pvfs-domain-{{ pvfs_domain_name }}.conf"]
     creates: /run/pvfs-domains/{{ pvfs_domain_name }}
 
-# Debian defines the network `default`, and does not start it.
-- name: Bring up the domain's network
-  when: not pvfs_domain_bridge
-  block:
-    - name: Have the network start with the host
-      ansible.builtin.command:
-        argv: "{{ pvfs_domain_virsh + ['net-autostart', '--network', pvfs_domain_network] }}"
-        creates: /etc/libvirt/qemu/networks/autostart/{{ pvfs_domain_network }}.xml
-
-    - name: List the running networks
-      ansible.builtin.command:
-        argv: "{{ pvfs_domain_virsh + ['net-list', '--name'] }}"
-      register: pvfs_domain_networks
-      changed_when: false
-
-    - name: Start the network
-      ansible.builtin.command:
-        argv: "{{ pvfs_domain_virsh + ['net-start', '--network', pvfs_domain_network] }}"
-      changed_when: true
-      when: pvfs_domain_network not in pvfs_domain_networks.stdout_lines | map('trim')
-
 # On each run, since an interrupted one may have written the file only.
 - name: Define the domain
   ansible.builtin.command:

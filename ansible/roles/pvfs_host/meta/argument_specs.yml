@@ -57,7 +57,7 @@ argument_specs:
           thin: {type: bool, description: Takes space only as it is written.}
           sector_size: {type: int, choices: [512, 4096], description: By default the drive's.}
           image: {type: str, description: A file on the host that a new volume is copied from.}
-          image_format: {type: str, description: raw or qcow2.}
+          image_format: {type: str, description: "raw, qcow2, vmdk or vhdx."}
           source:
             type: str
             description: In place of a pool and a size, rbd:POOL/IMAGE or nvme-tcp://ADDRESS[:PORT]/NQN.
