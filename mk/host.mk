@@ -60,7 +60,7 @@ spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
 
 PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
 	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl -Wl,--wrap=spdk_rpc_register_method \
-	-Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback
+	-Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback,--wrap=spdk_nvme_ctrlr_disconnect
 SHARE_LIBS := -luring -lseccomp -lcap-ng
 
 define compile

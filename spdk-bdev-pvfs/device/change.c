@@ -5,10 +5,15 @@
 #include "command.h"
 #include "flush.h"
 
-/* Each takes a reset of the drive. */
+/* Each takes a reset of the drive. Remote storage is waited for without a limit. */
 #define MAX_ATTEMPTS 8
 
 static void change_begin(struct pvfs_io *io);
+
+static unsigned int interruptions_of(const struct pvfs_device_channel *channel)
+{
+	return channel->interruptions + channel->device->resets;
+}
 
 static void change_complete(struct pvfs_io *io, int status)
 {
@@ -22,9 +27,11 @@ static void change_complete(struct pvfs_io *io, int status)
  */
 static void change_flushed(struct pvfs_io *io, int status)
 {
-	if (status || io->internal.change.interruptions == io->internal.channel->interruptions)
+	const struct pvfs_device_channel *channel = io->internal.channel;
+
+	if (status || io->internal.change.interruptions == interruptions_of(channel))
 		change_complete(io, status);
-	else if (++io->internal.change.attempts == MAX_ATTEMPTS)
+	else if (!channel->device->lease && ++io->internal.change.attempts == MAX_ATTEMPTS)
 		change_complete(io, -EIO);
 	else
 		change_begin(io);
@@ -32,7 +39,7 @@ static void change_flushed(struct pvfs_io *io, int status)
 
 static void change_made(struct pvfs_io *io, int status)
 {
-	if (status || !io->internal.channel->device->pci.has_volatile_cache) {
+	if (status || !io->internal.channel->device->has_volatile_cache) {
 		change_complete(io, status);
 		return;
 	}
@@ -52,10 +59,12 @@ static void change_begin(struct pvfs_io *io)
 {
 	const struct pvfs_device_channel *channel = io->internal.channel;
 
-	io->internal.change.interruptions = channel->interruptions;
+	io->internal.change.interruptions = interruptions_of(channel);
 	io->done = change_made;
 	if (io->op == PVFS_OP_WRITE) {
 		bounce_or_send(io);
+	} else if (!channel->device->pci.present) {
+		command_submit(io);
 	} else if (io->may_deallocate && channel->device->can_discard &&
 		   channel->device->pci.promises_zeros) {
 		io->op = PVFS_OP_DISCARD;

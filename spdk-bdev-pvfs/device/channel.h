@@ -17,9 +17,13 @@ struct pvfs_device {
 	enum medium_kind medium;
 	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
 	bool is_nvme;
+	bool has_volatile_cache; /* so each change is flushed: see change.h */
 	bool can_discard;
 	struct pci_drive pci;
 	atomic_bool removed;
+	atomic_uint resets; /* of its NVMe controller, as far as the program tells us of them */
+	char nvme_name[MEDIUM_NVME_NAME_SIZE];
+	LIST_ENTRY(pvfs_device) link;
 
 	/* The application thread's, so that one of a PCI drive's queues is always ours. */
 	struct spdk_io_channel *held_queue;
@@ -47,6 +51,7 @@ struct pvfs_device_channel {
 	struct spdk_poller *retry_timer;
 	unsigned int interruptions; /* grows whenever a reset may have happened */
 	uint64_t unanswered_since;  /* in ticks; 0 once the drive has answered again */
+	unsigned int flushed_turn;  /* its lease's, as of `has_flushed` */
 	bool has_flushed, refuses_write_zeroes;
 	struct pvfs_io flush;	       /* to a drive, one at a time */
 	struct pvfs_io *flushing;      /* the requests that it serves */

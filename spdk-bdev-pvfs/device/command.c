@@ -24,8 +24,13 @@ static int retry_failed(void *context)
 	spdk_poller_unregister(&channel->retry_timer);
 	for (struct pvfs_io *io = io_stack_take(&channel->failed), *next; io; io = next) {
 		next = io->internal.next;
-		/* While it waited here, it was not in the drive to be failed by a reset. */
-		channel->interruptions += io->op != PVFS_OP_READ;
+		/*
+		 * While it waited here, it was not in the drive to be failed by a reset. We are
+		 * always told of a remote one's resets, and then only its flush casts doubt on
+		 * others.
+		 */
+		channel->interruptions +=
+			channel->device->lease ? io->op == PVFS_OP_FLUSH : io->op != PVFS_OP_READ;
 		submit_to_base(io);
 	}
 	return SPDK_POLLER_BUSY;

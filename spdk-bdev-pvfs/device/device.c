@@ -13,6 +13,16 @@
 
 #define NVME_ALIGNMENT 4
 
+static LIST_HEAD(, pvfs_device) devices;
+
+void pvfs_nvme_resets(struct spdk_nvme_ctrlr *controller)
+{
+	struct pvfs_device *device;
+
+	LIST_FOREACH(device, &devices, link)
+		device->resets += strcmp(device->nvme_name, medium_nvme_name(controller)) == 0;
+}
+
 static void file_done(struct pvfs_io *io)
 {
 	bool unsupported = io->internal.status == -EOPNOTSUPP;
@@ -28,10 +38,12 @@ static void file_done(struct pvfs_io *io)
 static bool flush_is_needless(const struct pvfs_device_channel *channel)
 {
 	const struct pvfs_device *device = channel->device;
+	const struct lease *lease = device->lease;
 
-	/* Our own changes are flushed as they end, but an earlier pvfsd may have left some. */
-	if (device->pci.has_volatile_cache)
-		return channel->has_flushed;
+	/* Our changes are flushed as they end, but an earlier pvfsd or host may have left some. */
+	if (device->has_volatile_cache)
+		return channel->has_flushed && (!lease || (lease->state == LEASE_HELD &&
+							   lease->turn == channel->flushed_turn));
 	/* Layers over memory still get flushes, because that is where tests inject errors. */
 	return device->medium == MEDIUM_MEMORY &&
 	       !(device->stacked &&
@@ -44,9 +56,10 @@ void device_submit(struct pvfs_device_channel *channel, struct pvfs_io *io)
 
 	io->internal.channel = channel;
 	if (spdk_likely(io->op == PVFS_OP_READ ||
-			(io->op == PVFS_OP_WRITE && !device->pci.has_volatile_cache)))
+			(io->op == PVFS_OP_WRITE && !device->has_volatile_cache)))
 		bounce_or_send(io);
-	else if (device->pci.present && (io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES))
+	else if ((device->pci.present || device->has_volatile_cache) &&
+		 (io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES))
 		change_submit(io);
 	else if (device->file && (io->op == PVFS_OP_FLUSH || !device->stacked))
 		file_worker_submit(device->file, io);
@@ -117,7 +130,7 @@ void device_describe(const struct pvfs_device *device, struct spdk_json_write_ct
 	};
 
 	spdk_json_write_named_string(w, "flush", names[device->medium]);
-	spdk_json_write_named_bool(w, "flushes_each_write", device->pci.has_volatile_cache);
+	spdk_json_write_named_bool(w, "flushes_each_write", device->has_volatile_cache);
 }
 
 static int check_geometry(struct spdk_bdev *bdev, struct pvfs_error *error)
@@ -187,6 +200,8 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 	device->stacked = medium.depth > 1;
 	device->pci = medium.pci;
 	device->is_nvme = medium.is_nvme;
+	memcpy(device->nvme_name, medium.nvme_name, sizeof(medium.nvme_name));
+	device->has_volatile_cache = medium.has_volatile_cache;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */
 	device->can_discard =
 		medium.kind == MEDIUM_FILE ?
@@ -227,6 +242,7 @@ int device_open(struct pvfs_device *device, const struct device_options *options
 				 spdk_strerror(-rc));
 
 	device->bdev = spdk_bdev_desc_get_bdev(device->desc);
+	LIST_INSERT_HEAD(&devices, device, link);
 	rc = prepare(device, options, error);
 	if (rc)
 		device_close(device);
@@ -241,5 +257,6 @@ void device_close(struct pvfs_device *device)
 		lease_destroy(device->lease);
 	if (device->held_queue)
 		spdk_put_io_channel(device->held_queue);
+	LIST_REMOVE(device, link);
 	spdk_bdev_close(device->desc);
 }

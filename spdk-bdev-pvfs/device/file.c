@@ -5,9 +5,11 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/file.h>
+#include <sys/sysmacros.h>
 
 #include "device.h"
 #include "pvfs/thread.h"
+#include "spdk/file.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 
@@ -194,6 +196,26 @@ bool file_worker_is_regular(const struct file_worker *worker)
 	struct stat status;
 
 	return fstat(worker->fd, &status) || S_ISREG(status.st_mode);
+}
+
+uint64_t file_worker_disk_sequence(const struct file_worker *worker)
+{
+	static const char *const of_disk_or_partition[] = { "diskseq", "../diskseq" };
+	struct stat status;
+	uint32_t sequence;
+
+	if (fstat(worker->fd, &status))
+		return 0;
+
+	dev_t disk = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
+
+	for (size_t i = 0; i < SPDK_COUNTOF(of_disk_or_partition); i++) {
+		if (spdk_read_sysfs_attribute_uint32(&sequence, "/sys/dev/block/%u:%u/%s",
+						     major(disk), minor(disk),
+						     of_disk_or_partition[i]) == 0)
+			return sequence;
+	}
+	return 0;
 }
 
 void file_worker_stop(struct file_worker *worker)

@@ -13,6 +13,9 @@ struct file_worker *file_worker_start(const char *path, bool read_only, struct p
 /* Whether it is a file, and not a block device. */
 bool file_worker_is_regular(const struct file_worker *worker);
 
+/* The `diskseq` of the disk that it is or lies on, or 0 if its file system has no one disk. */
+uint64_t file_worker_disk_sequence(const struct file_worker *worker);
+
 /* No request may be outstanding. */
 void file_worker_stop(struct file_worker *worker);
 

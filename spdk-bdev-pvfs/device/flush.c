@@ -22,6 +22,8 @@ static void flush_done(struct pvfs_io *flush, int status)
 
 	channel->flushing = NULL;
 	channel->has_flushed |= status == 0;
+	if (status == 0 && channel->device->lease)
+		channel->flushed_turn = channel->device->lease->turn;
 	if (channel->next_flushing)
 		start_flush(channel);
 	for (struct pvfs_io *next; io; io = next) {

@@ -8,6 +8,7 @@
 /* A program need not link the NVMe module. If it has an NVMe bdev, it has these too. */
 #pragma weak spdk_bdev_nvme_get_opts
 #pragma weak spdk_nvme_ctrlr_get_opts
+#pragma weak spdk_nvme_ctrlr_get_transport_id
 #pragma weak spdk_nvme_ns_get_ctrlr
 #pragma weak spdk_nvme_ns_get_dealloc_logical_block_read_value
 
@@ -48,16 +49,17 @@ static struct spdk_bdev *layer_below(struct spdk_bdev *bdev,
 	return json_copy_string(value, name, sizeof(name)) ? spdk_bdev_get_by_name(name) : NULL;
 }
 
-static int describe_pci_drive(struct spdk_bdev *bdev, struct pci_drive *drive,
-			      struct pvfs_error *error)
+const char *medium_nvme_name(struct spdk_nvme_ctrlr *controller)
 {
-	struct spdk_nvme_ns *namespace = bdev->fn_table->get_module_ctx(bdev->ctxt);
+	const struct spdk_nvme_transport_id *id = spdk_nvme_ctrlr_get_transport_id(controller);
 
-	if (!namespace)
-		return pvfs_fail(error, -ENODEV, "bdev '%s' has lost its namespace", bdev->name);
-	*drive = (struct pci_drive){
+	return id->trtype == SPDK_NVME_TRANSPORT_PCIE ? id->traddr : id->subnqn;
+}
+
+static struct pci_drive describe_pci_drive(struct spdk_bdev *bdev, struct spdk_nvme_ns *namespace)
+{
+	return (struct pci_drive){
 		.present = true,
-		.has_volatile_cache = spdk_bdev_has_write_cache(bdev),
 		.promises_zeros = spdk_nvme_ns_get_dealloc_logical_block_read_value(namespace) ==
 				  SPDK_NVME_DEALLOC_READ_00,
 		/* SPDK lowers this to what the controller has granted. */
@@ -65,13 +67,16 @@ static int describe_pci_drive(struct spdk_bdev *bdev, struct pci_drive *drive,
 			spdk_nvme_ctrlr_get_opts(spdk_nvme_ns_get_ctrlr(namespace))->num_io_queues,
 		.numa_node = spdk_bdev_get_numa_id(bdev),
 	};
-	return 0;
 }
 
 static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *description,
 			 struct medium *medium, struct pvfs_error *error)
 {
+	struct spdk_nvme_ns *namespace = bdev->fn_table->get_module_ctx(bdev->ctxt);
 	struct spdk_bdev_nvme_opts options;
+
+	if (!namespace)
+		return pvfs_fail(error, -ENODEV, "bdev '%s' has lost its namespace", bdev->name);
 
 	/* SPDK lets nobody change the option while a controller is attached. */
 	spdk_bdev_nvme_get_opts(&options, sizeof(options));
@@ -89,9 +94,13 @@ static int classify_nvme(struct spdk_bdev *bdev, const struct spdk_json_val *des
 		*last_n = '\0';
 	medium->kind = MEDIUM_DRIVE;
 	medium->is_nvme = true;
+	medium->has_volatile_cache = spdk_bdev_has_write_cache(bdev);
+	snprintf(medium->nvme_name, sizeof(medium->nvme_name), "%s",
+		 medium_nvme_name(spdk_nvme_ns_get_ctrlr(namespace)));
 	if (json_member(description, "pci_address"))
-		return describe_pci_drive(bdev, &medium->pci, error);
-	medium->remote = &reservation_ops;
+		medium->pci = describe_pci_drive(bdev, namespace);
+	else
+		medium->remote = &reservation_ops;
 	return 0;
 }
 

@@ -42,6 +42,12 @@ static const char *name_of(const struct lease *lease)
 	return spdk_bdev_get_name(spdk_bdev_desc_get_bdev(lease->desc));
 }
 
+static void deny(struct lease *lease)
+{
+	lease->state = LEASE_DENIED;
+	SPDK_ERRLOG("requests to %s fail from now on: %s\n", name_of(lease), lease->why.text);
+}
+
 static int take(struct lease *lease, unsigned int turn)
 {
 	uint64_t give_up_ns = 0;
@@ -77,11 +83,8 @@ static void serve_turn(struct lease *lease, unsigned int turn)
 		if (waiter_wait_for(&lease->wake, KEEP_EVERY_US) == -ETIMEDOUT)
 			rc = lease->ops->keep(lease, &lease->why);
 	}
-	if (lease->turn == turn) {
-		lease->state = LEASE_DENIED;
-		SPDK_ERRLOG("requests to %s fail from now on: %s\n", name_of(lease),
-			    lease->why.text);
-	}
+	if (lease->turn == turn)
+		deny(lease);
 	while (lease->turn == turn)
 		waiter_wait(&lease->wake);
 	lease->ops->release(lease);
@@ -136,6 +139,12 @@ void lease_want(struct lease *lease, bool returning)
 	pvfs_fail(&lease->why, -EAGAIN,
 		  "waiting for the storage, or for the last holder to answer");
 	waiter_done(&lease->wake, 0);
+}
+
+void lease_deny(struct lease *lease, const char *why)
+{
+	pvfs_fail(&lease->why, -ESTALE, "%s", why);
+	deny(lease);
 }
 
 void lease_let_go(struct lease *lease)

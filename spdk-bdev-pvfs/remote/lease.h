@@ -73,6 +73,7 @@ struct lease *lease_create(const struct lease_ops *ops, struct spdk_bdev_desc *d
 void lease_destroy(struct lease *lease);
 
 void lease_want(struct lease *lease, bool returning);
+void lease_deny(struct lease *lease, const char *why);
 /* No request may be under way. */
 void lease_let_go(struct lease *lease);
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "volume.h"
 
+#include "device/file.h"
 #include "dispatch/drive.h"
 #include "spdk/env.h"
 #include "spdk/string.h"
@@ -77,6 +78,7 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 	info->needs_dma = device->pci.present;
 	info->max_threads = device->pci.present ? device->pci.queues : UINT32_MAX;
 	info->numa_node = device->pci.present ? device->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
+	info->disk_sequence = device->file ? file_worker_disk_sequence(device->file) : 0;
 	info->remote = device->lease != NULL;
 	return 0;
 }
@@ -103,6 +105,16 @@ void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
 void pvfs_let_go(struct pvfs_volume *volume)
 {
 	lease_let_go(volume->device.lease);
+}
+
+void pvfs_deny_lease(struct pvfs_volume *volume, const char *why)
+{
+	lease_deny(volume->device.lease, why);
+}
+
+bool pvfs_lease_is_denied(const struct pvfs_volume *volume)
+{
+	return volume->device.lease && volume->device.lease->state == LEASE_DENIED;
 }
 
 bool pvfs_awaits_lease(const struct pvfs_volume *volume)

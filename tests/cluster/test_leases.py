@@ -1,5 +1,7 @@
 """Two hosts that want one disk, and the log of dirty pages, against scripted front ends."""
 
+import os
+import signal
 import time
 from datetime import datetime
 
@@ -115,3 +117,74 @@ def test_exactly_the_written_pages_are_marked(a, connect):
             pages = {at >> 12 for addr, size, _ in written for at in range(addr, addr + size)}
             bits = int.from_bytes(bitmap, "little")
             assert bits == sum(1 << page for page in pages | {ring.used >> 12})
+
+
+def die_during_a_migration(host, disk, client):
+    """With a write under way, and a later request already answered. Returns the write."""
+    assert write(client, 0, OLD) == Status.OK
+    host.daemon.ctl("vm", "wait-for-migrations", "--timeout=0")
+    client.start_logging().close()
+    with pytest.raises(RuntimeError, match="still migrating: 'vm'"):
+        host.daemon.ctl("vm", "wait-for-migrations", "--timeout=1")
+
+    disk.server.freeze()
+    held = client.ring.submit(Type.WRITE, 8, client.memory.readable(NEW, 4096))
+    assert client.ring.run(Type.GET_ID, 0, client.memory.writable(20)) == Status.OK
+    host.daemon.stop(signal.SIGKILL)
+    disk.server.thaw()
+    return held
+
+
+def arrive(client, host):
+    """QEMU gives the next host the used index, and a new in-flight log."""
+    client.socket.close()
+    os.close(client.inflight[1][0])
+    client.inflight = None
+    client.connect(host.socket)
+    client.negotiate()
+    client.share_inflight_log(1, client.ring.size)
+    client.set_table(*client.regions)
+    client.start_ring(0)
+
+
+def test_a_source_that_restarts_during_a_migration_loses_nothing(a, b, disk, connect):
+    client = connect(a.socket, log=True)
+    held = die_during_a_migration(a, disk, client)
+    a.daemon = a.start()
+
+    # QEMU has dropped the old bitmap unread.
+    client.socket.close()
+    client.connect(a.daemon.wait_until_online("disk"))
+    client.negotiate()
+    client.share_inflight_log(1, client.ring.size)
+    client.set_table(*client.regions)
+    with client.start_logging() as bitmap:
+        client.start_ring(0)
+        assert set(bitmap[:]) == {0xFF}
+    assert client.ring.wait(held, 60) == Status.OK
+    client.stop_ring(0)
+    a.daemon.ctl("vm", "wait-for-migrations", "--timeout=0")
+
+    arrive(client, b)
+    assert client.ring.read(0, 8192) == OLD + NEW
+
+
+def test_a_guest_that_left_a_dead_source_is_kept_off_its_disk(a, b, disk, connect):
+    client = connect(a.socket, log=True)
+    assert write(client, 0, OLD) == Status.OK
+    client.start_logging().close()
+    a.daemon.stop(signal.SIGKILL)
+    a.daemon = a.start()
+    a.daemon.wait_until_online("disk")
+
+    # Nor does moving on help it.
+    for host in (b, a):
+        arrive(client, host)
+        assert write(client, 0, STALE) == Status.IOERR
+        assert "fenced: its VM moved while its last pvfsd was down" in host.daemon.ctl(
+            "volume", "list"
+        )
+        client.start_logging().close()
+        client.stop_ring(0)
+    client.close()
+    assert connect(a.socket).ring.read(0, 4096) == OLD

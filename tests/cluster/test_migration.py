@@ -74,3 +74,32 @@ def test_a_vm_starts_elsewhere_while_its_host_is_frozen(a, b, qemu_on):
     old.sh("until [ -e status ]; do sleep 0.1; done; grep -q 'Input/output error' load.log", 120)
     new.sh(f"dd if={device} bs=1M count=16 iflag=direct | cmp - own")
     assert new.kernel_trouble() == []
+
+
+@pytest.mark.parametrize("restarts", [True, False])
+@pytest.mark.parametrize("disk", ["nvme"], indirect=True)
+def test_the_sources_pvfsd_dies_during_a_migration(a, b, qemu_on, folder, restarts):
+    source = qemu_on(a)
+    load = start_load(source, "pvfs")
+
+    def kill_under_load():
+        a.daemon.wait_for(lambda: a.volume["migrating"], "the migration")
+        load.wait_for_requests()
+        a.daemon.stop(signal.SIGKILL)
+        if restarts:
+            a.daemon = a.start()
+            a.daemon.wait_for(lambda: a.volume.get("migrating"), "QEMU to reconnect")
+
+    guest = qemu_on(b, incoming=True)
+    migration.send(source, guest, folder / "channel", meanwhile=kill_under_load)
+    if restarts:
+        assert migration.pages_that_differ(source, guest) == []
+    guest.qmp("cont")
+    load.guest = guest
+    if restarts:
+        load.wait_for_requests()
+        load.stop()
+        assert guest.kernel_trouble() == []
+    else:
+        b.wait_for_lease("denied")
+        b.daemon.wait_for(lambda: b.volume["errors"], "the guest to be told")

@@ -58,6 +58,8 @@ def test_shares_have_a_folder_and_neither_upgrades_nor_virtiofsd_are_touched(unp
     scripts = "".join(path.read_text() for path in folder.glob("p*"))
     assert "pvfsd.service" in scripts
     assert "pvfs-share" not in scripts
+    upgrade = (folder / "postinst").read_text()
+    assert upgrade.index("vm wait-for-migrations") < upgrade.index("pvfsd.service")
     unit = (unpacked / "usr/lib/systemd/system/pvfsd.service").read_text()
     assert "RuntimeDirectoryPreserve=yes" in unit.splitlines()
 

@@ -111,7 +111,12 @@ static int open_descriptors(void)
 
 static bool has_guest;
 
-static void guest_arrives(void *context, bool returning)
+static bool guest_is_fenced(void *context)
+{
+	return false;
+}
+
+static void guest_arrives(void *context, enum vhost_arrival how)
 {
 	require(!has_guest);
 	has_guest = true;
@@ -125,9 +130,10 @@ static void guest_leaves(void *context)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct vhost_device_ops ops = { read_config,   add_memory,	 remove_memory,
-						     start_queue,   stop_queue,	 .log = ignore_line,
-						     guest_arrives, guest_leaves };
+	static const struct vhost_device_ops ops = {
+		read_config,	    add_memory,	   remove_memory, start_queue,	  stop_queue,
+		.log = ignore_line, guest_arrives, guest_leaves,  guest_is_fenced
+	};
 	static _Atomic uint64_t kicks;
 	static const struct vhost_device device = { .ops = &ops,
 						    .kicks = &kicks,

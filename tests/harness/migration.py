@@ -1,6 +1,7 @@
 """Moving a running guest to another QEMU."""
 
 import mmap
+from collections.abc import Callable
 from pathlib import Path
 
 from harness.qemu import Qemu
@@ -9,11 +10,20 @@ PAGE = 4096
 _CHUNK = 256 * PAGE
 
 
-def send(source: Qemu, destination: Qemu, channel: Path) -> None:
-    """The destination was started with `-S -incoming defer`, and stays paused."""
+def send(
+    source: Qemu, destination: Qemu, channel: Path, meanwhile: Callable[[], None] | None = None
+) -> None:
+    """The destination was started with `-S -incoming defer`, and stays paused.
+
+    The migration crawls until `meanwhile` has returned.
+    """
     destination.qmp("migrate-incoming", uri=f"unix:{channel}")
-    source.qmp("migrate-set-parameters", **{"max-bandwidth": 1 << 32, "downtime-limit": 100})
+    fast, slow = ({"max-bandwidth": 1 << bits, "downtime-limit": 100} for bits in (32, 16))
+    source.qmp("migrate-set-parameters", **slow if meanwhile else fast)
     source.qmp("migrate", uri=f"unix:{channel}")
+    if meanwhile:
+        meanwhile()
+        source.qmp("migrate-set-parameters", **fast)
 
     def has_ended(qemu: Qemu) -> bool:
         progress = qemu.qmp("query-migrate")

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from harness.frontend import Message, region
-from harness.process import BUILD, wait_until
+from harness.process import BUILD, run, wait_until
 from harness.targets import MIB, RpcError, make_file
 from harness.vring import Buffer, Status, Type
 
@@ -277,3 +277,26 @@ def test_partitions_and_layers_return_with_their_drive(daemon, start_daemon, fol
     assert connect(daemon.wait_until_online("disk")).ring.read(0, 512) == b"l" * 512
     assert daemon.stop() == 0
     assert connect(start_daemon().wait_until_online("disk")).ring.read(0, 512) == b"l" * 512
+
+
+def test_a_guest_is_told_that_its_disk_was_unplugged(daemon, start_daemon, folder, connect):
+    """It made no request while the disk was away, so nothing else would tell it."""
+    file = make_file(folder / "file", 1)
+    disk = run("losetup", "--find", "--show", file).strip()
+    try:
+        path = daemon.export("disk", daemon.add_file_bdev("base", disk))
+        client = connect(path, log=True)
+        for replugged, status in ((False, Status.OK), (True, Status.IOERR), (False, Status.IOERR)):
+            assert client.ring.write(0, bytes(512)) == Status.OK
+            daemon.stop(signal.SIGKILL)
+            if replugged:
+                run("losetup", "--detach", disk)
+                wait_until(lambda: not run("losetup", "--associated", file), "the disk to go")
+                run("losetup", disk, file)
+            daemon = start_daemon()
+            client.reconnect(daemon.wait_until_online("disk"))
+            assert client.ring.run(Type.FLUSH) == status
+        client.close()
+        assert connect(path, log=True).ring.run(Type.FLUSH) == Status.OK
+    finally:
+        run("losetup", "--detach", disk)

@@ -1,9 +1,11 @@
 """pvfsctl vm"""
 
+import time
+
 import click
 
 from pvfsctl import share_file
-from pvfsctl.client import Daemon, pass_daemon
+from pvfsctl.client import Daemon, NoAnswerError, pass_daemon
 from pvfsctl.terms import PRIORITY, json_option, names_from, show, show_state
 
 LIMIT = click.IntRange(0, 100_000_000)
@@ -57,6 +59,32 @@ def can_migrate(daemon: Daemon, name: str) -> None:
         raise click.ClickException(f"VM '{name}' cannot migrate: " + "; ".join(obstacles))
     for item in volumes:
         click.echo(f"{item['name']} {item['serial']} {item['block_size']}")
+
+
+def _migrating(daemon: Daemon) -> str:
+    try:
+        volumes = daemon.call("bdev_pvfs_list")
+    except NoAnswerError:
+        return ""
+    return ", ".join(sorted({f"'{item['vm']}'" for item in volumes if item.get("migrating")}))
+
+
+@vm.command("wait-for-migrations")
+@click.option("--timeout", type=click.IntRange(0), default=1800, show_default=True, help="Seconds.")
+@pass_daemon
+def wait_for_migrations(daemon: Daemon, timeout: int) -> None:
+    """Wait until no VM is migrating away from this host, as before a restart of pvfsd."""
+    deadline, told = time.monotonic() + timeout, ""
+    while names := _migrating(daemon):
+        if time.monotonic() >= deadline:
+            raise click.ClickException(
+                f"after {timeout} s, these VMs are still migrating: {names}. Let that finish or "
+                "cancel it, and try again."
+            )
+        if names != told:
+            click.echo(f"Waiting for these VMs to finish migrating: {names}", err=True)
+        told = names
+        time.sleep(1)
 
 
 @vm.command("list")

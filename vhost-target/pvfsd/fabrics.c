@@ -1,13 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* The calls of SPDK's NVMe bdevs that the linker sends here, for the sake of remote volumes. */
+#include "pvfs/volume.h"
+#include "spdk/nvme.h"
+
+typeof(spdk_nvme_ctrlr_disconnect) spdk_disconnect __asm__("__real_spdk_nvme_ctrlr_disconnect");
+typeof(spdk_nvme_ctrlr_disconnect) disconnect __asm__("__wrap_spdk_nvme_ctrlr_disconnect");
+
+/* Each reset and each reconnection begins with this, on the application thread. */
+__attribute__((used)) int disconnect(struct spdk_nvme_ctrlr *controller)
+{
+	pvfs_nvme_resets(controller);
+	return spdk_disconnect(controller);
+}
+
 /*
  * No time-out for requests over a network. SPDK's handler would first read a register of the
  * target, with the reactor stopped until it answers. It would then send the request again, while
  * the target may still carry out the first. A link that is dead fails the keep-alive instead.
- *
- * SPDK has one setting for all transports, so the linker sends its registration here.
+ * SPDK's own setting is for all transports at once.
  */
-#include "spdk/nvme.h"
-
 typeof(spdk_nvme_ctrlr_register_timeout_callback)
 	spdk_register_timeout __asm__("__real_spdk_nvme_ctrlr_register_timeout_callback");
 typeof(spdk_nvme_ctrlr_register_timeout_callback)

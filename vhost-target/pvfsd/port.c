@@ -102,20 +102,25 @@ static void set_client(void *context, bool connected, pid_t process)
 
 struct arrival {
 	struct pvfs_volume *volume;
-	bool returning;
+	enum vhost_arrival how;
 };
 
 static void take_lease(void *argument)
 {
 	const struct arrival *arrival = argument;
 
-	pvfs_take_lease(arrival->volume, arrival->returning);
+	if (arrival->how == VHOST_GUEST_STALE)
+		pvfs_deny_lease(
+			arrival->volume,
+			"its VM moved while its last pvfsd was down or fenced, so its memory cannot be trusted: stop this VM, and start it again");
+	else
+		pvfs_take_lease(arrival->volume, arrival->how == VHOST_GUEST_RETURNING);
 }
 
-static void guest_arrives(void *context, bool returning)
+static void guest_arrives(void *context, enum vhost_arrival how)
 {
 	reactor_call(reactor_of_application(), take_lease,
-		     &(struct arrival){ ((struct port *)context)->volume, returning });
+		     &(struct arrival){ ((struct port *)context)->volume, how });
 }
 
 static void let_go(void *volume)
@@ -125,7 +130,15 @@ static void let_go(void *volume)
 
 static void guest_leaves(void *context)
 {
-	reactor_call(reactor_of_application(), let_go, ((struct port *)context)->volume);
+	struct port *port = context;
+
+	port->migrating = false;
+	reactor_call(reactor_of_application(), let_go, port->volume);
+}
+
+static bool guest_is_fenced(void *context)
+{
+	return pvfs_lease_is_denied(((struct port *)context)->volume);
 }
 
 static const struct vhost_device_ops device_ops = {
@@ -139,6 +152,7 @@ static const struct vhost_device_ops device_ops = {
 	.log = port_log,
 	.guest_arrives = guest_arrives,
 	.guest_leaves = guest_leaves,
+	.guest_is_fenced = guest_is_fenced,
 };
 
 static void free_port(struct port *port)
@@ -290,6 +304,8 @@ static void describe(void *context, struct spdk_json_write_ctx *w)
 	pvfs_counters_total(port->info->counters, &totals);
 	spdk_json_write_named_string(w, "socket", port->path);
 	spdk_json_write_named_bool(w, "connected", in_use(context));
+	if (port->info->remote)
+		spdk_json_write_named_bool(w, "migrating", port->migrating);
 	spdk_json_write_named_array_begin(w, "queues_per_reactor");
 	for (unsigned int i = 0; i < reactor_count(); i++)
 		spdk_json_write_uint32(w, port->lanes[i].queues);

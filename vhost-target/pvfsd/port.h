@@ -31,6 +31,7 @@ struct port {
 	char *path;
 	struct gate gate;
 	struct dma_client dma; /* only for a PCI drive */
+	atomic_bool migrating; /* its guest, away from this host */
 	_Atomic time_t log_minute;
 	atomic_uint log_lines; /* in that minute */
 	TAILQ_ENTRY(port) link;

@@ -44,6 +44,8 @@ struct queue {
 	bool starting, stopping;
 	bool fault_reported;
 	bool write_through;
+	bool has_taken; /* a request, since it started */
+	bool fails_flushes;
 	struct request *free; /* a stack, so that the ones in use stay in the cache */
 	struct port_lane *lane;
 	struct reactor *reactor;
@@ -199,6 +201,8 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	/* Part of the header may have been read as zeros, which would name another sector. */
 	if (guest_memory_is_lost(queue->ring->memory))
 		status = VIRTIO_BLK_S_IOERR;
+	if (spdk_unlikely(queue->fails_flushes) && status == BLK_SUBMIT && io->op == PVFS_OP_FLUSH)
+		status = VIRTIO_BLK_S_IOERR;
 	if (spdk_unlikely(status != BLK_SUBMIT)) {
 		finish(request, (uint8_t)status);
 		return 0;
@@ -278,6 +282,10 @@ static enum task_state poll_queue(struct reactor_task *task)
 	unsigned int size = turn_size(queue), waiting = ring_peek(ring, heads, size);
 	uint64_t bytes = 0;
 
+	if (spdk_unlikely(waiting && !queue->has_taken)) {
+		queue->has_taken = true;
+		vhost_queue_mark_busy(queue->vhost);
+	}
 	for (unsigned int i = 0; i < waiting && bytes < TURN_BYTES && !ring->fault; i++)
 		bytes += start(queue, heads[i]);
 
@@ -354,6 +362,22 @@ static bool join_reactor(struct queue *queue, struct reactor *reactor)
 	return queue->attached;
 }
 
+/* A disk that was unplugged has lost its cache, with writes that the guest may be yet to flush. */
+static bool disk_was_replugged(struct port *port, struct inflight_log *log)
+{
+	uint64_t now = port->info->disk_sequence;
+	uint64_t first = log ? __atomic_load_n(&log->disk_sequence, __ATOMIC_RELAXED) : 0;
+
+	if (log && !first)
+		__atomic_store_n(&log->disk_sequence, now, __ATOMIC_RELAXED);
+	if (!first || !now || first == now || port->info->read_only)
+		return false;
+	port_log(
+		port,
+		"its disk was plugged in anew, and may have lost writes: flushes fail until the guest restarts");
+	return true;
+}
+
 int queue_start(struct port *port, struct vhost_queue *vhost)
 {
 	struct queue *queue = allocate(spdk_min(vhost->ring.mask + 1U, MAX_DEPTH));
@@ -364,11 +388,13 @@ int queue_start(struct port *port, struct vhost_queue *vhost)
 					     .ring = &vhost->ring,
 					     .kick_fd = vhost->kick_fd };
 	queue->starting = true;
+	port->migrating = guest_memory_is_watched(vhost->ring.memory);
 	queue->port = port;
 	queue->info = port->info;
 	queue->vhost = vhost;
 	queue->ring = &vhost->ring;
 	queue->write_through = !(vhost->features & UINT64_C(1) << VIRTIO_BLK_F_FLUSH);
+	queue->fails_flushes = disk_was_replugged(port, vhost->ring.log);
 	sem_init(&queue->drained, 0, 0);
 
 	/* After a failed reset a drive gives no new queue, but the application's thread has one. */

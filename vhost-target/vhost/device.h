@@ -14,11 +14,21 @@
 struct vhost_queue {
 	struct ring ring;
 	unsigned int index;
-	uint64_t features; /* as negotiated */
-	int kick_fd;	   /* see `reads_kicks`; or -1 */
-	int call_fd;	   /* interrupts the guest, or -1 */
-	int error_fd;	   /* tells the front end of a ring's fault, or -1 */
+	uint64_t features;   /* as negotiated */
+	int kick_fd;	     /* see `reads_kicks`; or -1 */
+	int call_fd;	     /* interrupts the guest, or -1 */
+	int error_fd;	     /* tells the front end of a ring's fault, or -1 */
+	uint16_t *busy_mark; /* in the guest's RAM, or NULL: see migration.c */
 	void *device_data;
+};
+
+/* For a device that `migrates`: before the first request that it takes after start_queue(). */
+void vhost_queue_mark_busy(const struct vhost_queue *queue);
+
+enum vhost_arrival {
+	VHOST_GUEST_NEW,       /* or handed over in order by another server */
+	VHOST_GUEST_RETURNING, /* it has been served here already */
+	VHOST_GUEST_STALE,     /* it left a server that had died or lost its disk */
 };
 
 /* All are called on the server's thread, and may block: they delay only their own client. */
@@ -43,12 +53,13 @@ struct vhost_device_ops {
 	void (*log)(void *context, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 	/*
-	 * Only for a device that `migrates`. The first comes before any queue starts; a `returning`
-	 * guest has been served already. The second comes when it has left, with all queues
-	 * stopped.
+	 * Only for a device that `migrates`. The first comes before any queue starts, and the
+	 * second when the guest has left, with all queues stopped. The third says that the guest
+	 * has lost its disk, and so must not get it back by moving.
 	 */
-	void (*guest_arrives)(void *context, bool returning);
+	void (*guest_arrives)(void *context, enum vhost_arrival how);
 	void (*guest_leaves)(void *context);
+	bool (*guest_is_fenced)(void *context);
 };
 
 struct vhost_device {

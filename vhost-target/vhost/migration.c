@@ -1,5 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Live migration: the bitmap of pages that we write, and when a guest comes and goes. */
+/*
+ * Live migration: the bitmap of pages that we write, and when a guest comes and goes.
+ *
+ * If a server dies, QEMU drops the bits that it has not yet read, and goes on migrating. So:
+ *
+ * - The next server marks all of the RAM, which is then sent again.
+ * - If none comes in time, the guest arrives with stale pages and without its requests in flight.
+ *   The server there sees that by the *busy mark*, which is in each ring from its first request
+ *   until the front end stops it. It lies in `avail_event`, which drivers ignore unless they have
+ *   been offered event indices, and so it moves with the guest.
+ */
 #include <sys/mman.h>
 
 #include "fault.h"
@@ -7,6 +17,8 @@
 
 /* A bit for each page of 46-bit addresses. */
 #define MAX_BITMAP_BYTES (UINT64_C(1) << 31)
+
+#define BUSY_MARK 0x7076 /* "pv" */
 
 const char *session_watch_memory(struct vhost_session *session, const struct vhost_dirty_log *shape,
 				 int fd)
@@ -32,18 +44,76 @@ void session_unwatch_memory(struct vhost_session *session)
 	session->memory.dirty = NULL;
 }
 
+uint16_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue)
+{
+	uint64_t after_entries = queue->layout.used + sizeof(struct vring_used) +
+				 queue->layout.size * sizeof(vring_used_elem_t);
+
+	if (!session->device->migrates || !queue->layout.size)
+		return NULL;
+
+	void *mark = guest_memory_from_user(&session->memory, after_entries, sizeof(uint16_t));
+
+	return (uintptr_t)mark % sizeof(uint16_t) ? NULL : mark;
+}
+
+static void set_mark(const struct guest_memory *memory, uint16_t *mark, uint16_t value)
+{
+	if (!mark)
+		return;
+	__atomic_store_n(mark, value, __ATOMIC_RELAXED);
+	if (guest_memory_is_watched(memory))
+		guest_memory_mark(memory, mark, sizeof(*mark));
+}
+
+void vhost_queue_mark_busy(const struct vhost_queue *queue)
+{
+	set_mark(queue->ring.memory, queue->busy_mark, BUSY_MARK);
+}
+
+static enum vhost_arrival how_guest_arrives(const struct vhost_session *session)
+{
+	if (inflight_file_has_served(&session->inflight))
+		return VHOST_GUEST_RETURNING;
+	/* Without a log, a client that has only reconnected would look the same. */
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES && session->inflight.mapping; i++) {
+		const struct session_queue *queue = &session->queues[i];
+		const uint16_t *mark = queue->started ? session_busy_mark(session, queue) : NULL;
+
+		if (mark && __atomic_load_n(mark, __ATOMIC_RELAXED) == BUSY_MARK)
+			return VHOST_GUEST_STALE;
+	}
+	return VHOST_GUEST_NEW;
+}
+
 bool session_welcome_guest(struct vhost_session *session)
 {
 	const struct vhost_device *device = session->device;
+	const struct guest_memory *memory = &session->memory;
 
-	if ((session->features & VHOST_F_LOG_ALL) && !session->memory.dirty)
+	if ((session->features & VHOST_F_LOG_ALL) && !memory->dirty)
 		return false;
-	if (device->migrates && !session->has_guest) {
-		device->ops->guest_arrives(device->context,
-					   inflight_file_has_served(&session->inflight));
-		session->has_guest = true;
+	if (!device->migrates || session->has_guest)
+		return true;
+
+	enum vhost_arrival how = how_guest_arrives(session);
+
+	if (how == VHOST_GUEST_RETURNING && memory->dirty) {
+		for (unsigned int i = 0; i < memory->count; i++)
+			guest_memory_mark(memory, memory->regions[i].host, memory->regions[i].size);
 	}
+	device->ops->guest_arrives(device->context, how);
+	session->has_guest = true;
 	return true;
+}
+
+void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue)
+{
+	const struct vhost_device *device = session->device;
+
+	if (session->has_guest && queue->started)
+		set_mark(&session->memory, session_busy_mark(session, queue),
+			 device->ops->guest_is_fenced(device->context) ? BUSY_MARK : 0);
 }
 
 /* Rings also stop for a pause or a reset. Only the last step of a migration has logging on. */

@@ -265,6 +265,7 @@ static const char *get_vring_base(struct vhost_session *session, struct vhost_me
 
 	if (!queue)
 		return no_such_queue;
+	session_hand_back_ring(session, queue);
 	queue->started = false;
 	queue->complained = false;
 	session_count_kicks(session, queue);

@@ -69,7 +69,10 @@ const char *session_watch_memory(struct vhost_session *session, const struct vho
 void session_unwatch_memory(struct vhost_session *session);
 /* Before a queue starts. False if it must wait for the bitmap. */
 bool session_welcome_guest(struct vhost_session *session);
-/* After a ring has been stopped. */
+/* NULL unless the device migrates, and the ring is in the guest's memory. */
+uint16_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue);
+/* As the front end stops a ring, which is paused; and when it has. */
+void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue);
 void session_notice_departure(struct vhost_session *session);
 void session_dismiss_guest(struct vhost_session *session);
 

@@ -22,6 +22,7 @@
 #define PVFS_PROFILE_MAX 127
 
 struct pvfs_volume;
+struct spdk_nvme_ctrlr;
 
 /* Fixed while the volume is online, but for its size, which may grow. */
 struct pvfs_volume_info {
@@ -38,6 +39,8 @@ struct pvfs_volume_info {
 	bool remote;	      /* other hosts reach it too */
 	uint32_t max_threads; /* that its drive has queues for, the application's among them */
 	int32_t numa_node;    /* its drive's, or SPDK_ENV_NUMA_ID_ANY */
+	/* Linux's number for the disk under it, which is new each time that is plugged in; or 0. */
+	uint64_t disk_sequence;
 };
 
 const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume);
@@ -49,6 +52,8 @@ const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume
  */
 void pvfs_take_lease(struct pvfs_volume *volume, bool returning);
 void pvfs_let_go(struct pvfs_volume *volume);
+/* In place of taking it: requests fail until it is let go of. */
+void pvfs_deny_lease(struct pvfs_volume *volume, const char *why);
 
 /*
  * Does what the bdev API would, without a pass through the bdev layer. `channel` is this thread's,
@@ -65,9 +70,17 @@ bool pvfs_owes(struct spdk_io_channel *channel);
 
 /* Submit nothing meanwhile. */
 bool pvfs_awaits_lease(const struct pvfs_volume *volume);
+bool pvfs_lease_is_denied(const struct pvfs_volume *volume);
 
 /* Whether its PCI drive has been removed. Requests fail from then on, and it is about to close. */
 bool pvfs_drive_is_gone(const struct pvfs_volume *volume);
+
+/*
+ * To be called as a reset of the controller begins. If it may reconnect, SPDK repeats what the
+ * reset aborts, and we would not learn that a flush has reached a cache that has since been
+ * emptied.
+ */
+void pvfs_nvme_resets(struct spdk_nvme_ctrlr *controller);
 
 /* This thread's part of the volume's counters. */
 struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channel);

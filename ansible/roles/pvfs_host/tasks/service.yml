@@ -27,7 +27,7 @@
     mode: "0644"
   register: pvfs_host_copy
 
-- name: Install the package, which restarts pvfsd under running guests
+- name: Install the package, which waits for migrations and restarts pvfsd under running guests
   ansible.builtin.apt:
     deb: /var/cache/pvfs/pvfs.deb
     install_recommends: false
@@ -53,6 +53,11 @@
   check_mode: false
   changed_when: false
   failed_when: false
+
+- name: Let migrations end before a restart
+  ansible.builtin.command: pvfsctl vm wait-for-migrations
+  changed_when: false
+  when: pvfs_host_settings.rc != 0
 
 - name: Start the service, or restart it for new settings
   ansible.builtin.systemd_service:
