@@ -32,6 +32,7 @@ def test_one_command_makes_each_change(folder):
     for options, lines in (
         (first, {"xattr", "writeback", "idle-sleep=off", "translate-uid=map:1:8:1"}),
         ({"acl": True, "cache": "none", "writeback": "no"}, {"xattr", "posix-acl", "cache=none"}),
+        ({"privileged_files": True}, {"xattr", "privileged-files"}),
         ({"xattr": False}, set()),
     ):
         (step,) = share_steps(declare(SHARE | options), Actual())

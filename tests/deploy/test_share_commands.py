@@ -8,6 +8,8 @@ from unittest.mock import Mock
 import pytest
 from click.testing import CliRunner
 
+from harness.frontend import Frontend
+from harness.fuse import Fuse
 from harness.process import BUILD, run
 from harness.share import Share
 from pvfsctl import attaching, hypervisor
@@ -71,6 +73,23 @@ def test_set_keeps_what_people_wrote_and_a_refusal_changes_nothing(ctl, folder):
     file.write_text("format=2\n")
     assert "newer release" in ctl("share", "set", "src", "--acl")
     assert "newer release" in ctl("share", "list")
+
+
+def test_a_share_has_privileged_files_only_when_asked(ctl, folder):
+    def makes_setuid(name):
+        with Share(folder, folder, "--config", folder / "shares/src.conf", tag=name) as server:
+            fuse = Fuse(Frontend(server.socket))
+            with contextlib.suppress(PermissionError):
+                fuse.create(name, mode=0o4755)
+            fuse.frontend.close()
+        return (folder / "a, <dir>" / name).exists()
+
+    assert not makes_setuid("default")
+    ctl("share", "set", "src", "--privileged-files")
+    assert "privileged-files" in ctl("share", "list")
+    assert makes_setuid("asked")
+    ctl("share", "set", "src", "--no-privileged-files")
+    assert not makes_setuid("again")
 
 
 def test_a_share_in_use_is_not_deleted(ctl, folder):

@@ -38,6 +38,7 @@ class Op(IntEnum):
     SETXATTR = 21
     GETXATTR = 22
     LISTXATTR = 23
+    REMOVEXATTR = 24
     FLUSH = 25
     INIT = 26
     OPENDIR = 27
@@ -48,8 +49,12 @@ class Op(IntEnum):
     CREATE = 35
     INTERRUPT = 36
     DESTROY = 38
+    FALLOCATE = 43
     READDIRPLUS = 44
+    RENAME2 = 45
+    COPY_FILE_RANGE = 47
     SYNCFS = 50
+    TMPFILE = 51
 
 
 class Entry(NamedTuple):
@@ -100,6 +105,7 @@ class Fuse:
     ) -> None:
         self.frontend, self.memory = frontend, frontend.memory
         self.uid = self.gid = 0
+        self.task = 1  # the calling thread's id in the guest
         self.queue = 1
         self._uniques = itertools.count(1)
         frontend.start(queues, decline=decline)
@@ -114,7 +120,7 @@ class Fuse:
     def start(self, op: int, node: int, body: bytes = b"", room: int = 4096) -> Call:
         ring, unique = self.frontend.rings[self.queue], next(self._uniques)
         header = struct.pack(
-            "<IIQQIIII", 40 + len(body), op, unique, node, self.uid, self.gid, 1, 0
+            "<IIQQIIII", 40 + len(body), op, unique, node, self.uid, self.gid, self.task, 0
         )
         reply = self.memory.writable(16 + room)
         return Call(
@@ -145,6 +151,12 @@ class Fuse:
 
     def mkdir(self, name: str, parent: int = ROOT) -> Entry:
         return self.make(Op.MKDIR, parent, struct.pack("<II", 0o755, 0) + names(name))
+
+    def mknod(self, name: str, mode: int, device: int = 0) -> Entry:
+        return self.make(Op.MKNOD, ROOT, struct.pack("<IIII", mode, device, 0, 0) + names(name))
+
+    def set_xattr(self, node: int, name: str, value: bytes = b"value") -> None:
+        self.call(Op.SETXATTR, node, struct.pack("<I12x", len(value)) + names(name) + value)
 
     def rename(self, parent: int, name: str, new_parent: int, new_name: str) -> None:
         self.call(Op.RENAME, parent, struct.pack("<Q", new_parent) + names(name, new_name))

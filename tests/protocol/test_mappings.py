@@ -66,7 +66,7 @@ def client(folder):
     (folder / "file").write_bytes(bytes(2 * CHUNK + 1))
     ours, theirs = socket.socketpair()
     ours.settimeout(30)
-    flags = ("--tag=share", "--dax-window=16M")
+    flags = ("--tag=share", "--dax-window=16M", "--no-privileged-files")
     with (
         ours,
         theirs,
@@ -101,6 +101,11 @@ def test_bad_mappings_never_reach_the_front_end(client):
         body = struct.pack("<IQQ", count, place, size)
         assert client.call(REMOVEMAPPING, client.file, body)[0] == errno.EINVAL
     assert not client.was_asked()
+
+
+def test_a_setuid_program_is_not_mapped(client, folder):
+    (folder / "file").chmod(0o4755)
+    assert client.finish(client.map())[0] == errno.EPERM
 
 
 def test_a_mapping_is_answered_once_it_is_visible_and_ends_with_the_mount(client):

@@ -15,10 +15,6 @@ from harness.vring import Buffer
 CACHE, KILL_SUIDGID = 1, 4
 
 
-def set_xattr(fuse, node, name, value=b"value"):
-    fuse.call(Op.SETXATTR, node, struct.pack("<I12x", len(value)) + names(name) + value)
-
-
 def test_a_request_may_be_cut_at_any_byte(fuse, shared):
     _, handle = fuse.create("file")
     ring, memory = fuse.frontend.rings[1], fuse.memory
@@ -146,12 +142,12 @@ def test_xattrs_can_have_other_names_on_the_host(serve, shared):
     fuse = serve("--xattrmap=:prefix:all:trusted.:user.guest.: :map:security.:user.s.:")
     node, handle = fuse.create("file")
     for name in ("trusted.a", "user.b", "security.capability"):
-        set_xattr(fuse, node, name)
+        fuse.set_xattr(node, name)
     assert sorted(os.listxattr(shared / "file")) == [
         *("user.b", "user.guest.trusted.a", "user.s.security.capability")
     ]
     with fails_with(errno.EPERM):
-        set_xattr(fuse, node, "user.s.security.capability")
+        fuse.set_xattr(node, "user.s.security.capability")
     fuse.write(handle, b"x")
     listed = fuse.call(Op.LISTXATTR, node, struct.pack("<II", 4096, 0))
     assert sorted(listed.split(b"\0")) == [b"", b"trusted.a", b"user.b"]

@@ -33,6 +33,7 @@ SWITCHES = {
     "xattr": ("xattr",),
     "acl": ("posix-acl",),
     "local_locks": ("no-flock", "no-posix-lock"),
+    "privileged_files": ("privileged-files",),
 }
 
 

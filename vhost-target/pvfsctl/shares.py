@@ -44,6 +44,10 @@ def _share_options(command: Callable[..., None]) -> Callable[..., None]:
             "--idle-sleep", metavar="TIME|off", help="Stop polling after so long.  [default: 10ms]"
         ),
         switch("--local-locks/--no-local-locks", "Keep file locks inside the guest."),
+        switch(
+            "--privileged-files/--no-privileged-files",
+            "Let the guest make setuid programs, file capabilities and device nodes on the host.",
+        ),
     ]
     for option in reversed(options):
         command = option(command)

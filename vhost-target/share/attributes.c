@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* What stat() and statfs() tell of a file, and changing that. */
 #include <fcntl.h>
+#include <sys/param.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include "identity.h"
 #include "mounts.h"
 #include "operations.h"
+#include "privileged_files.h"
 
 #define SECONDS_A_DAY 86400
 #define TIMES (FATTR_ATIME | FATTR_MTIME)
@@ -122,16 +124,26 @@ static int set_owner(const struct node *node, const struct fuse_setattr_in *in)
 	if (((in->valid & FATTR_UID) && !id_to_host(&options.uids, in->uid, &uid)) ||
 	    ((in->valid & FATTR_GID) && !id_to_host(&options.gids, in->gid, &gid)))
 		return -EPERM;
-	return drop_file_capabilities(node) ?:
-					      checked(fchownat(node->fd, "", uid, gid,
-							       AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+
+	int rc = privileged_prepare_access(node) ?: drop_file_capabilities(node);
+
+	return rc ?: checked(fchownat(node->fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+}
+
+static int set_mode(const struct node *node, mode_t mode)
+{
+	if (node->type == S_IFLNK)
+		return -EOPNOTSUPP;
+
+	int rc = privileged_prepare_mode(node, mode);
+
+	return rc ? MIN(rc, 0) : checked(chmod(fd_path(node->fd).text, mode));
 }
 
 static int set_size(const struct node *node, const struct fuse_setattr_in *in)
 {
 	struct handle *handle = in->valid & FATTR_FH ? handle_get(in->fh) : NULL;
-	int rc = identity_keep_setid(!(in->valid & FATTR_KILL_SUIDGID)) ?:
-			 drop_file_capabilities(node);
+	int rc = privileged_prepare_write(node, !(in->valid & FATTR_KILL_SUIDGID));
 
 	/* Without privileges, only the handle can write to a file that was made read-only. */
 	if (!rc && handle && handle->node == node && (handle->flags & O_ACCMODE) != O_RDONLY)
@@ -176,9 +188,7 @@ int op_set_attributes(struct request *request)
 	if (!rc && (is_empty || (in->valid & (FATTR_UID | FATTR_GID))))
 		rc = set_owner(node, in);
 	if (!rc && (in->valid & FATTR_MODE))
-		rc = node->type == S_IFLNK ?
-			     -EOPNOTSUPP :
-			     checked(chmod(fd_path(node->fd).text, in->mode & ALLPERMS));
+		rc = set_mode(node, in->mode & ALLPERMS);
 	if (!rc && (in->valid & FATTR_SIZE))
 		rc = set_size(node, in);
 	if (!rc && (in->valid & TIMES))

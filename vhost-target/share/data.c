@@ -4,9 +4,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "identity.h"
 #include "mounts.h"
 #include "operations.h"
+#include "privileged_files.h"
 
 /* A VM cannot be paused during a request, and a caller goes on after a short copy. */
 #define MOST_COPIED (64U << 20)
@@ -114,8 +114,8 @@ int op_write(struct request *request)
 {
 	struct message *in = &request->in;
 	struct transfer *transfer = &request->transfer;
-	int rc = identity_keep_setid(!(in->write.write_flags & FUSE_WRITE_KILL_SUIDGID)) ?:
-			 drop_file_capabilities(request->handle->node);
+	int rc = privileged_prepare_write(request->handle->node,
+					  !(in->write.write_flags & FUSE_WRITE_KILL_SUIDGID));
 
 	if (rc)
 		return rc;
@@ -151,7 +151,7 @@ int op_syncfs(struct request *request)
 /* For these two, the guest has cleared the setuid bit beforehand if that was due. */
 static int prepare_change(const struct handle *handle)
 {
-	return identity_keep_setid(true) ?: drop_file_capabilities(handle->node);
+	return privileged_prepare_write(handle->node, true);
 }
 
 int op_fallocate(struct request *request)

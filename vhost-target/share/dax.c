@@ -12,6 +12,7 @@
 #include "flags.h"
 #include "log.h"
 #include "operations.h"
+#include "privileged_files.h"
 
 #define CHUNK VHOST_WINDOW_CHUNK
 #define LEAST_CHUNKS 8
@@ -227,7 +228,7 @@ int dax_start(void)
 /* The host would not drop these on a write through a mapping, as it does on any other. */
 static bool has_capabilities(const struct node *node)
 {
-	return getxattr(fd_path(node->fd).text, "security.capability", NULL, 0) >= 0;
+	return getxattr(fd_path(node->fd).text, CAPABILITY_XATTR, NULL, 0) >= 0;
 }
 
 /* The host cannot run a program while QEMU has it open for writing. */
@@ -259,7 +260,7 @@ static int open_for_chunk(const struct node *node, uint64_t offset)
 		    status.stx_ino);
 		return -EIO;
 	}
-	if (has_capabilities(node))
+	if (has_capabilities(node) || privileged_check_mapping(&status))
 		return -EPERM;
 	if (!descriptors_take(1))
 		return -ENFILE;

@@ -8,6 +8,7 @@
 
 #include "identity.h"
 #include "operations.h"
+#include "privileged_files.h"
 
 int look_up_entry(struct node *parent, const char *name, struct fuse_entry_out *entry)
 {
@@ -59,11 +60,16 @@ static int make(const struct node *parent, const struct message *in)
 
 int op_make(struct request *request)
 {
-	int rc = identity_enter(&request->in);
+	const struct message *in = &request->in;
+	int rc = in->header.opcode == FUSE_MKNOD ?
+			 privileged_check_new(in->mknod.mode, in->mknod.rdev) :
+			 0;
 
+	if (!rc)
+		rc = identity_enter(in);
 	if (rc)
 		return rc;
-	rc = checked(make(request->node, &request->in));
+	rc = checked(make(request->node, in));
 	identity_leave();
 	return rc ?: op_look_up(request);
 }

@@ -6,6 +6,7 @@
 #include "identity.h"
 #include "locks.h"
 #include "operations.h"
+#include "privileged_files.h"
 
 /* O_APPEND and O_SYNC are left to each write: the guest writes mapped pages by any handle. */
 static int host_flags(uint32_t guests)
@@ -46,8 +47,7 @@ static int open_file(struct node *node, uint32_t guests, uint32_t open_flags,
 	if (options.read_only && (flags & (O_ACCMODE | O_TRUNC)))
 		return -EROFS;
 	if (flags & O_TRUNC)
-		rc = identity_keep_setid(!(open_flags & FUSE_OPEN_KILL_SUIDGID)) ?:
-			     drop_file_capabilities(node);
+		rc = privileged_prepare_write(node, !(open_flags & FUSE_OPEN_KILL_SUIDGID));
 	if (rc)
 		return rc;
 
@@ -82,7 +82,7 @@ static int create_file(const struct request *request, int flags)
 {
 	const struct message *in = &request->in;
 	mode_t mode = mode_for_new(request->node, in->create.mode, in->create.umask) & ALLPERMS;
-	int rc = identity_enter(in);
+	int rc = privileged_check_new(S_IFREG | mode, 0) ?: identity_enter(in);
 
 	if (rc)
 		return rc;

@@ -103,6 +103,11 @@ static void check_whole(void)
 	if (options.dax_window && options.read_only)
 		errx(EXIT_USAGE, "--dax-window cannot be --readonly: QEMU maps all files writable");
 
+	/* pvfsctl's shares have a file of options. virtiofsd's callers have none. */
+	if (!options.privileged_files_given)
+		options.privileged_files = !options.has_config;
+	if (!options.privileged_files)
+		options.capabilities &= ~(UINT64_C(1) << CAP_MKNOD | UINT64_C(1) << CAP_SETFCAP);
 	options.xattr |= options.posix_acl || options.xattr_map.count;
 	options.name = options.name ?: options.tag ?: options.shared_dir;
 }

@@ -26,7 +26,8 @@ struct options {
 	enum cache_mode cache;
 	bool read_only, writeback, xattr, posix_acl, readdirplus, submounts, killpriv;
 	bool flock, posix_lock, allow_direct_io, preserve_noatime;
-	uint64_t dax_window; /* in bytes, or 0 */
+	bool privileged_files, privileged_files_given; /* see privileged_files.h */
+	uint64_t dax_window;			       /* in bytes, or 0 */
 	struct id_map uids, gids;
 	struct xattr_map xattr_map;
 
@@ -42,7 +43,7 @@ struct options {
 	const char *run_dir; /* or NULL */
 	const char *vm, *name;
 	enum log_level log_level;
-	bool syslog, check_only;
+	bool syslog, check_only, has_config;
 };
 
 extern const char *const cache_names[];

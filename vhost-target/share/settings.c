@@ -87,6 +87,12 @@ static void read_old_options(const struct setting *setting, char *list)
 	}
 }
 
+static void choose_privileged_files(bool allowed)
+{
+	options.privileged_files = allowed;
+	options.privileged_files_given = true;
+}
+
 #define READER(name, statement)                                                                    \
 	static void name(const struct setting *setting, char *value)                               \
 	{                                                                                          \
@@ -104,6 +110,8 @@ READER(read_socket_group, options.socket_group = value)
 READER(read_fd, options.fd = (int)number(setting, value, INT_MAX))
 READER(read_tag, options.tag = text(setting, value, SHARE_MAX_TAG))
 READER(read_cache, options.cache = choose(setting, value, cache_names) % (CACHE_ALWAYS + 1))
+READER(allow_privileged, choose_privileged_files(true))
+READER(forbid_privileged, choose_privileged_files(false))
 READER(read_dax_window, check(setting, value, dax_parse_size(value, &options.dax_window)))
 READER(read_xattr_map, check(setting, value, xattr_map_parse(&options.xattr_map, strdup(value))))
 READER(translate_uids, check(setting, value, id_map_add_translation(&options.uids, value)))
@@ -148,6 +156,8 @@ const struct setting settings[] = {
 	ON("xattr", xattr, "serve extended attributes"),
 	ON("posix-acl", posix_acl, "serve them, and ACLs"),
 	VALUE("xattrmap", "RULES", read_xattr_map, "serve them by other names, as in :map:trusted.:user.virtiofs.:"),
+	VALUE("privileged-files", NULL, allow_privileged, "let the guest make setuid programs, file capabilities and device nodes"),
+	VALUE("no-privileged-files", NULL, forbid_privileged, "refuse those (default with a file of options)"),
 	OFF("no-flock", flock, "leave flock locks to the guest alone"),
 	OFF("no-posix-lock", posix_lock, "leave fcntl locks to the guest alone"),
 	OFF("no-readdirplus", readdirplus, "list names without their attributes"),
@@ -236,7 +246,7 @@ void settings_load(const char *path)
 		errx(EXIT_USAGE, "%s is named in another file of options", path);
 	fclose(file);
 
-	loading = true;
+	loading = options.has_config = true;
 	all += strncmp(all, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the options point into it, for good */
 	for (char *value; (value = strsep(&all, "\r\n"));) {

@@ -6,8 +6,7 @@
 
 #include "identity.h"
 #include "operations.h"
-
-#define CAPABILITY "security.capability"
+#include "privileged_files.h"
 
 /* These keep their names, since the host must act on them too. */
 static bool is_acl(const char *name)
@@ -64,6 +63,8 @@ int op_set_xattr(struct request *request)
 	int rc = host_name(request, name) ?: identity_keep_setid(true);
 
 	if (!rc)
+		rc = privileged_prepare_xattr(request->node, name, true);
+	if (!rc)
 		rc = checked(setxattr(fd_path(request->node->fd).text, name, request->in.list,
 				      in->size, (int)in->flags));
 	if (!rc && (in->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID) &&
@@ -75,9 +76,9 @@ int op_set_xattr(struct request *request)
 int op_remove_xattr(struct request *request)
 {
 	char name[XATTR_NAME_MAX + 1];
+	int rc = host_name(request, name) ?: privileged_prepare_xattr(request->node, name, false);
 
-	return host_name(request, name) ?:
-					  checked(removexattr(fd_path(request->node->fd).text, name));
+	return rc ?: checked(removexattr(fd_path(request->node->fd).text, name));
 }
 
 int op_list_xattrs(struct request *request)
@@ -107,7 +108,8 @@ int drop_file_capabilities(const struct node *node)
 	char name[XATTR_NAME_MAX + 1];
 
 	if (!options.xattr_map.count || node->type != S_IFREG ||
-	    xattr_to_host(&options.xattr_map, CAPABILITY, name) || strcmp(name, CAPABILITY) == 0)
+	    xattr_to_host(&options.xattr_map, CAPABILITY_XATTR, name) ||
+	    strcmp(name, CAPABILITY_XATTR) == 0)
 		return 0;
 
 	struct fd_path path = fd_path(node->fd);

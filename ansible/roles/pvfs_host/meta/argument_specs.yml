@@ -94,6 +94,9 @@ argument_specs:
           cores: {type: str, description: "The server's CPUs, as in 2,4-5."}
           idle_sleep: {type: raw, description: "The quiet time after which it stops polling, or off; by default 10ms."}
           local_locks: {type: bool, description: Keeps file locks inside the guest.}
+          privileged_files:
+            type: bool
+            description: Lets the guest make setuid programs, file capabilities and device nodes on the host.
           state:
             type: str
             choices: [present, absent]
