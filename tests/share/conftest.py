@@ -34,5 +34,11 @@ def serve(folder, shared):
 
 
 @pytest.fixture
+def unprivileged(serve):
+    """A server with no sandbox, to which the permissions of its own files apply."""
+    return serve("--sandbox=none", "--modcaps=-dac_override:-fowner")
+
+
+@pytest.fixture
 def fuse(serve):
     return serve("--posix-acl")

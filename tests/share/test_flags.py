@@ -36,8 +36,11 @@ def test_every_flag_of_virtiofsd_is_known(shared):
     ("flags", "words"),
     [
         ("--security-label", "not supported"),
-        ("--migration-mode=find-paths", "not supported"),
-        ("--inode-file-handles=mandatory", "not one of never"),
+        ("--migration-mode=guess", "not one of find-paths"),
+        ("--migration-on-error=ignore", "not one of abort"),
+        ("--inode-file-handles=mandatory", "use prefer"),
+        ("--inode-file-handles=always", "not one of never"),
+        ("--uid-map=:0:1:0:", "is empty"),
         ("-o timeout=5", "not supported"),
         ("-o nonsense", "no option 'nonsense'"),
         ("--cache=sometimes", "not one of"),
@@ -56,6 +59,31 @@ def test_every_flag_of_virtiofsd_is_known(shared):
 )
 def test_what_it_cannot_honour_is_refused(shared, flags, words):
     assert words in complaint("--check", "--shared-dir", shared, *flags.split())
+
+
+CALLERS = {
+    "kata": "--cache auto --sandbox none --seccomp none --inode-file-handles prefer "
+    "--thread-pool-size=1 -o announce_submounts --xattr",
+    "kata-go": "--syslog --cache=auto -o no_posix_lock -o loglevel=info -f --announce-submounts",
+    "incus": "--cache=never --translate-uid=forbid-guest:0:0 --translate-uid=map:0:0:1 "
+    "--translate-uid=forbid-guest:1:4294967294 --translate-gid=forbid-guest:0:0",
+    "kubevirt": "--sandbox=none --cache=auto --migration-on-error=guest-error "
+    "--migration-mode=find-paths --migration-verify-handles --migration-confirm-paths",
+    "proxmox": "--xattr --posix-acl --announce-submounts --allow-direct-io --cache=metadata "
+    "--inode-file-handles=prefer --syslog",
+    "virtme-ng": "--syslog --no-announce-submounts --sandbox none -o cache=always",
+}
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_the_command_lines_of_virtiofsds_callers(serve, shared, caller):
+    script = 'mount -t tmpfs none /dev; mknod /dev/null c 1 3; exec "$@"'
+    without_syslog = ["unshare", "--mount", "sh", "-ec", script, "-"]
+    fuse = serve(*CALLERS[caller].split(), wrapper=without_syslog)
+    assert "Waiting for vhost-user socket connection..." in fuse.server.log
+    assert fuse.server.log.count("/dev/log") == CALLERS[caller].count("--syslog")
+    fuse.write(fuse.create("file")[1], b"data")
+    assert (shared / "file").read_text() == "data"
 
 
 def test_a_typed_file_of_options_reads_like_a_clean_one(serve, folder):

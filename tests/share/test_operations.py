@@ -153,6 +153,14 @@ def test_xattrs_can_have_other_names_on_the_host(serve, shared):
     assert sorted(listed.split(b"\0")) == [b"", b"trusted.a", b"user.b"]
 
 
+def test_a_server_without_privileges_lists_a_directory_that_it_cannot_search(unprivileged, shared):
+    (shared / "closed/inside").mkdir(parents=True)
+    (shared / "closed").chmod(0o444)
+    handle = unprivileged.open(unprivileged.lookup("closed").node, os.O_RDONLY, Op.OPENDIR)
+    for op in (Op.READDIR, Op.READDIRPLUS):
+        assert b"inside" in unprivileged.read(handle, op=op)
+
+
 def test_a_guest_without_acls_still_mounts(fuse):
     acls = 1 << 20
     assert fuse.mount() & acls

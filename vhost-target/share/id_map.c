@@ -29,9 +29,12 @@ static const char *add(struct id_ranges *list, struct id_range new)
 	uint64_t end = (uint64_t)new.from + new.count;
 
 	/* The highest number means "no change" to chown. */
-	if (!new.count || end > UINT32_MAX ||
+	if (end > UINT32_MAX ||
 	    (uint64_t)new.to + (new.how == ID_SHIFT ? new.count : 1) > UINT32_MAX)
-		return "the range is empty, or goes past 4294967294";
+		return "the range goes past 4294967294";
+	/* Incus forbids the gaps between its ranges, even where there is none. */
+	if (!new.count)
+		return NULL;
 	for (const struct id_range *old = list->ranges; old < list->ranges + list->count; old++) {
 		if (old->from < end && new.from < old->from + old->count)
 			return "the range overlaps another";
@@ -86,6 +89,8 @@ const char *id_map_add_namespace(struct id_map *map, const char *text)
 
 	if (!rest || rest[0] != *text || rest[1])
 		return "it is :GUEST:HOST:COUNT:";
+	if (!n[2])
+		return "the range is empty";
 	return add(&map->in_namespace, (struct id_range){ n[0], n[1], n[2], ID_SHIFT });
 }
 

@@ -19,6 +19,7 @@ static int syslog_fd = -1;
 void log_start(void)
 {
 	const struct sockaddr_un address = { AF_UNIX, _PATH_LOG };
+	static bool has_warned;
 
 	syslog_fd = -1;
 	if (!options.syslog)
@@ -26,9 +27,16 @@ void log_start(void)
 
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	if (fd < 0 || connect(fd, (const struct sockaddr *)&address, sizeof(address)))
-		give_up("--syslog: " _PATH_LOG);
-	syslog_fd = fd;
+	if (fd >= 0 && connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0) {
+		syslog_fd = fd;
+		return;
+	}
+	if (!has_warned)
+		say(LEVEL_WARN, "--syslog: " _PATH_LOG ": %s, so the log goes to standard error",
+		    strerrordesc_np(errno));
+	has_warned = true;
+	if (fd >= 0)
+		close(fd);
 }
 
 static bool is_within_ration(void)

@@ -62,8 +62,12 @@ static int open_file(struct node *node, uint32_t guests, uint32_t open_flags,
 
 static int open_directory(struct node *node, struct fuse_open_out *out)
 {
+	if (node->type != S_IFDIR)
+		return -ENOTDIR;
+
 	int flags = O_RDONLY | O_DIRECTORY | O_CLOEXEC;
-	int fd = openat(node->fd, ".", flags);
+	/* Not "." in it, which a server without privileges could open only if it may search it. */
+	int fd = open(fd_path(node->fd).text, flags);
 
 	return fd < 0 ? -errno : answer_open(node, fd, flags, out);
 }

@@ -148,7 +148,9 @@ void serve(int listener, int lifeline)
 		     poller_start() ?:
 				      -pthread_create(&thread, NULL, run_server, server),
 	     "starting threads");
-	say(LEVEL_INFO, "waiting for a client of %s", options.shared_dir);
+	say(LEVEL_INFO, "serving %s", options.shared_dir);
+	/* Programs that start virtiofsd, such as Kata Containers, wait for these very words. */
+	say(LEVEL_INFO, "Waiting for vhost-user socket connection...");
 	while (poll(endings, 2, -1) <= 0)
 		;
 	poller_abandon();

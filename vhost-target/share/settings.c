@@ -87,6 +87,13 @@ static void read_old_options(const struct setting *setting, char *list)
 	}
 }
 
+static void read_file_handles(const struct setting *setting, char *value)
+{
+	if (strcasecmp(value, "mandatory") == 0)
+		check(setting, value, "pvfs-share opens no file by its handle: use prefer");
+	choose(setting, value, WORDS("never", "prefer", "fallback"));
+}
+
 static void choose_privileged_files(bool allowed)
 {
 	options.privileged_files = allowed;
@@ -121,7 +128,8 @@ READER(map_gids, check(setting, value, id_map_add_namespace(&options.gids, value
 READER(read_sandbox, options.sandbox = choose(setting, value, WORDS("namespace", "chroot", "none")))
 READER(read_seccomp, options.seccomp = choose(setting, value, WORDS("kill", "log", "trap", "none")))
 READER(read_descriptors, options.descriptors = number(setting, value, INT_MAX))
-READER(read_file_handles, choose(setting, value, WORDS("never")))
+READER(read_migration_mode, choose(setting, value, WORDS("find-paths", "file-handles")))
+READER(read_migration_errors, choose(setting, value, WORDS("abort", "guest-error")))
 READER(read_threads, options.threads = (unsigned int)number(setting, value, MAX_THREADS))
 READER(read_idle_sleep, options.idle_sleep_ms = parse_idle_sleep(value))
 READER(read_cores, parse_cores(value, CPU_SETSIZE, &options.cores))
@@ -131,6 +139,9 @@ READER(read_name, options.name = text(setting, value, 255))
 READER(read_log_level,
        options.log_level = choose(setting, value,
 				  WORDS("off", "error", "warn", "info", "debug", "trace")))
+READER(read_old_log_level,
+       options.log_level = LEVEL_ERROR +
+			   choose(setting, value, WORDS("err", "warn", "info", "debug")))
 READER(log_more, options.log_level = LEVEL_DEBUG)
 READER(read_format, choose(setting, value, WORDS("1")))
 READER(read_config, settings_load(value))
@@ -192,15 +203,19 @@ const struct setting settings[] = {
 	OFF("no-xattr", xattr, NULL), OFF("no-posix-acl", posix_acl, NULL),
 	OFF("no-writeback", writeback, NULL), OFF("no-allow-direct-io", allow_direct_io, NULL),
 	VALUE("allow-mmap", NULL, already_so, NULL), VALUE("no-security-label", NULL, already_so, NULL),
-	VALUE("inode-file-handles", "never", read_file_handles, NULL),
+	VALUE("loglevel", "err|warn|info|debug", read_old_log_level, NULL),
 	VALUE("socket", "PATH", read_socket_path, NULL), VALUE("source", "DIR", read_shared_dir, NULL),
 	VALUE("o", "LIST", read_old_options, NULL), VALUE("debug", NULL, log_more, NULL),
 	VALUE("format", "1", read_format, NULL),
 
+	/* Preferences with no effect here. QEMU refuses a migration when one is asked for. */
+	VALUE("inode-file-handles", "never|prefer", read_file_handles, NULL),
+	VALUE("migration-mode", "find-paths|file-handles", read_migration_mode, NULL),
+	VALUE("migration-on-error", "abort|guest-error", read_migration_errors, NULL),
+	VALUE("migration-verify-handles", NULL, already_so, NULL),
+	VALUE("migration-confirm-paths", NULL, already_so, NULL),
+
 	VALUE("security-label", NULL, refuse, NULL), VALUE("timeout", "", refuse, NULL),
-	VALUE("migration-mode", "", refuse, NULL), VALUE("migration-on-error", "", refuse, NULL),
-	VALUE("migration-verify-handles", NULL, refuse, NULL),
-	VALUE("migration-confirm-paths", NULL, refuse, NULL),
 	{ 0 },
 };
 /* clang-format on */
