@@ -11,13 +11,7 @@
 #include "operations.h"
 #include "privileged_files.h"
 
-#define SECONDS_A_DAY 86400
 #define TIMES (FATTR_ATIME | FATTR_MTIME)
-
-static uint64_t lifetime_s(void)
-{
-	return options.cache == CACHE_NEVER ? 0 : options.cache == CACHE_AUTO ? 1 : SECONDS_A_DAY;
-}
 
 /* A guest that sees one device would take equal numbers on two of ours for hard links. */
 uint64_t guest_inode_number(const struct node *node, uint64_t inode)
@@ -55,8 +49,8 @@ void fill_entry(struct fuse_entry_out *entry, const struct node *parent, struct 
 		const struct statx *status)
 {
 	*entry = (struct fuse_entry_out){ .nodeid = node->id,
-					  .entry_valid = lifetime_s(),
-					  .attr_valid = lifetime_s(),
+					  .entry_valid = guest_cache_lifetime_s(),
+					  .attr_valid = guest_cache_note_attributes(node, status),
 					  .attr = to_guest(node, status) };
 
 	bool other_mount = node->key.mount != parent->key.mount;
@@ -71,14 +65,20 @@ void fill_entry(struct fuse_entry_out *entry, const struct node *parent, struct 
 
 int op_get_attributes(struct request *request)
 {
+	const struct message *in = &request->in;
+	struct fuse_attr_out *out = &request->out.attr;
 	struct statx status;
 	int rc = node_status(request->node, &status);
 
 	if (rc)
 		return rc;
-	request->out.attr = (struct fuse_attr_out){ .attr_valid = lifetime_s(),
-						    .attr = to_guest(request->node, &status) };
-	return sizeof(request->out.attr);
+	*out = (struct fuse_attr_out){ .attr = to_guest(request->node, &status) };
+	/* Linux names an open file here for read() and lseek(), and not for fstat(). */
+	if (in->header.opcode == FUSE_GETATTR && (in->getattr.getattr_flags & FUSE_GETATTR_FH))
+		guest_cache_answer_reader(request->node, &status, out);
+	else
+		out->attr_valid = guest_cache_note_attributes(request->node, &status);
+	return sizeof(*out);
 }
 
 static struct fuse_sx_time to_time(struct statx_timestamp time)
@@ -113,7 +113,9 @@ int op_statx(struct request *request)
 		.rdev_minor = status.stx_rdev_minor,
 	};
 
-	request->out.statx = (struct fuse_statx_out){ .attr_valid = lifetime_s(), .stat = stat };
+	request->out.statx = (struct fuse_statx_out){
+		.attr_valid = guest_cache_note_attributes(request->node, &status), .stat = stat
+	};
 	return sizeof(request->out.statx);
 }
 
@@ -177,7 +179,7 @@ static int set_times(const struct node *node, const struct fuse_setattr_in *in)
 int op_set_attributes(struct request *request)
 {
 	const struct fuse_setattr_in *in = &request->in.setattr;
-	const struct node *node = request->node;
+	struct node *node = request->node;
 	/*
 	 * Linux asks for no change at all for chown(-1, -1), and before an unprivileged user writes
 	 * to a setuid file. Both must clear the bit, and so does a chown on the host.
@@ -193,6 +195,10 @@ int op_set_attributes(struct request *request)
 		rc = set_size(node, in);
 	if (!rc && (in->valid & TIMES))
 		rc = set_times(node, in);
+	/* The guest takes the reply's attributes in every case, so none from before stay in force.
+	 */
+	if (!rc)
+		guest_cache_note_write(node);
 	return rc ?: op_get_attributes(request);
 }
 

@@ -47,6 +47,8 @@ static int judge(const struct transfer *transfer, int result)
 
 int transfer_finish(const struct transfer *transfer, int result)
 {
+	if (transfer->kind == TRANSFER_WRITE)
+		guest_cache_note_write(transfer->handle->node);
 	handle_put(transfer->handle);
 	return judge(transfer, result);
 }
@@ -110,7 +112,7 @@ static int write_flags(const struct fuse_write_in *in)
 	return flags;
 }
 
-int op_write(struct request *request)
+static int start_write(struct request *request)
 {
 	struct message *in = &request->in;
 	struct transfer *transfer = &request->transfer;
@@ -133,6 +135,17 @@ int op_write(struct request *request)
 	return judge(transfer, move_all(transfer, in->data, in->data_count));
 }
 
+int op_write(struct request *request)
+{
+	/* Other threads may check or give out the attributes while the write is under way. */
+	guest_cache_note_write(request->handle->node);
+
+	int rc = start_write(request);
+
+	guest_cache_note_write(request->handle->node);
+	return rc;
+}
+
 int op_fsync(struct request *request)
 {
 	bool data_only = request->in.fsync.fsync_flags & FUSE_FSYNC_FDATASYNC;
@@ -148,19 +161,19 @@ int op_syncfs(struct request *request)
 	return mounts_sync(request->node);
 }
 
-/* For these two, the guest has cleared the setuid bit beforehand if that was due. */
-static int prepare_change(const struct handle *handle)
-{
-	return privileged_prepare_write(handle->node, true);
-}
-
+/* For this and the next, the guest has cleared the setuid bit beforehand if that was due. */
 int op_fallocate(struct request *request)
 {
 	const struct fuse_fallocate_in *in = &request->in.fallocate;
+	const struct handle *handle = request->handle;
+	int rc = privileged_prepare_write(handle->node, true);
 
-	return prepare_change(request->handle) ?:
-		       checked(fallocate(request->handle->fd, (int)in->mode, (off_t)in->offset,
-					 (off_t)in->length));
+	if (!rc)
+		rc = checked(
+			fallocate(handle->fd, (int)in->mode, (off_t)in->offset, (off_t)in->length));
+	if (!rc)
+		guest_cache_note_write(handle->node);
+	return rc;
 }
 
 int op_copy_range(struct request *request)
@@ -172,10 +185,12 @@ int op_copy_range(struct request *request)
 	if (!to)
 		return -EBADF;
 
-	int rc = prepare_change(to) ?:
+	int rc = privileged_prepare_write(to->node, true) ?:
 			 checked(copy_file_range(request->handle->fd, &from_offset, to->fd,
 						 &to_offset, MIN(in->len, MOST_COPIED), 0));
 
+	if (rc > 0)
+		guest_cache_note_write(to->node);
 	handle_put(to);
 	if (rc < 0)
 		return rc;

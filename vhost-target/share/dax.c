@@ -24,7 +24,7 @@ struct chunk {
 	/* What it should hold. */
 	bool wanted, has_shrunk;
 	int fd;
-	struct node_key key;
+	struct file_key key;
 	uint64_t offset;
 
 	/* It holds that, or `error` tells why not, when `done` has caught up with `changes`. */

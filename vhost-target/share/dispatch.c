@@ -4,17 +4,32 @@
 #include "dax.h"
 #include "mounts.h"
 #include "operations.h"
+#include "revalidation.h"
 
 /* virtio-fs is no older. */
 #define OLDEST_MINOR 27
 #define BACKGROUND_REQUESTS 256
 
 static _Atomic uint64_t negotiated;
+static _Atomic enum guest_driver driver;
 static atomic_bool mounted;
 
 uint64_t dispatch_negotiated(void)
 {
 	return negotiated;
+}
+
+enum guest_driver dispatch_driver(void)
+{
+	return driver;
+}
+
+/* Linux's own driver offers both of these flags. Ours offers only the first: see its super.c. */
+static enum guest_driver driver_of(uint64_t offered)
+{
+	if (!(offered & FUSE_ABORT_ERROR))
+		return DRIVER_OTHER;
+	return offered & FUSE_ATOMIC_O_TRUNC ? DRIVER_STOCK : DRIVER_PVFS;
 }
 
 void dispatch_reset(void)
@@ -59,6 +74,7 @@ static int op_init(struct request *request)
 		return -EPROTO;
 	dispatch_reset();
 	negotiated = flags;
+	driver = driver_of(offered);
 	mounted = true;
 	request->out.init = (struct fuse_init_out){
 		.major = FUSE_KERNEL_VERSION,
@@ -102,7 +118,7 @@ static int op_forget_many(struct request *request)
 	return 0;
 }
 
-enum { NODE = 1, HANDLE = 2, CHANGES = 4 };
+enum { NODE = 1, HANDLE = 2, CHANGES = 4, FRESH_PATH = 8 };
 
 static const struct operation {
 	int (*run)(struct request *request);
@@ -119,17 +135,18 @@ static const struct operation {
 	[FUSE_SETATTR] = { op_set_attributes, NODE | CHANGES, SHARE_CHANGE },
 	[FUSE_STATFS] = { op_statfs, NODE, SHARE_OTHER },
 	[FUSE_READLINK] = { op_read_link, NODE, SHARE_LOOKUP },
-	[FUSE_SYMLINK] = { op_make, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_SYMLINK] = { op_make, NODE | CHANGES | FRESH_PATH, SHARE_CHANGE },
+	/* Linux does not retry the bind() of a socket. */
 	[FUSE_MKNOD] = { op_make, NODE | CHANGES, SHARE_CHANGE },
-	[FUSE_MKDIR] = { op_make, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_MKDIR] = { op_make, NODE | CHANGES | FRESH_PATH, SHARE_CHANGE },
 	[FUSE_LINK] = { op_link, NODE | CHANGES, SHARE_CHANGE },
 	[FUSE_UNLINK] = { op_remove, NODE | CHANGES, SHARE_CHANGE },
 	[FUSE_RMDIR] = { op_remove, NODE | CHANGES, SHARE_CHANGE },
 	[FUSE_RENAME] = { op_rename, NODE | CHANGES, SHARE_CHANGE },
 	[FUSE_RENAME2] = { op_rename, NODE | CHANGES, SHARE_CHANGE },
-	[FUSE_CREATE] = { op_create, NODE | CHANGES, SHARE_CHANGE },
+	[FUSE_CREATE] = { op_create, NODE | CHANGES | FRESH_PATH, SHARE_CHANGE },
 	[FUSE_TMPFILE] = { op_create, NODE | CHANGES, SHARE_CHANGE },
-	[FUSE_OPEN] = { op_open, NODE, SHARE_OPEN },
+	[FUSE_OPEN] = { op_open, NODE | FRESH_PATH, SHARE_OPEN },
 	[FUSE_OPENDIR] = { op_open, NODE, SHARE_OPEN },
 	[FUSE_RELEASE] = { op_release, 0, SHARE_OTHER },
 	[FUSE_RELEASEDIR] = { op_release, 0, SHARE_OTHER },
@@ -189,7 +206,12 @@ int dispatch(struct request *request)
 	if (rc)
 		return rc;
 
-	rc = operation.run(request);
+	if (operation.needs & FRESH_PATH)
+		rc = revalidation_check(request);
+	if (!rc) {
+		rc = operation.run(request);
+		revalidation_note_result(&request->in.header, rc);
+	}
 	if (request->node)
 		node_put(request->node);
 	if (request->handle && rc != MUST_TRANSFER)

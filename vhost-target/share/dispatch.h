@@ -59,6 +59,11 @@ enum share_op dispatch_kind(uint32_t opcode);
 /* The flags that INIT agreed on. */
 uint64_t dispatch_negotiated(void);
 
+/* As far as INIT tells. Only the last two are known to retry an open after ESTALE. */
+enum guest_driver { DRIVER_OTHER, DRIVER_STOCK, DRIVER_PVFS }; /* NOLINT(performance-enum-size) */
+
+enum guest_driver dispatch_driver(void);
+
 /* The guest has gone: closes its files, and forgets its nodes. */
 void dispatch_reset(void);
 

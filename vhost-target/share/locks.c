@@ -262,6 +262,9 @@ int op_set_lock(struct request *request)
 
 	int rc = is_flock ? checked(flock(request->handle->fd, how | LOCK_NB)) : set_range(request);
 
+	/* The lock stays taken meanwhile, and taking it again changes nothing. */
+	if (!rc && in->lk.type != F_UNLCK && !guest_cache_admit_lock(request->handle->node))
+		return MUST_WAIT;
 	return rc == -EAGAIN && request->in.header.opcode == FUSE_SETLKW ? MUST_WAIT : rc;
 }
 

@@ -92,6 +92,7 @@ int op_remove(struct request *request)
 {
 	int flags = request->in.header.opcode == FUSE_RMDIR ? AT_REMOVEDIR : 0;
 
+	node_note_removal(request->node, request->in.name);
 	return checked(unlinkat(request->node->fd, request->in.name, flags));
 }
 
@@ -103,6 +104,8 @@ int op_rename(struct request *request)
 
 	if (rc)
 		return rc;
+	if (!(in->rename.flags & (RENAME_EXCHANGE | RENAME_NOREPLACE)))
+		node_note_removal(to, in->new_name);
 	rc = checked(
 		renameat2(request->node->fd, in->name, to->fd, in->new_name, in->rename.flags));
 	if (!rc)

@@ -9,9 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "table.h"
 
 /* A path has no more parts than this. */
@@ -29,62 +29,15 @@ static unsigned int idle_count, idle_limit;
 static struct node_list dead = TAILQ_HEAD_INITIALIZER(dead);
 static _Atomic uint32_t count;
 
-struct fd_path fd_path(int fd)
-{
-	struct fd_path path;
-
-	/* The sandbox has made /proc/self/fd our working directory. */
-	snprintf(path.text, sizeof(path.text), "%d", fd);
-	return path;
-}
-
-static int read_status(int fd, const char *name, struct statx *status)
-{
-	int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
-
-	return statx(fd, name, flags, STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID, status) ?
-		       -errno :
-		       0;
-}
-
 int node_status(const struct node *node, struct statx *status)
 {
-	return read_status(node->fd, "", status);
-}
-
-static struct node_key key_of(const struct statx *status)
-{
-	return (struct node_key){ status->stx_mnt_id,
-				  makedev(status->stx_dev_major, status->stx_dev_minor),
-				  status->stx_ino };
-}
-
-/* A hash of the file's birth, and of its handle, which has the inode's generation. */
-static uint64_t fingerprint_of(int fd, const struct statx *status)
-{
-	union {
-		struct file_handle handle;
-		uint8_t bytes[sizeof(struct file_handle) + MAX_HANDLE_SZ];
-	} room = { .handle.handle_bytes = MAX_HANDLE_SZ };
-	uint64_t hash = (uint64_t)status->stx_btime.tv_sec << 32 | status->stx_btime.tv_nsec;
-	int mount;
-
-	if (name_to_handle_at(fd, "", &room.handle, &mount, AT_EMPTY_PATH))
-		return hash;
-	for (size_t i = 0; i < sizeof(room.handle) + room.handle.handle_bytes; i++)
-		hash = (hash ^ room.bytes[i]) * UINT64_C(0x100000001b3);
-	return hash;
-}
-
-static int compare_keys(const void *left, const void *right)
-{
-	return memcmp(left, right, sizeof(struct node_key));
+	return file_status(node->fd, "", status);
 }
 
 static struct node *find(const struct statx *status)
 {
-	struct node_key key = key_of(status);
-	struct node **found = (struct node **)tfind(&key, &by_key, compare_keys);
+	struct file_key key = file_key_of(status);
+	struct node **found = (struct node **)tfind(&key, &by_key, file_key_compare);
 
 	return found ? *found : NULL;
 }
@@ -92,7 +45,7 @@ static struct node *find(const struct statx *status)
 static void unindex(struct node *node)
 {
 	if (node->indexed)
-		tdelete(node, &by_key, compare_keys);
+		tdelete(node, &by_key, file_key_compare);
 	node->indexed = false;
 }
 
@@ -142,7 +95,7 @@ static int evict(struct node *node)
 	pthread_mutex_unlock(&lock);
 
 	bool is_nameless = node_status(node, &status) == 0 && status.stx_nlink == 0;
-	uint64_t fingerprint = fingerprint_of(node->fd, &status);
+	uint64_t fingerprint = file_fingerprint(node->fd, &status);
 
 	pthread_mutex_lock(&lock);
 	/* Without a name it could never be found again, so it gets one more round. */
@@ -209,8 +162,11 @@ static void set_name(struct node *node, struct node *parent, const char *name)
 	node->name = copy;
 }
 
-static void count_lookup(struct node *node, struct node *parent, const char *name)
+static void count_lookup(struct node *node, struct node *parent, const char *name,
+			 const struct statx *status)
 {
+	node->looked_up_ns = name ? clock_ns() : 0;
+	node->links = status->stx_nlink;
 	hold(node);
 	node->references += node->lookups++ == 0;
 	set_name(node, parent, name);
@@ -222,9 +178,11 @@ static struct node *make_node(const struct statx *status)
 
 	if (!node)
 		return NULL;
-	*node = (struct node){ .key = key_of(status), .type = status->stx_mode & S_IFMT, .fd = -1 };
+	*node = (struct node){ .key = file_key_of(status),
+			       .type = status->stx_mode & S_IFMT,
+			       .fd = -1 };
 	node->id = table_add(&table, node);
-	node->indexed = node->id && tsearch(node, &by_key, compare_keys);
+	node->indexed = node->id && tsearch(node, &by_key, file_key_compare);
 	if (node->indexed) {
 		count = table.count;
 		return node;
@@ -248,16 +206,16 @@ static void give_descriptor(struct node *node, int *fd)
 static bool is_same_file(const struct node *closed, const struct statx *status,
 			 uint64_t fingerprint)
 {
-	struct node_key key = key_of(status);
+	struct file_key key = file_key_of(status);
 
-	return compare_keys(&key, &closed->key) == 0 && fingerprint == closed->fingerprint &&
+	return file_key_compare(&key, &closed->key) == 0 && fingerprint == closed->fingerprint &&
 	       (status->stx_mode & S_IFMT) == closed->type;
 }
 
 int node_adopt(struct node *parent, const char *name, int fd, struct statx *status,
 	       struct node **out)
 {
-	int rc = read_status(fd, "", status);
+	int rc = file_status(fd, "", status);
 
 	if (rc) {
 		close(fd);
@@ -270,7 +228,7 @@ int node_adopt(struct node *parent, const char *name, int fd, struct statx *stat
 	if (node && node->fd < 0) {
 		pthread_mutex_unlock(&lock);
 
-		uint64_t fingerprint = fingerprint_of(fd, status);
+		uint64_t fingerprint = file_fingerprint(fd, status);
 
 		pthread_mutex_lock(&lock);
 		node = find(status);
@@ -281,7 +239,7 @@ int node_adopt(struct node *parent, const char *name, int fd, struct statx *stat
 	}
 	*out = node = node ?: make_node(status);
 	if (node) {
-		count_lookup(node, parent, name);
+		count_lookup(node, parent, name, status);
 		give_descriptor(node, &fd);
 	}
 	tidy_and_unlock();
@@ -299,7 +257,7 @@ static int open_path(const struct node *parent, const char *name)
 
 int node_look_up(struct node *parent, const char *name, struct statx *status, struct node **out)
 {
-	int rc = read_status(parent->fd, name, status);
+	int rc = file_status(parent->fd, name, status);
 
 	if (rc)
 		return rc;
@@ -311,7 +269,7 @@ int node_look_up(struct node *parent, const char *name, struct statx *status, st
 	bool is_open = *out && (*out)->fd >= 0;
 
 	if (is_open)
-		count_lookup(*out, parent, name);
+		count_lookup(*out, parent, name, status);
 	tidy_and_unlock();
 	if (is_open)
 		return 0;
@@ -325,7 +283,7 @@ void node_note_name(struct node *parent, const char *name)
 {
 	struct statx status;
 
-	if (read_status(parent->fd, name, &status))
+	if (file_status(parent->fd, name, &status))
 		return;
 	pthread_mutex_lock(&lock);
 
@@ -334,6 +292,23 @@ void node_note_name(struct node *parent, const char *name)
 	if (node)
 		set_name(node, parent, name);
 	tidy_and_unlock();
+}
+
+void node_note_removal(struct node *parent, const char *name)
+{
+	struct statx status;
+
+	if (file_status(parent->fd, name, &status))
+		return;
+	pthread_mutex_lock(&lock);
+
+	struct node *node = find(&status);
+
+	if (node && node->parent == parent && strcmp(node->name, name) == 0)
+		node->looked_up_ns = 0;
+	else if (node && node->links)
+		node->links--;
+	pthread_mutex_unlock(&lock);
 }
 
 /* Opens a node whose parent is open. Drops the lock for a while. */
@@ -349,8 +324,8 @@ static int reopen(struct node *node)
 	pthread_mutex_unlock(&lock);
 
 	int fd = open_path(parent, name);
-	int rc = fd < 0 ? fd : read_status(fd, "", &status);
-	uint64_t fingerprint = rc ? 0 : fingerprint_of(fd, &status);
+	int rc = fd < 0 ? fd : file_status(fd, "", &status);
+	uint64_t fingerprint = rc ? 0 : file_fingerprint(fd, &status);
 
 	pthread_mutex_lock(&lock);
 	if (!rc && node->indexed && is_same_file(node, &status, fingerprint))
@@ -405,6 +380,45 @@ int node_get(uint64_t id, struct node **out)
 	*out = rc ? NULL : node;
 	tidy_and_unlock();
 	return rc;
+}
+
+/* The node and its parent are held. Drops the lock for a while. */
+static bool has_left_name(const struct node *node, struct node *parent)
+{
+	/* The guest may have come by another hard link than the one that we know. */
+	uint32_t links = node->type == S_IFREG ? node->links : 0;
+	char name[NAME_MAX + 1];
+	struct statx status;
+
+	snprintf(name, sizeof(name), "%s", node->name);
+	if (open_from_the_top(parent))
+		return true;
+	pthread_mutex_unlock(&lock);
+
+	int rc = file_status(parent->fd, name, &status);
+
+	pthread_mutex_lock(&lock);
+	return rc ? rc == -ENOENT : find(&status) != node || status.stx_nlink < links;
+}
+
+bool node_has_moved(struct node *node, uint64_t since_ns, bool ancestors_too)
+{
+	int levels = ancestors_too ? MAX_DEPTH : 1;
+	bool moved = false;
+
+	pthread_mutex_lock(&lock);
+	hold(node);
+	for (; levels && node->parent && !moved; levels--) {
+		struct node *parent = node->parent;
+
+		hold(parent);
+		moved = node->looked_up_ns > since_ns && has_left_name(node, parent);
+		release(node);
+		node = parent;
+	}
+	release(node);
+	tidy_and_unlock();
+	return moved;
 }
 
 void node_hold(struct node *held)

@@ -13,22 +13,26 @@
 #include <sys/queue.h>
 #include <sys/stat.h>
 
+#include "file_identity.h"
+#include "guest_cache.h"
+
 #define SHARE_MAX_NODES (1U << 22)
 
 struct node {
-	struct node_key {
-		uint64_t mount, device, inode;
-	} key;
+	struct file_key key;
 	uint64_t id;
 	mode_t type;
 	int fd;				     /* valid while the node is held */
 	LIST_HEAD(, lock_owner) lock_owners; /* locks.c's */
+	struct guest_cache cache;	     /* guest_cache.c's */
 
 	/* The rest is nodes.c's. */
 	uint64_t lookups;
 	uint32_t references; /* holds, children, and one for all lookups */
 	uint32_t holds;
-	uint64_t fingerprint; /* without a descriptor: tells it from an heir of its inode number */
+	uint64_t fingerprint;  /* without a descriptor: tells it from an heir of its inode number */
+	uint64_t looked_up_ns; /* or 0, once the guest has removed `name` */
+	uint32_t links;	       /* at that time */
 	bool indexed, spared;
 	struct node *parent;
 	char *name;
@@ -56,11 +60,10 @@ void nodes_forget_all(void);
 /* After a rename: whatever has this name is to be found there. */
 void node_note_name(struct node *parent, const char *name);
 
+/* Before the guest removes this name, or renames another file over it. */
+void node_note_removal(struct node *parent, const char *name);
+
+/* Whether the host has taken from a held node a name that the guest looked up after `since_ns`. */
+bool node_has_moved(struct node *node, uint64_t since_ns, bool ancestors_too);
+
 int node_status(const struct node *node, struct statx *status);
-
-/* A path to a descriptor's own file, for calls that take no O_PATH descriptor. */
-struct fd_path {
-	char text[12];
-};
-
-struct fd_path fd_path(int fd);

@@ -57,7 +57,11 @@ static int open_file(struct node *node, uint32_t guests, uint32_t open_flags,
 	if (fd < 0 && errno == EPERM && (guests & O_APPEND) &&
 	    !(dispatch_negotiated() & FUSE_WRITEBACK_CACHE))
 		fd = open(path.text, flags |= O_APPEND);
-	return fd < 0 ? -errno : answer_open(node, fd, flags, out);
+	if (fd < 0)
+		return -errno;
+	if (flags & O_TRUNC)
+		guest_cache_note_write(node);
+	return answer_open(node, fd, flags, out);
 }
 
 static int open_directory(struct node *node, struct fuse_open_out *out)

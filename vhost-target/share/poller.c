@@ -59,6 +59,7 @@ void poller_add(struct vhost_queue *queue)
 		memset(is_known, true, sizeof(is_known));
 	}
 	is_known[queue->index] = false;
+	guest_cache_note_resume();
 	give_order(ADD, queue);
 }
 

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/param.h>
-#include <time.h>
 
 #include "crew.h"
 #include "event.h"
@@ -47,14 +46,6 @@ static struct jobs waiters = TAILQ_HEAD_INITIALIZER(waiters); /* the soonest fir
 static pthread_mutex_t handed_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct jobs handed = TAILQ_HEAD_INITIALIZER(handed);
 static atomic_bool has_handed;
-
-uint64_t clock_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 int queues_init(int fd)
 {

@@ -2,6 +2,7 @@
 /* A request's way from its ring and back. All here is the leader's. */
 #pragma once
 
+#include "clock.h"
 #include "device.h"
 #include "uring.h"
 
@@ -46,5 +47,3 @@ void queue_stop(struct queue *queue);
 
 /* When nothing is in flight: fails all requests, and makes the guest fail those to come. */
 void queue_abandon(struct queue *queue, struct workbench *bench);
-
-uint64_t clock_ns(void);

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Keeping a guest from opening a file by a name that the host has since taken from it, or with a
+ * size that the host has since changed. Any thread may call these.
+ *
+ * The guest sends no request for a name that it has cached. But when an open or a creation fails
+ * with ESTALE, Linux looks the whole path up again and retries, once. A second ESTALE would reach
+ * the program, so we remember which tasks are retrying, and let those pass.
+ */
+#pragma once
+
+#include "dispatch.h"
+
+/* Before a file is opened, or made in the request's node. Returns 0 or -ESTALE. */
+int revalidation_check(const struct request *request);
+
+/* After each request that passed that check, or needed none. */
+void revalidation_note_result(const struct fuse_in_header *header, int result);
