@@ -1,10 +1,12 @@
 """A scripted FUSE client on a virtio-fs queue, written from linux/fuse.h."""
 
+import fcntl
 import itertools
 import os
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
+from pathlib import Path
 from typing import NamedTuple
 
 from harness.frontend import Feature, Frontend
@@ -72,6 +74,12 @@ def _entry(node: int, attributes: bytes) -> Entry:
 
 def names(*words: str) -> bytes:
     return b"".join(os.fsencode(word) + b"\0" for word in words)
+
+
+def host_can_lock(path: Path, start: int = 0, length: int = 0) -> bool:
+    with path.open("r+") as file:
+        wanted = struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, start, length, 0)
+        return fcntl.fcntl(file, fcntl.F_OFD_GETLK, wanted)[0] == fcntl.F_UNLCK
 
 
 @dataclass

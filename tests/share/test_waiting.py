@@ -13,14 +13,8 @@ import pytest
 
 from harness.errors import fails_with
 from harness.frontend import Feature
-from harness.fuse import ROOT, Op
+from harness.fuse import ROOT, Op, host_can_lock
 from harness.process import wait_until
-
-
-def host_can_lock(path, start=0, length=0):
-    with path.open("r+") as file:
-        wanted = struct.pack("hhqqi4x", F_WRLCK, 0, start, length, 0)
-        return fcntl.fcntl(file, fcntl.F_OFD_GETLK, wanted)[0] == F_UNLCK
 
 
 @pytest.fixture

@@ -1,84 +1,158 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "deadlocks.h"
 
-#include <pthread.h>
-#include <stddef.h>
-#include <sys/param.h>
+#include "clock.h"
+#include "locks.h"
 
-#define MAX_WAITS 1024
-#define LONGEST_CIRCLE 16
+/* As many as can be parked, and as many again for those that threads are trying. */
+#define MAX_WAITS 2048
+#define SEARCH_EVERY_NS (500 * NS_PER_MS)
+#define MAX_COMPARISONS (1L << 22)
+#define PRESUMED_CYCLE_NS (2 * NS_PER_S)
+/* In a pool of threads, one often waits for a lock that it took for another job. */
+#define PRESUMED_SELF_WAIT_NS (60 * NS_PER_S)
 
-/* Nobody tells us of a wait that was interrupted. It only stops being seen. */
 static struct wait {
-	uint64_t owner, unique, blocker;
-	uint64_t began, seen; /* on `ticks` */
+	uint64_t unique;
+	const struct handle *handle;
+	struct fuse_lk_in wanted;
+	uint64_t began_ns, searched_ns;
+	uint32_t task;
+	bool reached; /* by the search that is under way */
 } waits[MAX_WAITS];
-static size_t count;
-static uint64_t ticks;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint count;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* taken before that of locks.c */
 
-static struct wait *find(uint64_t owner)
+/* Breadth first, from a wait to those that keep the holders of its lock from releasing it. */
+struct search {
+	const struct wait *start, *current;
+	uint64_t now_ns;
+	long comparisons;
+	bool found_cycle;
+	unsigned int reached_count;
+	uint16_t reached[MAX_WAITS];
+};
+
+static bool is_certainly_stuck_in(const struct lock_holder *holder, const struct wait *wait)
 {
-	for (size_t i = 0; i < count; i++) {
-		if (waits[i].owner == owner)
+	return !holder->is_flock && !(wait->wanted.lk_flags & FUSE_LK_FLOCK) &&
+	       holder->owner == wait->wanted.owner;
+}
+
+/* A shell that has had flock(1) take one lock for it waits while flock(1) asks for the next. */
+static bool is_presumably_stuck_in(const struct lock_holder *holder, const struct wait *wait)
+{
+	return holder->task && (holder->task == wait->task ||
+				(holder->inherited && holder->task == wait->handle->opener));
+}
+
+static bool has_lasted(const struct search *search, const struct wait *wait, uint64_t ns)
+{
+	return search->now_ns - wait->began_ns >= ns;
+}
+
+static void follow_holder(const struct lock_holder *holder, void *context)
+{
+	struct search *search = context;
+	bool presumes = has_lasted(search, search->start, PRESUMED_CYCLE_NS);
+
+	if (is_presumably_stuck_in(holder, search->current)) {
+		search->found_cycle |= search->current == search->start &&
+				       has_lasted(search, search->start, PRESUMED_SELF_WAIT_NS);
+		presumes = false;
+	}
+	for (unsigned int i = 0; i < count && search->comparisons < MAX_COMPARISONS; i++) {
+		struct wait *wait = &waits[i];
+
+		search->comparisons++;
+		if (!is_certainly_stuck_in(holder, wait) &&
+		    !(presumes && is_presumably_stuck_in(holder, wait) &&
+		      has_lasted(search, wait, PRESUMED_CYCLE_NS)))
+			continue;
+		search->found_cycle |= wait == search->start;
+		if (!wait->reached)
+			search->reached[search->reached_count++] = (uint16_t)i;
+		wait->reached = true;
+	}
+}
+
+static bool is_in_cycle(struct wait *start, uint64_t now_ns)
+{
+	struct search search = { .start = start, .now_ns = now_ns, .reached_count = 1 };
+
+	search.reached[0] = (uint16_t)(start - waits);
+	start->reached = true;
+	for (unsigned int i = 0; i < search.reached_count && !search.found_cycle &&
+				 search.comparisons < MAX_COMPARISONS;
+	     i++) {
+		search.current = &waits[search.reached[i]];
+		locks_each_blocker(search.current->handle, &search.current->wanted, follow_holder,
+				   &search);
+	}
+	for (unsigned int i = 0; i < search.reached_count; i++)
+		waits[search.reached[i]].reached = false;
+	return search.found_cycle;
+}
+
+static struct wait *find_wait(uint64_t unique)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		if (waits[i].unique == unique)
 			return &waits[i];
 	}
 	return NULL;
 }
 
-static struct wait *make_room(void)
+bool deadlocks_note_wait(const struct request *request)
 {
-	struct wait *oldest = waits;
+	const struct fuse_in_header *header = &request->in.header;
+	bool gives_up = false;
 
-	if (count < MAX_WAITS)
-		return &waits[count++];
-	for (size_t i = 1; i < count; i++)
-		oldest = waits[i].seen < oldest->seen ? &waits[i] : oldest;
-	return oldest;
-}
-
-/* Only if each was still in vain after all had begun. Otherwise one may be about to get its lock.
- */
-static bool closes_circle(const struct wait *first)
-{
-	const struct wait *wait = first;
-	uint64_t all_began = 0, all_seen = UINT64_MAX;
-
-	for (int length = 0; wait && length < LONGEST_CIRCLE; length++) {
-		all_began = MAX(all_began, wait->began);
-		all_seen = MIN(all_seen, wait->seen);
-		wait = find(wait->blocker);
-		if (wait == first)
-			return all_seen > all_began;
-	}
-	return false;
-}
-
-bool deadlocks_note(uint64_t owner, uint64_t unique, uint64_t blocker)
-{
 	pthread_mutex_lock(&lock);
 
-	struct wait *known = find(owner), *wait = known ?: make_room();
+	struct wait *wait = find_wait(header->unique);
+	uint64_t now_ns = clock_ns();
 
-	if (!known || wait->unique != unique || wait->blocker != blocker)
-		*wait = (struct wait){ owner, unique, blocker, ticks + 1, 0 };
-	wait->seen = ++ticks;
-
-	bool gives_up = closes_circle(wait);
-
+	if (!wait && count < MAX_WAITS) {
+		wait = &waits[count++];
+		*wait = (struct wait){ .unique = header->unique,
+				       .handle = request->handle,
+				       .wanted = request->in.lock,
+				       .task = header->pid,
+				       .began_ns = now_ns };
+	}
+	if (wait && (!wait->searched_ns || now_ns - wait->searched_ns >= SEARCH_EVERY_NS)) {
+		wait->searched_ns = now_ns;
+		gives_up = is_in_cycle(wait, now_ns);
+	}
+	/* At once, so that no other wait of the cycle gives up too. */
 	if (gives_up)
 		*wait = waits[--count];
 	pthread_mutex_unlock(&lock);
 	return gives_up;
 }
 
-void deadlocks_clear(uint64_t owner)
+void deadlocks_end_wait(uint64_t unique)
 {
+	if (!count)
+		return;
 	pthread_mutex_lock(&lock);
 
-	struct wait *wait = find(owner);
+	struct wait *wait = find_wait(unique);
 
 	if (wait)
 		*wait = waits[--count];
+	pthread_mutex_unlock(&lock);
+}
+
+void deadlocks_drop_handle(const struct handle *handle)
+{
+	if (!count)
+		return;
+	pthread_mutex_lock(&lock);
+	for (unsigned int i = count; i-- > 0;) {
+		if (waits[i].handle == handle)
+			waits[i] = waits[--count];
+	}
 	pthread_mutex_unlock(&lock);
 }

@@ -34,7 +34,7 @@ void descriptors_give_back(unsigned int taken)
 	allowance += taken;
 }
 
-int handle_add(struct node *node, int fd, int flags, uint64_t *id)
+int handle_add(struct node *node, int fd, int flags, uint32_t opener, uint64_t *id)
 {
 	struct handle *handle = malloc(sizeof(*handle));
 
@@ -46,6 +46,7 @@ int handle_add(struct node *node, int fd, int flags, uint64_t *id)
 	*handle = (struct handle){ .fd = fd,
 				   .flags = flags,
 				   .node = node,
+				   .opener = opener,
 				   .references = 1,
 				   .listing = PTHREAD_MUTEX_INITIALIZER };
 	node_hold(node);

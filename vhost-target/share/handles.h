@@ -7,6 +7,14 @@
 
 #include "nodes.h"
 
+/* Who has a lock, as far as the guest's requests tell. */
+struct lock_holder {
+	bool is_flock;
+	uint64_t owner; /* of fcntl locks */
+	uint32_t task;	/* the guest's thread that is expected to release it, or 0 */
+	bool inherited; /* that thread opened the file, and another took the lock and left */
+};
+
 struct handle {
 	uint64_t id;
 	int fd;
@@ -15,6 +23,12 @@ struct handle {
 	atomic_uint references;
 	atomic_bool lacks_nowait; /* its file system cannot say that a read would wait */
 	pthread_mutex_t listing;  /* guards a directory's position */
+	uint32_t opener;	  /* the guest's thread */
+
+	/* The rest is locks.c's. */
+	bool has_flock, flock_is_exclusive;
+	struct lock_holder flock_holder;
+	LIST_ENTRY(handle) flock_link;
 };
 
 /* Open files, and the owners of locks, draw on one allowance of descriptors. */
@@ -23,7 +37,7 @@ bool descriptors_take(unsigned int count);
 void descriptors_give_back(unsigned int count);
 
 /* Takes `fd` in every case. */
-int handle_add(struct node *node, int fd, int flags, uint64_t *id);
+int handle_add(struct node *node, int fd, int flags, uint32_t opener, uint64_t *id);
 
 /* NULL, or a handle that lasts until handle_put(). */
 struct handle *handle_get(uint64_t id);

@@ -6,27 +6,27 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "deadlocks.h"
+#include "lock_description.h"
 #include "operations.h"
 
 #define MAX_OWNERS_OF_A_FILE 4096
 
 struct lock_owner {
-	uint64_t id;
-	const struct handle *handle; /* that it came by; only compared */
-	int fd;
+	struct lock_holder holder;
+	const struct handle *handle; /* that it ends with; only compared */
 	atomic_uint references;
 	LIST_ENTRY(lock_owner) link;
 
+	pthread_mutex_t changing; /* guards the rest */
+	struct lock_description description;
 	/* What it holds, in order. For limiting the kernel's memory, and finding deadlocks. */
-	pthread_mutex_t changing;
 	struct fuse_file_lock *ranges;
 	long count;
 };
 
-/* Guards every node's list of owners. */
+/* Guards every node's lists of holders, and each `struct lock_holder`. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_long all_ranges;
 
@@ -34,7 +34,7 @@ static void put_owner(struct lock_owner *owner)
 {
 	if (--owner->references)
 		return;
-	close(owner->fd);
+	lock_description_close(&owner->description);
 	descriptors_give_back(1);
 	all_ranges -= owner->count;
 	free(owner->ranges);
@@ -49,7 +49,7 @@ static struct lock_owner *get_owner(struct node *node, uint64_t id, struct lock_
 
 	pthread_mutex_lock(&lock);
 	LIST_FOREACH(owner, &node->lock_owners, link) {
-		if (owner->id == id)
+		if (owner->holder.owner == id)
 			break;
 		others++;
 	}
@@ -67,21 +67,18 @@ static struct lock_owner *get_owner(struct node *node, uint64_t id, struct lock_
 static struct lock_owner *make_owner(const struct handle *handle, uint64_t id)
 {
 	struct lock_owner *made = malloc(sizeof(*made));
-	struct fd_path path = fd_path(handle->fd);
 
 	if (!made || !descriptors_take(1)) {
 		free(made);
 		return NULL;
 	}
-	*made = (struct lock_owner){
-		.id = id, .handle = handle, .references = 1, .changing = PTHREAD_MUTEX_INITIALIZER
-	};
-	/* It may go on to take the other kind of lock, by another handle. */
-	made->fd = options.read_only ? -1 : open(path.text, O_RDWR | O_CLOEXEC);
-	if (made->fd < 0)
-		made->fd = open(path.text, (handle->flags & (O_ACCMODE | O_APPEND)) | O_CLOEXEC);
+	*made = (struct lock_owner){ .holder.owner = id,
+				     .handle = handle,
+				     .references = 1,
+				     .changing = PTHREAD_MUTEX_INITIALIZER,
+				     .description.fd = -1 };
 
-	struct lock_owner *owner = made->fd < 0 ? NULL : get_owner(handle->node, id, made);
+	struct lock_owner *owner = get_owner(handle->node, id, made);
 
 	put_owner(made);
 	return owner; /* NOLINT(clang-analyzer-unix.Malloc): it does not follow the count */
@@ -96,7 +93,7 @@ static void drop_owners(struct node *node, const struct handle *handle, uint64_t
 		pthread_mutex_lock(&lock);
 		LIST_FOREACH(owner, &node->lock_owners, link) {
 			/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it was unlisted first */
-			if (handle ? owner->handle == handle : owner->id == id)
+			if (handle ? owner->handle == handle : owner->holder.owner == id)
 				break;
 		}
 		if (owner)
@@ -108,24 +105,57 @@ static void drop_owners(struct node *node, const struct handle *handle, uint64_t
 	}
 }
 
-void locks_drop_owner(struct node *node, uint64_t owner)
+/* A lock outlasts its taker's descriptor in whoever else has one: most likely the file's opener. */
+static void pass_on(struct lock_holder *holder, const struct handle *handle, uint32_t closer)
 {
-	drop_owners(node, NULL, owner);
+	if (holder->task != closer)
+		return;
+	holder->task = closer == handle->opener ? 0 : handle->opener;
+	holder->inherited = true;
 }
 
-void locks_drop_handle(const struct handle *handle)
+void locks_note_close(struct handle *handle, uint64_t id, uint32_t task)
 {
+	struct lock_owner *owner;
+
+	drop_owners(handle->node, NULL, id);
+	pthread_mutex_lock(&lock);
+	pass_on(&handle->flock_holder, handle, task);
+	LIST_FOREACH(owner, &handle->node->lock_owners, link) {
+		if (owner->handle == handle)
+			pass_on(&owner->holder, handle, task);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static void record_flock(struct handle *handle, uint32_t type, uint32_t task)
+{
+	pthread_mutex_lock(&lock);
+	if (handle->has_flock)
+		LIST_REMOVE(handle, flock_link);
+	handle->has_flock = type != F_UNLCK;
+	handle->flock_is_exclusive = type == F_WRLCK;
+	handle->flock_holder = (struct lock_holder){ .is_flock = true, .task = task };
+	if (handle->has_flock)
+		LIST_INSERT_HEAD(&handle->node->flock_holders, handle, flock_link);
+	pthread_mutex_unlock(&lock);
+}
+
+void locks_drop_handle(struct handle *handle)
+{
+	deadlocks_drop_handle(handle);
+	record_flock(handle, F_UNLCK, 0);
 	drop_owners(handle->node, handle, 0);
 }
 
 static void append_range(struct fuse_file_lock *ranges, long *count, struct fuse_file_lock range)
 {
-	struct fuse_file_lock *last = *count ? &ranges[*count - 1] : NULL;
+	long last = *count - 1;
 
 	if (range.type == F_UNLCK)
 		return;
-	if (last && last->type == range.type && last->end + 1 == range.start)
-		last->end = range.end;
+	if (last >= 0 && ranges[last].type == range.type && ranges[last].end + 1 == range.start)
+		ranges[last].end = range.end;
 	else
 		ranges[(*count)++] = range;
 }
@@ -171,6 +201,27 @@ static struct flock to_host(const struct fuse_file_lock *range)
 	};
 }
 
+/* What the owner has so far are read locks, so the new one can take them before the old lets go. */
+static int replace_description(struct lock_owner *owner, const struct handle *handle)
+{
+	struct lock_description new;
+	int rc = lock_description_open(&new, handle);
+
+	for (long i = 0; i < owner->count && !rc; i++) {
+		struct flock held = to_host(&owner->ranges[i]);
+
+		rc = checked(fcntl(new.fd, F_OFD_SETLK, &held));
+	}
+	lock_description_close(rc ? &new : &owner->description);
+	if (rc)
+		return -ENOLCK;
+	owner->description = new;
+	pthread_mutex_lock(&lock);
+	owner->handle = handle;
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
 static int change_ranges(struct lock_owner *owner, const struct fuse_file_lock *change)
 {
 	struct fuse_file_lock *after = calloc((size_t)owner->count + 2, sizeof(*after));
@@ -179,7 +230,7 @@ static int change_ranges(struct lock_owner *owner, const struct fuse_file_lock *
 	int rc = -ENOLCK;
 
 	if (after && (growth <= 0 || all_ranges + growth <= SHARE_MAX_LOCKED_RANGES))
-		rc = checked(fcntl(owner->fd, F_OFD_SETLK, &wanted));
+		rc = checked(fcntl(owner->description.fd, F_OFD_SETLK, &wanted));
 	if (rc) {
 		free(after);
 		return rc;
@@ -191,44 +242,84 @@ static int change_ranges(struct lock_owner *owner, const struct fuse_file_lock *
 	return 0;
 }
 
-static bool is_in_the_way(struct lock_owner *owner, const struct fuse_file_lock *wanted)
+static bool find_conflict(struct lock_owner *owner, const struct fuse_lk_in *wanted,
+			  struct fuse_file_lock *conflict)
 {
 	bool found = false;
 
-	/* One that is changing its locks is not stuck. */
-	if (pthread_mutex_trylock(&owner->changing))
+	/* One that is changing its locks is not stuck, and may be waiting for the host. */
+	if (owner->holder.owner == wanted->owner || pthread_mutex_trylock(&owner->changing))
 		return false;
 	for (long i = 0; i < owner->count && !found; i++) {
-		const struct fuse_file_lock *held = &owner->ranges[i];
-
-		found = held->start <= wanted->end && wanted->start <= held->end &&
-			(held->type == F_WRLCK || wanted->type == F_WRLCK);
+		*conflict = owner->ranges[i];
+		found = conflict->start <= wanted->lk.end && wanted->lk.start <= conflict->end &&
+			(conflict->type == F_WRLCK || wanted->lk.type == F_WRLCK);
 	}
 	pthread_mutex_unlock(&owner->changing);
 	return found;
 }
 
-static bool would_deadlock(const struct request *request)
+static bool conflicts_within_guest(const struct node *node, const struct fuse_lk_in *wanted,
+				   struct fuse_file_lock *conflict)
 {
-	const struct fuse_lk_in *in = &request->in.lock;
-	struct lock_owner *other;
+	struct lock_owner *owner;
 
 	pthread_mutex_lock(&lock);
-	LIST_FOREACH(other, &request->handle->node->lock_owners, link) {
-		if (other->id != in->owner && is_in_the_way(other, &in->lk))
+	LIST_FOREACH(owner, &node->lock_owners, link) {
+		if (find_conflict(owner, wanted, conflict))
 			break;
 	}
-
-	bool would = other && deadlocks_note(in->owner, request->in.header.unique, other->id);
-
 	pthread_mutex_unlock(&lock);
-	return would;
+	return owner != NULL;
+}
+
+void locks_each_blocker(const struct handle *handle, const struct fuse_lk_in *wanted,
+			void (*visit)(const struct lock_holder *holder, void *context),
+			void *context)
+{
+	struct fuse_file_lock conflict;
+	const struct handle *other;
+	struct lock_owner *owner;
+
+	pthread_mutex_lock(&lock);
+	if (wanted->lk_flags & FUSE_LK_FLOCK) {
+		LIST_FOREACH(other, &handle->node->flock_holders, flock_link) {
+			if (other != handle &&
+			    (other->flock_is_exclusive || wanted->lk.type == F_WRLCK))
+				visit(&other->flock_holder, context);
+		}
+	} else {
+		LIST_FOREACH(owner, &handle->node->lock_owners, link) {
+			if (find_conflict(owner, wanted, &conflict))
+				visit(&owner->holder, context);
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+static int set_range_of(struct lock_owner *owner, const struct handle *handle,
+			const struct fuse_file_lock *change)
+{
+	struct lock_description *description = &owner->description;
+	int rc = 0;
+
+	if (description->fd < 0 && change->type == F_UNLCK)
+		return 0;
+	if (description->fd < 0 || (change->type == F_WRLCK && !description->is_writable))
+		rc = replace_description(owner, handle);
+	if (!rc)
+		rc = change_ranges(owner, change);
+	/* Another owner may need to borrow it. */
+	if (description->lender && !owner->count)
+		lock_description_close(description);
+	return rc;
 }
 
 static int set_range(const struct request *request)
 {
 	const struct fuse_lk_in *in = &request->in.lock;
 	struct lock_owner *owner = get_owner(request->handle->node, in->owner, NULL);
+	struct fuse_file_lock conflict;
 
 	if (!owner && in->lk.type == F_UNLCK)
 		return 0;
@@ -238,34 +329,69 @@ static int set_range(const struct request *request)
 
 	pthread_mutex_lock(&owner->changing);
 
-	int rc = change_ranges(owner, &in->lk);
+	int rc = set_range_of(owner, request->handle, &in->lk);
 
 	pthread_mutex_unlock(&owner->changing);
+	if (!rc && in->lk.type != F_UNLCK) {
+		pthread_mutex_lock(&lock);
+		owner->holder.task = request->in.header.pid;
+		owner->holder.inherited = false;
+		pthread_mutex_unlock(&lock);
+	}
 	put_owner(owner);
-	if (rc != -EAGAIN)
-		deadlocks_clear(in->owner);
-	else if (request->in.header.opcode == FUSE_SETLKW && would_deadlock(request))
-		return -EDEADLK;
+	/* The owner that is in the way may also have the only description. */
+	if (rc == -ENOLCK && in->lk.type != F_UNLCK &&
+	    conflicts_within_guest(request->handle->node, in, &conflict))
+		return -EAGAIN;
+	return rc;
+}
+
+static int set_flock(const struct request *request)
+{
+	uint32_t type = request->in.lock.lk.type;
+	int how = type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX;
+	int rc = checked(flock(request->handle->fd, how | LOCK_NB));
+
+	/* A flock that cannot be converted is lost. */
+	record_flock(request->handle, rc ? F_UNLCK : type, request->in.header.pid);
 	return rc;
 }
 
 int op_set_lock(struct request *request)
 {
 	const struct fuse_lk_in *in = &request->in.lock;
-	int how = in->lk.type == F_UNLCK ? LOCK_UN : in->lk.type == F_RDLCK ? LOCK_SH : LOCK_EX;
-	bool is_flock = in->lk_flags & FUSE_LK_FLOCK;
+	bool is_flock = in->lk_flags & FUSE_LK_FLOCK,
+	     waits = request->in.header.opcode == FUSE_SETLKW;
 
 	if (!(is_flock ? options.flock : options.posix_lock))
 		return -ENOSYS;
 	if (!is_valid(request))
 		return -EINVAL;
 
-	int rc = is_flock ? checked(flock(request->handle->fd, how | LOCK_NB)) : set_range(request);
+	int rc = is_flock ? set_flock(request) : set_range(request);
 
+	if (rc == -EAGAIN && waits)
+		return deadlocks_note_wait(request) ? -EDEADLK : MUST_WAIT;
 	/* The lock stays taken meanwhile, and taking it again changes nothing. */
 	if (!rc && in->lk.type != F_UNLCK && !guest_cache_admit_lock(request->handle->node))
 		return MUST_WAIT;
-	return rc == -EAGAIN && request->in.header.opcode == FUSE_SETLKW ? MUST_WAIT : rc;
+	return rc;
+}
+
+static int test_on_host(const struct request *request, struct flock *found)
+{
+	struct lock_owner *owner = get_owner(request->handle->node, request->in.lock.owner, NULL);
+
+	if (!owner)
+		return checked(fcntl(request->handle->fd, F_OFD_GETLK, found));
+	pthread_mutex_lock(&owner->changing);
+
+	int fd = owner->description.fd < 0 ? request->handle->fd : owner->description.fd;
+	int rc = checked(fcntl(fd, F_OFD_GETLK, found));
+
+	pthread_mutex_unlock(&owner->changing);
+	put_owner(owner);
+	return rc;
 }
 
 int op_get_lock(struct request *request)
@@ -273,12 +399,17 @@ int op_get_lock(struct request *request)
 	if (!is_valid(request))
 		return -EINVAL;
 
-	struct lock_owner *owner = get_owner(request->handle->node, request->in.lock.owner, NULL);
-	struct flock found = to_host(&request->in.lock.lk);
-	int rc = checked(fcntl(owner ? owner->fd : request->handle->fd, F_OFD_GETLK, &found));
+	/* The host would not show the locks on a description that our handle has lent. */
+	if (request->handle->node->has_lent_description &&
+	    conflicts_within_guest(request->handle->node, &request->in.lock,
+				   &request->out.lock.lk)) {
+		request->out.lock.lk.pid = 0;
+		return sizeof(request->out.lock);
+	}
 
-	if (owner)
-		put_owner(owner);
+	struct flock found = to_host(&request->in.lock.lk);
+	int rc = test_on_host(request, &found);
+
 	if (rc)
 		return rc;
 	/* The holder's process, if it has one, means nothing in the guest. */

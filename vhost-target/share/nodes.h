@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/queue.h>
@@ -24,6 +25,8 @@ struct node {
 	mode_t type;
 	int fd;				     /* valid while the node is held */
 	LIST_HEAD(, lock_owner) lock_owners; /* locks.c's */
+	LIST_HEAD(, handle) flock_holders;   /* likewise */
+	atomic_bool has_lent_description;    /* lock_description.c's */
 	struct guest_cache cache;	     /* guest_cache.c's */
 
 	/* The rest is nodes.c's. */

@@ -23,7 +23,8 @@ static int host_flags(uint32_t guests)
 	return flags | O_CLOEXEC;
 }
 
-static int answer_open(struct node *node, int fd, int flags, struct fuse_open_out *out)
+static int answer_open(struct node *node, int fd, int flags, uint32_t task,
+		       struct fuse_open_out *out)
 {
 	*out = (struct fuse_open_out){ .open_flags = FOPEN_PARALLEL_DIRECT_WRITES };
 	if (node->type == S_IFDIR)
@@ -33,10 +34,10 @@ static int answer_open(struct node *node, int fd, int flags, struct fuse_open_ou
 		out->open_flags |= FOPEN_DIRECT_IO;
 	else if (options.cache == CACHE_ALWAYS)
 		out->open_flags |= FOPEN_KEEP_CACHE;
-	return handle_add(node, fd, flags, (uint64_t *)&out->fh);
+	return handle_add(node, fd, flags, task, (uint64_t *)&out->fh);
 }
 
-static int open_file(struct node *node, uint32_t guests, uint32_t open_flags,
+static int open_file(struct node *node, uint32_t guests, uint32_t open_flags, uint32_t task,
 		     struct fuse_open_out *out)
 {
 	struct fd_path path = fd_path(node->fd);
@@ -61,7 +62,7 @@ static int open_file(struct node *node, uint32_t guests, uint32_t open_flags,
 		return -errno;
 	if (flags & O_TRUNC)
 		guest_cache_note_write(node);
-	return answer_open(node, fd, flags, out);
+	return answer_open(node, fd, flags, task, out);
 }
 
 static int open_directory(struct node *node, struct fuse_open_out *out)
@@ -73,7 +74,7 @@ static int open_directory(struct node *node, struct fuse_open_out *out)
 	/* Not "." in it, which a server without privileges could open only if it may search it. */
 	int fd = open(fd_path(node->fd).text, flags);
 
-	return fd < 0 ? -errno : answer_open(node, fd, flags, out);
+	return fd < 0 ? -errno : answer_open(node, fd, flags, 0, out);
 }
 
 int op_open(struct request *request)
@@ -81,7 +82,8 @@ int op_open(struct request *request)
 	const struct fuse_open_in *in = &request->in.open;
 	int rc = request->in.header.opcode == FUSE_OPENDIR ?
 			 open_directory(request->node, &request->out.open) :
-			 open_file(request->node, in->flags, in->open_flags, &request->out.open);
+			 open_file(request->node, in->flags, in->open_flags, request->in.header.pid,
+				   &request->out.open);
 
 	return rc ?: (int)sizeof(request->out.open);
 }
@@ -115,7 +117,8 @@ static int open_existing(struct request *request, struct node *node, struct stat
 	    (in->header.uid && in->header.uid != id_to_guest(&options.uids, status->stx_uid)))
 		return -ESTALE;
 
-	int rc = open_file(node, in->create.flags, in->create.open_flags, &request->out.created);
+	int rc = open_file(node, in->create.flags, in->create.open_flags, in->header.pid,
+			   &request->out.created);
 
 	if (!rc && (in->create.flags & O_TRUNC))
 		node_status(node, status);
@@ -142,7 +145,7 @@ int op_create(struct request *request)
 	if (rc)
 		return rc;
 
-	rc = fd >= 0 ? answer_open(node, fd, flags, &request->out.created) :
+	rc = fd >= 0 ? answer_open(node, fd, flags, in->header.pid, &request->out.created) :
 		       open_existing(request, node, &status);
 	if (rc)
 		node_forget(node->id, 1);
@@ -154,9 +157,9 @@ int op_create(struct request *request)
 
 int op_flush(struct request *request)
 {
-	const struct handle *handle = request->handle;
+	struct handle *handle = request->handle;
 
-	locks_drop_owner(handle->node, request->in.flush.lock_owner);
+	locks_note_close(handle, request->in.flush.lock_owner, request->in.header.pid);
 	if ((handle->flags & O_ACCMODE) == O_RDONLY)
 		return 0;
 

@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #include "crew.h"
+#include "deadlocks.h"
 #include "event.h"
 #include "log.h"
 #include "statistics.h"
@@ -75,6 +76,8 @@ static void complete(const struct job *job)
 {
 	struct queue *queue = job->queue;
 
+	if (job->opcode == FUSE_SETLKW)
+		deadlocks_end_wait(job->unique);
 	ring_complete(&queue->vhost->ring, job->head, job->written);
 	if (!is_leaving)
 		publish(queue);
