@@ -26,6 +26,12 @@ def held(shared):
         yield file
 
 
+def rests(server):
+    before = server.cpu_seconds()
+    time.sleep(0.1)
+    return server.cpu_seconds() == before
+
+
 def waiter(fuse, owner=1, flock=False):
     handle = fuse.open(fuse.lookup("file").node)
     call = fuse.lock(handle, owner, F_WRLCK, op=Op.SETLKW, flock=flock)
@@ -142,6 +148,40 @@ def test_slow_operations_delay_no_other_on_any_queue(serve, shared):
     signal.signal(signal.SIGIO, before)
 
 
+@pytest.mark.parametrize("threads", [0, 2])
+def test_a_probe_is_answered_when_every_thread_is_in_a_slow_operation(serve, shared, threads):
+    fuse, before = (
+        serve(f"--thread-pool-size={threads}"),
+        signal.signal(signal.SIGIO, signal.SIG_IGN),
+    )
+    leases = [(shared / str(number)).open("w") for number in range(threads + 3)]
+    nodes, forgotten = (
+        [fuse.lookup(str(n)).node for n in range(len(leases))],
+        fuse.mkdir("dir").node,
+    )
+    for file in leases:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, F_WRLCK)
+    for_writing = struct.pack("<II", os.O_RDWR, 0)
+    calls = [fuse.start(Op.OPEN, node, for_writing) for node in nodes]
+
+    def opens_under_way():
+        return sum(fcntl.fcntl(file, fcntl.F_GETLEASE) != F_WRLCK for file in leases)
+
+    wait_until(lambda: opens_under_way() == threads + 1, "the threads to block")
+    fuse.queue = 0
+    calls.append(fuse.start(Op.OPEN, nodes[-1], for_writing))
+    fuse.call(Op.FORGET, forgotten, struct.pack("<Q", 1))
+    fuse.call(Op.INTERRUPT, 0, bytes(8))
+    wait_until(lambda: rests(fuse.server), "every thread to rest")
+    assert (opens_under_way(), any(call.is_done for call in calls)) == (threads + 1, False)
+    for file in leases:
+        file.close()
+    assert all(len(call.result()) == 16 for call in calls)
+    with fails_with(errno.ESTALE):
+        fuse.getattr(forgotten)
+    signal.signal(signal.SIGIO, before)
+
+
 @pytest.mark.parametrize(("decline", "interrupts"), [(Feature.NONE, 1), (Feature.EVENT_IDX, 8)])
 def test_with_event_indices_answers_that_wait_share_an_interrupt(serve, decline, interrupts):
     fuse = serve(decline=decline)
@@ -163,13 +203,7 @@ def test_it_sleeps_when_idle_and_loses_no_wake_up(serve, decline):
         time.sleep(chance.uniform(0.0007, 0.0013))
         fuse.getattr(ROOT)
     wait_until(lambda: ring.wants_kicks, "sleep")
-
-    def rests():
-        before = fuse.server.cpu_seconds()
-        time.sleep(0.1)
-        return fuse.server.cpu_seconds() == before
-
-    wait_until(rests, "every thread to rest")
+    wait_until(lambda: rests(fuse.server), "every thread to rest")
 
     polling = serve("--idle-sleep=off", decline=decline)
     time.sleep(0.1)

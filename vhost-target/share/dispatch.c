@@ -101,20 +101,32 @@ static int op_destroy(struct request *request)
 	return 0;
 }
 
+static void forget_nodes(const struct message *in)
+{
+	if (in->header.opcode == FUSE_FORGET) {
+		node_forget(in->header.nodeid, in->forget.nlookup);
+		return;
+	}
+	for (size_t i = 0; i < in->batch_forget.count; i++) {
+		struct fuse_forget_one one;
+
+		memcpy(&one, in->list + i * sizeof(one), sizeof(one));
+		node_forget(one.nodeid, one.nlookup);
+	}
+}
+
 static int op_forget(struct request *request)
 {
-	node_forget(request->in.header.nodeid, request->in.forget.nlookup);
+	forget_nodes(&request->in);
+	nodes_tidy();
 	return 0;
 }
 
-static int op_forget_many(struct request *request)
+int dispatch_without_waiting(struct request *request)
 {
-	for (size_t i = 0; i < request->in.batch_forget.count; i++) {
-		struct fuse_forget_one one;
-
-		memcpy(&one, request->in.list + i * sizeof(one), sizeof(one));
-		node_forget(one.nodeid, one.nlookup);
-	}
+	if (opcode_has_reply(request->in.header.opcode))
+		return MUST_WAIT;
+	forget_nodes(&request->in);
 	return 0;
 }
 
@@ -128,7 +140,7 @@ static const struct operation {
 	[FUSE_INIT] = { op_init, 0, SHARE_OTHER },
 	[FUSE_DESTROY] = { op_destroy, 0, SHARE_OTHER },
 	[FUSE_FORGET] = { op_forget, 0, SHARE_OTHER },
-	[FUSE_BATCH_FORGET] = { op_forget_many, 0, SHARE_OTHER },
+	[FUSE_BATCH_FORGET] = { op_forget, 0, SHARE_OTHER },
 	[FUSE_LOOKUP] = { op_look_up, NODE, SHARE_LOOKUP },
 	[FUSE_GETATTR] = { op_get_attributes, NODE, SHARE_GETATTR },
 	[FUSE_STATX] = { op_statx, NODE, SHARE_GETATTR },

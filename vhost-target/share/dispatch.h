@@ -54,6 +54,9 @@ struct request {
  */
 int dispatch(struct request *request);
 
+/* The same, with no system call. All but a FORGET must wait, and that leaves its files open. */
+int dispatch_without_waiting(struct request *request);
+
 enum share_op dispatch_kind(uint32_t opcode);
 
 /* The flags that INIT agreed on. */

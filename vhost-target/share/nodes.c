@@ -448,6 +448,12 @@ void node_forget(uint64_t id, uint64_t lookups)
 {
 	pthread_mutex_lock(&lock);
 	forget(table_find(&table, id), lookups);
+	pthread_mutex_unlock(&lock);
+}
+
+void nodes_tidy(void)
+{
+	pthread_mutex_lock(&lock);
 	tidy_and_unlock();
 }
 

@@ -57,7 +57,9 @@ int node_adopt(struct node *parent, const char *name, int fd, struct statx *stat
 void node_hold(struct node *held);
 void node_put(struct node *node);
 
+/* It makes no system call. The file is closed by the next node_put() or nodes_tidy(). */
 void node_forget(uint64_t id, uint64_t lookups);
+void nodes_tidy(void);
 void nodes_forget_all(void);
 
 /* After a rename: whatever has this name is to be found there. */

@@ -20,6 +20,8 @@
 #define NAP_NS 1000000
 /* Long enough for each of a guest's busy tasks to come to its next request. */
 #define HOLD_MS 250
+/* For FORGET and INTERRUPT. */
+#define HIGH_PRIORITY_QUEUE 0
 
 /* The leader's. */
 static struct queue queues[VHOST_MAX_QUEUES];
@@ -131,6 +133,12 @@ static void obey(struct workbench *bench)
 	pthread_cond_signal(&obeyed);
 }
 
+static bool may_serve(const struct queue *queue)
+{
+	return !queue->stopping &&
+	       (queue->vhost->index == HIGH_PRIORITY_QUEUE || !queues_are_saturated());
+}
+
 /* Returns true if a request is waiting. */
 static bool want_kicks(bool wanted)
 {
@@ -144,7 +152,7 @@ static bool want_kicks(bool wanted)
 		const struct ring *ring = &running[i]->vhost->ring;
 		struct ring_watch watch = ring_watch(ring);
 
-		found |= !running[i]->stopping && running[i]->in_flight <= ring->mask &&
+		found |= may_serve(running[i]) && running[i]->in_flight <= ring->mask &&
 			 ring_watch_fired(&watch);
 	}
 	return found;
@@ -185,7 +193,7 @@ static enum progress serve_all(struct workbench *bench)
 		next_turn = next_turn + 1 < running_count ? next_turn + 1 : 0;
 
 		struct queue *queue = running[next_turn];
-		enum progress one = queue->stopping ? NOTHING : queue_serve(queue, bench);
+		enum progress one = may_serve(queue) ? queue_serve(queue, bench) : NOTHING;
 
 		if (one == LEAD_LOST)
 			return one;
@@ -200,6 +208,7 @@ static void lead(void *bench)
 		options.idle_sleep_ms ? options.idle_sleep_ms * UINT64_C(1000000) : UINT64_MAX;
 	uint64_t now_ns = clock_ns(), worked_ns = now_ns, yielded_ns = now_ns;
 
+	queues_note_new_leader();
 	for (;; now_ns = clock_ns()) {
 		enum progress collected = queues_collect(bench, now_ns);
 
@@ -231,5 +240,6 @@ int poller_init(void)
 
 int poller_start(void)
 {
-	return crew_start(lead, sizeof(struct workbench), options.threads);
+	/* One more than may be in slow requests: see queues_are_saturated(). */
+	return crew_start(lead, sizeof(struct workbench), options.threads + 1);
 }

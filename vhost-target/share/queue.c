@@ -11,6 +11,7 @@
 #include "deadlocks.h"
 #include "event.h"
 #include "log.h"
+#include "options.h"
 #include "statistics.h"
 
 /* An operation that took so long is expected to do so the next time too. */
@@ -38,6 +39,7 @@ TAILQ_HEAD(jobs, job);
 static struct vhost_signaller signaller;
 static int wake_fd;
 static unsigned int in_uring;
+static unsigned int busy_threads; /* the leader, and former ones whose request is not collected */
 static bool was_slow[OPCODES], is_leaving;
 
 /* A waiter has no thread, and no pointer into the guest: it is read from its ring for each try. */
@@ -52,6 +54,16 @@ int queues_init(int fd)
 {
 	wake_fd = fd;
 	return vhost_signaller_init(&signaller);
+}
+
+void queues_note_new_leader(void)
+{
+	busy_threads++;
+}
+
+bool queues_are_saturated(void)
+{
+	return busy_threads > options.threads + 1;
 }
 
 static struct job *keep(const struct job *job)
@@ -274,8 +286,13 @@ static enum progress run(struct job *job, struct workbench *bench)
 	job->unique = message->header.unique;
 	if (guest_memory_is_lost(ring->memory))
 		job->result = -EIO;
-	if (!job->result && job->opcode != FUSE_INTERRUPT)
-		return carry_out(job, &chain, bench);
+	if (!job->result && job->opcode != FUSE_INTERRUPT) {
+		if (!queues_are_saturated())
+			return carry_out(job, &chain, bench);
+		job->result = dispatch_without_waiting(&bench->request);
+		settle(job, bench);
+		return SOMETHING;
+	}
 
 	write_reply(job, &chain, &bench->request);
 	if (!job->result)
@@ -331,6 +348,7 @@ static bool collect_handed(struct workbench *bench)
 		next = TAILQ_NEXT(job, link);
 		was_slow[job->opcode % OPCODES] =
 			job->opcode != FUSE_SETLKW && clock_ns() - job->started_ns > SLOW_NS;
+		busy_threads--;
 		settle(job, bench);
 		free(job);
 	}
@@ -369,13 +387,15 @@ enum progress queues_collect(struct workbench *bench, uint64_t now_ns)
 		free(job);
 		found = true;
 	}
-	return retry_lock(bench, now_ns) ?: found;
+	return queues_are_saturated() ? found : retry_lock(bench, now_ns) ?: found;
 }
 
 uint64_t queues_next_retry_ns(void)
 {
 	const struct job *waiter;
 
+	if (queues_are_saturated())
+		return UINT64_MAX;
 	TAILQ_FOREACH(waiter, &waiters, link) {
 		if (waiter->queue->vhost && !waiter->queue->stopping)
 			return waiter->retry_ns;

@@ -29,6 +29,15 @@ enum progress { NOTHING, SOMETHING, LEAD_LOST }; /* NOLINT(performance-enum-size
 /* `wake_fd` is signalled when a former leader has finished a request. */
 int queues_init(int wake_fd);
 
+/* Each thread calls this as it takes the lead. */
+void queues_note_new_leader(void);
+
+/*
+ * Whether all other threads are in slow requests. The leader then starts nothing that could wait
+ * for the host's files, so that it can always answer a guest that probes whether we are alive.
+ */
+bool queues_are_saturated(void);
+
 /* Serves the next request, if there is one. */
 enum progress queue_serve(struct queue *queue, struct workbench *bench);
 
