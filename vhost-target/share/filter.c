@@ -24,7 +24,7 @@ static const int allowed[] = {
 	CALL(mknodat), CALL(symlinkat), CALL(linkat), CALL(unlinkat), CALL(renameat), CALL(renameat2),
 	CALL(chmod), CALL(fchownat), CALL(truncate), CALL(ftruncate), CALL(utimensat), CALL(flock),
 	CALL(preadv2), CALL(pwritev2), CALL(fallocate), CALL(copy_file_range), CALL(fsync),
-	CALL(fdatasync), CALL(syncfs), CALL(io_uring_enter), CALL(faccessat2),
+	CALL(fdatasync), CALL(syncfs), CALL(sync), CALL(io_uring_enter), CALL(faccessat2),
 	CALL(getxattr), CALL(setxattr), CALL(listxattr), CALL(removexattr),
 	CALL(setfsuid), CALL(setfsgid), CALL(setgroups), CALL(capset),
 	/* The front end */

@@ -3,36 +3,63 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
-#define MAX_MOUNTS 64
+#define MAX_MOUNTS 1024
+#define PERIOD_MS 1000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct node *tops[MAX_MOUNTS]; /* held */
+static struct top {
+	uint64_t mount, device;
+	uint64_t node; /* not held, which would keep the mount busy; 0 for a free place */
+} tops[MAX_MOUNTS];
 static unsigned int count;
 static bool missed_some;
 
-void mounts_note(struct node *top)
+static void *close_unused_mounts(void *unused)
 {
-	unsigned int place = 0;
+	for (;;) {
+		nodes_wait_for_idle_mount();
+		poll(NULL, 0, PERIOD_MS);
+		nodes_close_unused_mounts();
+	}
+	return NULL;
+}
+
+int mounts_start(void)
+{
+	pthread_t thread;
+
+	return -pthread_create(&thread, NULL, close_unused_mounts, NULL);
+}
+
+void mounts_note(const struct node *top)
+{
+	struct top *place = NULL;
 
 	pthread_mutex_lock(&lock);
-	while (place < count && tops[place]->key.device != top->key.device)
-		place++;
-	missed_some |= place == MAX_MOUNTS;
-	if (place == count && place < MAX_MOUNTS) {
-		node_hold(top);
-		tops[count++] = top;
+	for (struct top *known = tops; known < tops + count; known++) {
+		if (known->mount == top->key.mount && known->device == top->key.device) {
+			place = known;
+			break;
+		}
+		if (!known->node)
+			place = known;
 	}
+	if (!place && count < MAX_MOUNTS)
+		place = &tops[count++];
+	if (place)
+		*place = (struct top){ top->key.mount, top->key.device, top->id };
+	missed_some |= !place;
 	pthread_mutex_unlock(&lock);
 }
 
 void mounts_forget(void)
 {
 	pthread_mutex_lock(&lock);
-	while (count)
-		node_put(tops[--count]);
+	count = 0;
 	missed_some = false;
 	pthread_mutex_unlock(&lock);
 }
@@ -51,24 +78,50 @@ static int sync_one(const struct node *node)
 	return rc;
 }
 
+/* The guest writes no more to a mount that it has forgotten, so this is the last sync of those. */
+static void sync_host(void)
+{
+	pthread_mutex_lock(&lock);
+	for (struct top *top = tops; top < tops + count; top++) {
+		if (!node_exists(top->node))
+			*top = (struct top){ 0 };
+	}
+	pthread_mutex_unlock(&lock);
+	sync();
+}
+
 int mounts_sync(const struct node *directory)
 {
+	/* Else one could return while another still syncs a mount that it has struck off. */
+	static pthread_mutex_t syncing = PTHREAD_MUTEX_INITIALIZER;
 	int rc = sync_one(directory);
 
+	pthread_mutex_lock(&syncing);
 	pthread_mutex_lock(&lock);
+
+	bool syncs_host = missed_some;
+
 	for (unsigned int i = 0; i < count; i++) {
-		struct node *top = tops[i];
+		uint64_t id = tops[i].node;
+		struct node *top;
 
-		node_hold(top);
+		if (!id)
+			continue;
 		pthread_mutex_unlock(&lock);
+		/* It may have been unmounted, but just as well moved, or forgotten by the guest. */
+		if (node_get(id, &top)) {
+			syncs_host = true;
+		} else {
+			int result = sync_one(top);
 
-		int result = sync_one(top);
-
-		node_put(top);
-		rc = rc ?: result;
+			node_put(top);
+			rc = rc ?: result;
+		}
 		pthread_mutex_lock(&lock);
 	}
-	rc = rc ?: missed_some ? -EIO : 0;
 	pthread_mutex_unlock(&lock);
+	if (syncs_host)
+		sync_host();
+	pthread_mutex_unlock(&syncing);
 	return rc;
 }

@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Other file systems within the share, for a guest that takes them all for one: its syncfs must
- * reach each. Any thread may call these.
+ * Other file systems within the share. The host must be able to unmount one that the guest has
+ * stopped using, and the syncfs of a guest that takes them all for one must reach each. Any thread
+ * may call these.
  */
 #pragma once
 
 #include "nodes.h"
 
-/* `top` is held, and lies on another mount than its parent. */
-void mounts_note(struct node *top);
+/* Starts the thread that closes the descriptors of unused mounts. */
+int mounts_start(void);
+
+/* For syncfs. `top` lies on another mount than its parent. */
+void mounts_note(const struct node *top);
 void mounts_forget(void);
 
 /* The file system of `directory`, and all that were noted. */

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "clock.h"
+#include "mount_use.h"
 #include "table.h"
 
 /* A path has no more parts than this. */
@@ -28,6 +29,7 @@ static struct node_list idle = TAILQ_HEAD_INITIALIZER(idle); /* with a descripto
 static unsigned int idle_count, idle_limit;
 static struct node_list dead = TAILQ_HEAD_INITIALIZER(dead);
 static _Atomic uint32_t count;
+static pthread_cond_t mount_released = PTHREAD_COND_INITIALIZER;
 
 int node_status(const struct node *node, struct statx *status)
 {
@@ -58,12 +60,15 @@ static void set_idle(struct node *node, bool is_idle)
 	else
 		TAILQ_REMOVE(&idle, node, link);
 	idle_count += is_idle ? 1 : -1;
+	if (node->mount)
+		node->mount->idle += is_idle ? 1 : -1;
 }
 
 static void unreference(struct node *node)
 {
 	for (; node && --node->references == 0; node = node->parent) {
 		set_idle(node, false);
+		mount_use_put(node->mount);
 		unindex(node);
 		table_remove(&table, node->id);
 		count = table.count;
@@ -74,6 +79,8 @@ static void unreference(struct node *node)
 static void hold(struct node *node)
 {
 	node->references++;
+	if (node->mount)
+		node->mount->holds++;
 	if (node->holds++ == 0)
 		set_idle(node, false);
 }
@@ -82,7 +89,17 @@ static void release(struct node *node)
 {
 	if (--node->holds == 0)
 		set_idle(node, true);
+	if (node->mount && --node->mount->holds == 0)
+		pthread_cond_signal(&mount_released);
 	unreference(node);
+}
+
+/* For the guest's sake, and not to close it. */
+static void use(struct node *node)
+{
+	hold(node);
+	if (node->mount)
+		node->mount->was_used = true;
 }
 
 /* Drops the lock for a while. Returns the descriptor to close, or -1. */
@@ -111,7 +128,7 @@ static int evict(struct node *node)
 }
 
 /* Closing may take long: it frees the blocks of a file that was removed. */
-static void tidy_and_unlock(void)
+static void close_and_unlock(bool closes_mounts)
 {
 	for (;;) {
 		struct node *node = TAILQ_FIRST(&dead);
@@ -122,7 +139,9 @@ static void tidy_and_unlock(void)
 			fd = node->fd;
 			free(node->name);
 			free(node);
-		} else if (idle_count > idle_limit) {
+		} else if (idle_count > idle_limit ||
+			   (closes_mounts && idle_count &&
+			    mount_use_is_over(TAILQ_FIRST(&idle)->mount))) {
 			fd = evict(TAILQ_FIRST(&idle));
 		} else {
 			break;
@@ -133,6 +152,11 @@ static void tidy_and_unlock(void)
 		pthread_mutex_lock(&lock);
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+static void tidy_and_unlock(void)
+{
+	close_and_unlock(false);
 }
 
 /* The host's renames can make a directory seem to lie in itself. */
@@ -167,7 +191,7 @@ static void count_lookup(struct node *node, struct node *parent, const char *nam
 {
 	node->looked_up_ns = name ? clock_ns() : 0;
 	node->links = status->stx_nlink;
-	hold(node);
+	use(node);
 	node->references += node->lookups++ == 0;
 	set_name(node, parent, name);
 }
@@ -184,6 +208,8 @@ static struct node *make_node(const struct statx *status)
 	node->id = table_add(&table, node);
 	node->indexed = node->id && tsearch(node, &by_key, file_key_compare);
 	if (node->indexed) {
+		if (root && node->key.mount != root->key.mount)
+			node->mount = mount_use_get(node->key.mount);
 		count = table.count;
 		return node;
 	}
@@ -372,7 +398,7 @@ int node_get(uint64_t id, struct node **out)
 	int rc = -ESTALE;
 
 	if (node) {
-		hold(node);
+		use(node);
 		rc = open_from_the_top(node);
 		if (rc)
 			release(node);
@@ -421,6 +447,16 @@ bool node_has_moved(struct node *node, uint64_t since_ns, bool ancestors_too)
 	return moved;
 }
 
+bool node_exists(uint64_t id)
+{
+	pthread_mutex_lock(&lock);
+
+	bool exists = table_find(&table, id);
+
+	pthread_mutex_unlock(&lock);
+	return exists;
+}
+
 void node_hold(struct node *held)
 {
 	pthread_mutex_lock(&lock);
@@ -463,6 +499,28 @@ void nodes_forget_all(void)
 	for (uint32_t i = 0; i < table.used; i++)
 		forget(table.slots[i].item, UINT64_MAX);
 	tidy_and_unlock();
+}
+
+void nodes_wait_for_idle_mount(void)
+{
+	pthread_mutex_lock(&lock);
+	while (!mount_use_end_period())
+		pthread_cond_wait(&mount_released, &lock);
+	pthread_mutex_unlock(&lock);
+}
+
+void nodes_close_unused_mounts(void)
+{
+	pthread_mutex_lock(&lock);
+	for (struct node *node = mount_use_any_is_over() ? TAILQ_FIRST(&idle) : NULL, *next; node;
+	     node = next) {
+		next = TAILQ_NEXT(node, link);
+		if (!mount_use_is_over(node->mount))
+			continue;
+		TAILQ_REMOVE(&idle, node, link);
+		TAILQ_INSERT_HEAD(&idle, node, link);
+	}
+	close_and_unlock(true);
 }
 
 int nodes_start(int root_fd, unsigned int most_idle)

@@ -39,6 +39,7 @@ struct node {
 	bool indexed, spared;
 	struct node *parent;
 	char *name;
+	struct mount_use *mount; /* or NULL, on the share's own */
 	TAILQ_ENTRY(node) link;
 };
 
@@ -54,6 +55,7 @@ int node_look_up(struct node *parent, const char *name, struct statx *status, st
 int node_adopt(struct node *parent, const char *name, int fd, struct statx *status,
 	       struct node **out);
 
+bool node_exists(uint64_t id);
 void node_hold(struct node *held);
 void node_put(struct node *node);
 
@@ -61,6 +63,13 @@ void node_put(struct node *node);
 void node_forget(uint64_t id, uint64_t lookups);
 void nodes_tidy(void);
 void nodes_forget_all(void);
+
+/*
+ * For one thread. A descriptor keeps the host from unmounting a file system within the share. A
+ * mount counts as unused if it has no open file, and has had no request since the wait returned.
+ */
+void nodes_wait_for_idle_mount(void);
+void nodes_close_unused_mounts(void);
 
 /* After a rename: whatever has this name is to be found there. */
 void node_note_name(struct node *parent, const char *name);

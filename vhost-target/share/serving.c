@@ -15,6 +15,7 @@
 #include "event.h"
 #include "identity.h"
 #include "log.h"
+#include "mounts.h"
 #include "poller.h"
 #include "sandbox.h"
 #include "server.h"
@@ -144,6 +145,7 @@ void serve(int listener, int lifeline)
 	identity_start();
 	sandbox_filter_calls();
 
+	must(mounts_start(), "starting threads");
 	must(dax_start()	    ?:
 		     poller_start() ?:
 				      -pthread_create(&thread, NULL, run_server, server),
