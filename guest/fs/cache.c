@@ -9,21 +9,32 @@
 #include "node.h"
 #include "ring/poll.h"
 
+/* Whether a READ has found the file's end elsewhere than we have it. */
+static bool contradicts_size(const struct pvfs_call *call, struct inode *inode)
+{
+	const struct pvfs_node *node = pvfs_node_of(inode);
+	loff_t end = ((struct fuse_read_in *)call->in)->offset + call->result;
+
+	if (call->result < call->data_size && end < i_size_read(inode))
+		return true;
+	return call->result && end > i_size_read(inode) && !READ_ONCE(node->changes) &&
+	       call->header.unique > READ_ONCE(node->data_tick);
+}
+
 static void end_read(struct pvfs_call *call)
 {
+	struct inode *inode = page_folio(call->pages[0].bv_page)->mapping->host;
 	size_t left = max(call->result, 0);
 
+	/* Before any reader can get at the zeros that fill up the pages. */
+	if (call->result >= 0 && contradicts_size(call, inode))
+		pvfs_suspect_change(inode);
 	for (unsigned int i = 0; i < call->page_count; i++) {
 		struct folio *folio = page_folio(call->pages[i].bv_page);
-		struct inode *inode = folio->mapping->host;
 		size_t filled = min(left, PAGE_SIZE);
 
-		if (call->result >= 0 && filled < PAGE_SIZE) {
+		if (call->result >= 0 && filled < PAGE_SIZE)
 			folio_zero_segment(folio, filled, PAGE_SIZE);
-			/* The host may have cut the file. */
-			if (folio_pos(folio) + filled < i_size_read(inode))
-				pvfs_expire(inode);
-		}
 		left -= filled;
 		folio_end_read(folio, call->result >= 0);
 	}
@@ -99,7 +110,12 @@ static struct pvfs_handle *get_writer(struct inode *inode)
 	if (handle)
 		refcount_inc(&handle->references);
 	spin_unlock(&inode->i_lock);
-	return handle ?: pvfs_open_handle(inode, O_WRONLY | O_LARGEFILE);
+	if (handle)
+		return handle;
+	/* pvfs-share refuses the first try if the host has moved the file. */
+	handle = pvfs_open_handle(inode, O_WRONLY | O_LARGEFILE);
+	return handle == ERR_PTR(-ESTALE) ? pvfs_open_handle(inode, O_WRONLY | O_LARGEFILE) :
+					    handle;
 }
 
 /* One pass over a file's dirty pages. */
@@ -351,8 +367,8 @@ static vm_fault_t make_writable(struct vm_fault *fault)
 }
 
 static const struct vm_operations_struct mapping_ops = {
-	.fault = filemap_fault,
-	.map_pages = filemap_map_pages,
+	.fault = pvfs_fault,
+	.map_pages = pvfs_map_pages,
 	.page_mkwrite = make_writable,
 };
 
@@ -364,5 +380,5 @@ int pvfs_mmap(struct file *file, struct vm_area_struct *vma)
 		filemap_invalidate_unlock(file->f_mapping);
 	}
 	vma->vm_ops = &mapping_ops;
-	return pvfs_refresh(file_inode(file));
+	return pvfs_revalidate_data(file_inode(file));
 }

@@ -60,9 +60,13 @@ static int flush(struct file *file, fl_owner_t owner)
 	struct inode *inode = file_inode(file);
 	int err = 0;
 
+	/* Closing any descriptor ends the owner's locks, and the next holder must see its writes.
+	 */
 	if (file->f_mode & FMODE_WRITE)
 		err = pvfs_write_back(inode, 0, LLONG_MAX) ?:
 			      filemap_check_wb_err(file->f_mapping, file->f_wb_err);
+	else if (READ_ONCE(pvfs_node_of(inode)->was_locked))
+		pvfs_write_back(inode, 0, LLONG_MAX);
 	if (READ_ONCE(pvfs_handle_of(file)->written) ||
 	    READ_ONCE(pvfs_node_of(inode)->was_locked)) {
 		int flush_err = pvfs_flush_owner(file, owner);
@@ -209,15 +213,6 @@ static ssize_t copy_range(struct file *from, loff_t from_offset, struct file *to
 	return result;
 }
 
-static ssize_t splice_from(struct file *file, loff_t *position, struct pipe_inode_info *pipe,
-			   size_t length, unsigned int flags)
-{
-	if (pvfs_handle_of(file)->flags & FOPEN_DIRECT_IO)
-		return copy_splice_read(file, position, pipe, length, flags);
-	return pvfs_refresh(file_inode(file)) ?:
-		       filemap_splice_read(file, position, pipe, length, flags);
-}
-
 const struct file_operations pvfs_file_ops = {
 	.open = pvfs_open,
 	.flush = flush,
@@ -225,7 +220,7 @@ const struct file_operations pvfs_file_ops = {
 	.llseek = seek,
 	.read_iter = pvfs_read_iter,
 	.write_iter = pvfs_write_iter,
-	.splice_read = splice_from,
+	.splice_read = copy_splice_read, /* a page in a pipe could not be taken back */
 	.splice_write = iter_file_splice_write,
 	.mmap = pvfs_mmap,
 	.fsync = pvfs_fsync,

@@ -54,7 +54,12 @@ bool pvfs_is_fresh(struct inode *inode)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
 	unsigned long visit = READ_ONCE(node->visit);
+	/* Acquire: a reader that finds them fresh must also see the size and the invalidation. */
+	u64 fetched = smp_load_acquire(&node->fetched_tick);
 
+	if (fetched <= READ_ONCE(node->suspicion_tick) ||
+	    fetched <= READ_ONCE(pvfs_share_of(inode)->lock_tick))
+		return false;
 	return time_before(jiffies, READ_ONCE(node->expiry)) || (visit && visit == this_visit());
 }
 
@@ -67,11 +72,8 @@ void pvfs_expire(struct inode *inode)
 void pvfs_note_change(struct inode *inode)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
-	u64 now = atomic64_read(&pvfs_share_of(inode)->clock), old = READ_ONCE(node->data_tick);
 
-	/* An interrupt, or another vCPU, may have noted a later one. */
-	while (old < now && !try_cmpxchg64(&node->data_tick, &old, now))
-		;
+	pvfs_stamp(pvfs_share_of(inode), &node->data_tick);
 	WRITE_ONCE(node->times_stale, true);
 }
 
@@ -117,16 +119,17 @@ static bool data_is_newer(struct inode *inode, u64 tick)
 	return tick <= READ_ONCE(node->data_tick);
 }
 
-/* Under i_lock. Returns true if someone else has changed the data. */
-static bool take_size(struct inode *inode, const struct fuse_attr *attr, u64 tick)
+/* Under i_lock. Invalidates the pages if someone else has changed the data. */
+static void take_size(struct inode *inode, const struct fuse_attr *attr, u64 tick)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
 	struct timespec64 mtime = inode_get_mtime(inode);
 
+	WRITE_ONCE(node->host_size, attr->size);
 	if (data_is_newer(inode, tick)) {
 		if (attr->size > inode->i_size && !inode->i_mapping->nrpages)
 			i_size_write(inode, attr->size);
-		return false;
+		return;
 	}
 
 	bool is_ours =
@@ -135,11 +138,15 @@ static bool take_size(struct inode *inode, const struct fuse_attr *attr, u64 tic
 		attr->size != inode->i_size || (pvfs_has(inode, FUSE_AUTO_INVAL_DATA) && !is_ours &&
 						!timespec64_equal(&mtime, &node->compared_mtime));
 
+	if (changed) {
+		atomic_inc(&node->invalidations);
+		smp_mb__after_atomic(); /* a reader that goes by the new size must notice it */
+	}
 	i_size_write(inode, attr->size);
 	node->compared_mtime = mtime;
 	node->compared_tick = tick;
 	WRITE_ONCE(node->times_stale, false);
-	return changed;
+	WRITE_ONCE(node->size_unsure, false);
 }
 
 static void take_attributes(struct inode *inode, const struct fuse_attr *attr, unsigned long expiry,
@@ -147,7 +154,7 @@ static void take_attributes(struct inode *inode, const struct fuse_attr *attr, u
 {
 	struct timespec64 ctime = to_time(attr->ctime, attr->ctimensec), old_ctime;
 	struct pvfs_node *node = pvfs_node_of(inode);
-	bool status_changed, data_changed;
+	bool status_changed;
 
 	spin_lock(&inode->i_lock);
 	if (tick < node->attributes_tick) {
@@ -171,13 +178,13 @@ static void take_attributes(struct inode *inode, const struct fuse_attr *attr, u
 	/* A server that clears privileges on a write finds file capabilities by itself. */
 	if (is_sxid(attr->mode) || (status_changed && !pvfs_has(inode, FUSE_HANDLE_KILLPRIV_V2)))
 		inode_set_flags(inode, 0, S_NOSEC);
-	data_changed = take_size(inode, attr, tick);
+	take_size(inode, attr, tick);
+	smp_store_release(&node->fetched_tick, tick); /* see pvfs_is_fresh() */
 	spin_unlock(&inode->i_lock);
 
 	if (status_changed && IS_POSIXACL(inode))
 		forget_all_cached_acls(inode);
-	if (data_changed)
-		pvfs_drop_pages(inode, 0, LLONG_MAX);
+	pvfs_finish_invalidation(inode);
 }
 
 bool pvfs_inode_confirm(struct inode *inode, const struct fuse_entry_out *entry, u64 tick)
@@ -258,7 +265,7 @@ static int take_reply(struct inode *inode, const struct pvfs_call *call)
 	return 0;
 }
 
-static int fetch_attributes(struct inode *inode)
+int pvfs_fetch_attributes(struct inode *inode)
 {
 	struct pvfs_call *call __free(pvfs_call) = pvfs_call_on(
 		inode, FUSE_GETATTR, sizeof(struct fuse_getattr_in), sizeof(struct fuse_attr_out));
@@ -269,7 +276,7 @@ static int fetch_attributes(struct inode *inode)
 
 int pvfs_refresh(struct inode *inode)
 {
-	return pvfs_is_fresh(inode) ? 0 : fetch_attributes(inode);
+	return pvfs_is_fresh(inode) ? 0 : pvfs_fetch_attributes(inode);
 }
 
 int pvfs_permission(struct mnt_idmap *idmap, struct inode *inode, int mask)
@@ -281,7 +288,7 @@ int pvfs_permission(struct mnt_idmap *idmap, struct inode *inode, int mask)
 	int err = 0;
 
 	if (!overrides && !pvfs_is_fresh(inode))
-		err = mask & MAY_NOT_BLOCK ? -ECHILD : fetch_attributes(inode);
+		err = mask & MAY_NOT_BLOCK ? -ECHILD : pvfs_fetch_attributes(inode);
 	return err ?: generic_permission(idmap, inode, mask);
 }
 
@@ -298,7 +305,7 @@ int pvfs_getattr(struct mnt_idmap *idmap, const struct path *path, struct kstat 
 			err = pvfs_write_back(inode, 0, LLONG_MAX);
 		if (!err && ((flags & AT_STATX_FORCE_SYNC) || !pvfs_is_fresh(inode) ||
 			     (wants_times && READ_ONCE(pvfs_node_of(inode)->times_stale))))
-			err = fetch_attributes(inode);
+			err = pvfs_fetch_attributes(inode);
 	}
 	if (err)
 		return err;
@@ -358,6 +365,7 @@ static void take_truncation(struct inode *inode, loff_t size, u64 tick)
 	spin_lock(&inode->i_lock);
 	old_size = inode->i_size;
 	i_size_write(inode, size);
+	WRITE_ONCE(node->host_size, size);
 	/* Any other call that has begun may have seen the old size. */
 	node->attributes_tick = now + (now != tick);
 	spin_unlock(&inode->i_lock);

@@ -64,8 +64,7 @@ static void remember(struct dentry *parent, const struct fuse_dirent *dirent, u6
 			dput(alias);
 	} else if (d_really_is_positive(dentry) &&
 		   pvfs_inode_confirm(d_inode(dentry), entry, tick)) {
-		WRITE_ONCE(dentry->d_time,
-			   pvfs_expiry(entry->entry_valid, entry->entry_valid_nsec));
+		pvfs_renew_name(dentry, entry, tick);
 	} else {
 		WRITE_ONCE(dentry->d_time, jiffies);
 		pvfs_forget(parent->d_sb->s_fs_info, entry->nodeid, 1);

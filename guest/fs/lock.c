@@ -63,12 +63,8 @@ static int try_lock(struct file *file, struct file_lock *lock)
 	return err;
 }
 
-static int set_lock(struct file *file, struct file_lock *lock)
+static int wait_for_lock(struct file *file, struct file_lock *lock)
 {
-	/* The next holder may be outside this guest. */
-	if (lock_is_unlock(lock) && pvfs_has(file_inode(file), FUSE_WRITEBACK_CACHE))
-		pvfs_write_back(file_inode(file), 0, LLONG_MAX);
-
 	for (long pause = 1;; pause = min(pause + 1, LONGEST_PAUSE)) {
 		int err = try_lock(file, lock);
 
@@ -83,6 +79,36 @@ static int set_lock(struct file *file, struct file_lock *lock)
 		if (err)
 			return err;
 	}
+}
+
+/* The last holder may have been outside this guest, and may have left the mtime as it was. */
+static void forget_what_the_lock_guards(struct inode *inode)
+{
+	struct pvfs_share *share = pvfs_share_of(inode);
+
+	/* It may guard other files too. Under --cache=always, the user has ruled that out. */
+	if (pvfs_has(inode, FUSE_AUTO_INVAL_DATA))
+		pvfs_stamp(share, &share->lock_tick);
+	/* A dirty page could not be dropped. */
+	pvfs_write_back(inode, 0, LLONG_MAX);
+	pvfs_suspect_change(inode);
+	pvfs_finish_invalidation(inode);
+	/* A read checks the size by itself, but a write into the cache does not. */
+	if (pvfs_has(inode, FUSE_WRITEBACK_CACHE))
+		pvfs_refresh(inode);
+}
+
+static int set_lock(struct file *file, struct file_lock *lock)
+{
+	int err;
+
+	/* Any change but to a write lock can let in a reader from outside this guest. */
+	if (!lock_is_write(lock))
+		pvfs_write_back(file_inode(file), 0, LLONG_MAX);
+	err = wait_for_lock(file, lock);
+	if (!err && !lock_is_unlock(lock))
+		forget_what_the_lock_guards(file_inode(file));
+	return err;
 }
 
 static int test_lock(struct file *file, struct file_lock *lock)

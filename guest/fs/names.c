@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
-/* Finding, making, moving and removing names. A dentry's d_time is when it expires. */
+/* Finding, making, moving and removing names. A dentry's d_time is when it expires, and its
+ * d_fsdata the tick at which it was looked up. */
 #include <linux/fs_struct.h>
 #include <linux/namei.h>
 
@@ -49,8 +50,9 @@ static struct pvfs_call *named_call(struct inode *directory, const struct qstr *
 static const struct naming lookup_naming = { .opcode = FUSE_LOOKUP,
 					     .out_size = sizeof(struct fuse_entry_out) };
 
-static void set_expiry(struct dentry *dentry, const struct fuse_entry_out *entry)
+void pvfs_renew_name(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick)
 {
+	WRITE_ONCE(dentry->d_fsdata, (void *)(unsigned long)tick);
 	WRITE_ONCE(dentry->d_time, pvfs_expiry(entry->entry_valid, entry->entry_valid_nsec));
 }
 
@@ -70,7 +72,7 @@ struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_
 	struct dentry *alias = d_splice_alias(pvfs_inode_get(dentry->d_sb, entry, tick), dentry);
 
 	if (!IS_ERR(alias))
-		set_expiry(alias ?: dentry, entry);
+		pvfs_renew_name(alias ?: dentry, entry, tick);
 	return alias;
 }
 
@@ -89,7 +91,7 @@ static struct dentry *look_up(struct inode *directory, struct dentry *dentry, un
 		return ERR_PTR(err);
 	if (((struct fuse_entry_out *)call->out)->nodeid)
 		return pvfs_splice_entry(dentry, call->out, call->header.unique);
-	set_expiry(dentry, call->out);
+	pvfs_renew_name(dentry, call->out, call->header.unique);
 	return d_splice_alias(NULL, dentry);
 }
 
@@ -105,8 +107,20 @@ static int look_up_again(struct inode *directory, const struct qstr *name, struc
 		pvfs_disown_reply(call);
 		return 0;
 	}
-	set_expiry(dentry, call->out);
+	pvfs_renew_name(dentry, call->out, call->header.unique);
 	return 1;
+}
+
+static bool can_trust(const struct dentry *dentry, unsigned int flags)
+{
+	const struct pvfs_share *share = dentry->d_sb->s_fs_info;
+
+	if (has_expired(dentry) || (flags & (LOOKUP_REVAL | LOOKUP_EXCL | LOOKUP_RENAME_TARGET)))
+		return false;
+	/* An open must find the file that has the name now, and its size. */
+	if ((flags & LOOKUP_OPEN) && !d_is_dir(dentry) && (share->features & FUSE_AUTO_INVAL_DATA))
+		return false;
+	return (unsigned long)READ_ONCE(dentry->d_fsdata) > READ_ONCE(share->lock_tick);
 }
 
 static int revalidate(struct dentry *dentry, unsigned int flags)
@@ -115,7 +129,7 @@ static int revalidate(struct dentry *dentry, unsigned int flags)
 	struct dentry *parent;
 	int valid;
 
-	if (!has_expired(dentry) && !(flags & (LOOKUP_REVAL | LOOKUP_EXCL | LOOKUP_RENAME_TARGET)))
+	if (can_trust(dentry, flags))
 		return 1;
 	if (flags & LOOKUP_RCU)
 		return -ECHILD;
@@ -295,7 +309,7 @@ static int open_name(struct inode *directory, struct dentry *dentry, struct file
 	if (flags & O_CREAT) {
 		err = create_and_open(directory, dentry, file, FUSE_CREATE,
 				      pvfs_open_flags(flags) | O_CREAT | O_EXCL, mode);
-		if (!err || err == -EINTR || d_really_is_positive(dentry) ||
+		if (!err || err == -EINTR || err == -ESTALE || d_really_is_positive(dentry) ||
 		    (err == -EEXIST && (flags & O_EXCL)))
 			return err;
 	} else if (!d_in_lookup(dentry)) {

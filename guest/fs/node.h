@@ -27,11 +27,18 @@ struct pvfs_node {
 
 	/* Each is read and written whole, without a lock. */
 	u64 data_tick;	       /* the end of our last change to the data */
+	u64 fetched_tick;      /* of the attributes, which are stale if that is not after */
+	u64 suspicion_tick;    /* our last reason to suspect a change by someone else */
+	loff_t host_size;      /* the server's last word, which i_size may lag while we write */
+	bool size_unsure;      /* by our own doing; read() cares */
 	unsigned long expiry;  /* of the attributes, in jiffies */
 	unsigned long visit;   /* the system call that last looked it up */
 	bool times_stale;      /* by our own doing; only stat() cares */
 	bool wants_attributes; /* of a directory's entries */
 	bool was_locked;
+
+	/* The cached pages may be read only while these are equal: see coherence.c. */
+	atomic_t invalidations, invalidations_done;
 
 	struct mutex locking; /* keeps the server's record of file locks and ours in step */
 };
@@ -59,6 +66,15 @@ static inline bool pvfs_is_large(const struct inode *inode)
 	return i_size_read(inode) >= SZ_1M;
 }
 
+/* Moves `*tick` to the present. An interrupt, or another vCPU, may have noted a later one. */
+static inline void pvfs_stamp(struct pvfs_share *share, u64 *tick)
+{
+	u64 now = atomic64_read(&share->clock), old = READ_ONCE(*tick);
+
+	while (old < now && !try_cmpxchg64(tick, &old, now))
+		;
+}
+
 /* inode.c */
 extern const struct inode_operations pvfs_file_inode_ops;
 
@@ -75,7 +91,9 @@ bool pvfs_inode_confirm(struct inode *inode, const struct fuse_entry_out *entry,
 bool pvfs_is_fresh(struct inode *inode);
 void pvfs_expire(struct inode *inode);
 
-/* Fetches the attributes, if they have expired. */
+int pvfs_fetch_attributes(struct inode *inode);
+
+/* The same, if they have expired. */
 int pvfs_refresh(struct inode *inode);
 
 /* Between these, the server's word on the size may be behind. The file is at least `end` long. */
@@ -97,6 +115,9 @@ extern const struct dentry_operations pvfs_dentry_ops;
 /* Gives an unhashed dentry the entry's inode, and returns as d_splice_alias() does. */
 struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry,
 				 u64 tick);
+
+/* Gives a dentry the entry's lifetime. */
+void pvfs_renew_name(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick);
 
 /* listing.c */
 extern const struct file_operations pvfs_directory_ops;
@@ -125,6 +146,7 @@ static inline struct pvfs_handle *pvfs_handle_of(const struct file *file)
 /* transfer.c */
 ssize_t pvfs_read_iter(struct kiocb *iocb, struct iov_iter *to);
 ssize_t pvfs_write_iter(struct kiocb *iocb, struct iov_iter *from);
+ssize_t pvfs_read_from_server(struct kiocb *iocb, struct iov_iter *to);
 
 /* READ or WRITE. The caller adds pages, and then sets the size with pvfs_transfer_seal(). */
 struct pvfs_call *pvfs_transfer_alloc(struct inode *inode, struct pvfs_handle *handle, u32 opcode,
@@ -149,6 +171,21 @@ void pvfs_drop_pages(struct inode *inode, loff_t start, loff_t end);
 /* Under the inode's lock. Between these, the server has all our writes and none can begin. */
 int pvfs_quiesce(struct inode *inode);
 void pvfs_resume(struct inode *inode, loff_t end);
+
+/* coherence.c */
+
+/* Someone else may have changed the data. With interrupts off too. */
+void pvfs_suspect_change(struct inode *inode);
+
+/* Drops the pages if that is due. */
+void pvfs_finish_invalidation(struct inode *inode);
+
+/* Brings the attributes and the pages up to date, if they have expired or are suspect. */
+int pvfs_revalidate_data(struct inode *inode);
+
+ssize_t pvfs_read_cached(struct kiocb *iocb, struct iov_iter *to);
+vm_fault_t pvfs_fault(struct vm_fault *fault);
+vm_fault_t pvfs_map_pages(struct vm_fault *fault, pgoff_t first, pgoff_t last);
 
 /* lock.c */
 int pvfs_lock(struct file *file, int command, struct file_lock *lock);

@@ -25,6 +25,7 @@ struct pvfs_share {
 	unsigned int max_pages;
 	bool lacks_xattrs;
 	atomic64_t clock; /* the last call's `unique` */
+	u64 lock_tick;	  /* names and attributes from before it are stale: see lock.c */
 
 	/* Abandoned calls that may yet change a node, by the hash of its id. */
 	atomic_t strays[1 << PVFS_STRAY_BITS];

@@ -15,13 +15,16 @@
 /* virtio-fs is no older. */
 #define OLDEST_MINOR 27
 
-/* O_TRUNC is left to SETATTR, which orders it after the writes that are under way. */
+/*
+ * O_TRUNC is left to SETATTR, which orders it after the writes that are under way. FUSE_ABORT_ERROR
+ * means nothing on virtio-fs, but tells pvfs-share that we retry an open after ESTALE.
+ */
 #define WANTED_FEATURES                                                                            \
 	(FUSE_INIT_EXT | FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES | FUSE_MAX_PAGES |     \
 	 FUSE_PARALLEL_DIROPS | FUSE_SETXATTR_EXT | FUSE_CREATE_SUPP_GROUP | FUSE_CACHE_SYMLINKS | \
 	 FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_AUTO_INVAL_DATA | FUSE_WRITEBACK_CACHE |                 \
 	 FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO | FUSE_POSIX_ACL | FUSE_DONT_MASK |           \
-	 FUSE_HANDLE_KILLPRIV_V2 | FUSE_FLOCK_LOCKS | FUSE_POSIX_LOCKS)
+	 FUSE_HANDLE_KILLPRIV_V2 | FUSE_FLOCK_LOCKS | FUSE_POSIX_LOCKS | FUSE_ABORT_ERROR)
 
 struct workqueue_struct *pvfs_workqueue;
 static struct kmem_cache *nodes;

@@ -197,6 +197,10 @@ static int run_write(struct kiocb *iocb, struct pvfs_call *call)
 	moved = pvfs_write_back(inode, start, last) ?: bytes_moved(call, pvfs_call_run(call));
 	if (moved < 0)
 		pvfs_expire(inode);
+	/* If the host has made the file longer, our pages have zeros or this data in place of its.
+	 */
+	if ((iocb->ki_flags & IOCB_APPEND) || start > i_size_read(inode))
+		WRITE_ONCE(pvfs_node_of(inode)->size_unsure, true);
 	if (moved < 0 || is_uncached(iocb))
 		pvfs_drop_pages(inode, start, last);
 	else
@@ -340,20 +344,12 @@ static bool can_fly(const struct kiocb *iocb, const struct iov_iter *iter)
 	return !is_sync_kiocb((struct kiocb *)iocb) && !needs_copy(iocb, iter);
 }
 
-ssize_t pvfs_read_iter(struct kiocb *iocb, struct iov_iter *to)
+ssize_t pvfs_read_from_server(struct kiocb *iocb, struct iov_iter *to)
 {
 	struct inode *inode = file_inode(iocb->ki_filp);
 	bool may_wait = !(iocb->ki_flags & IOCB_NOWAIT);
 	loff_t last = iocb->ki_pos + iov_iter_count(to) - 1;
 	int err;
-
-	if (!iov_iter_count(to))
-		return 0;
-	if (!is_uncached(iocb)) {
-		if (!may_wait && !pvfs_is_fresh(inode))
-			return -EAGAIN;
-		return pvfs_refresh(inode) ?: filemap_read(iocb, to, 0);
-	}
 
 	if (!may_wait && (!can_fly(iocb, to) ||
 			  filemap_range_needs_writeback(inode->i_mapping, iocb->ki_pos, last)))
@@ -366,6 +362,13 @@ ssize_t pvfs_read_iter(struct kiocb *iocb, struct iov_iter *to)
 	return can_fly(iocb, to) ? transfer_and_return(iocb, to) : transfer_and_wait(iocb, to);
 }
 
+ssize_t pvfs_read_iter(struct kiocb *iocb, struct iov_iter *to)
+{
+	if (!iov_iter_count(to))
+		return 0;
+	return is_uncached(iocb) ? pvfs_read_from_server(iocb, to) : pvfs_read_cached(iocb, to);
+}
+
 /* Whether the write needs neither the inode to itself, nor a change to anything but its range. */
 static bool is_plain_overwrite(const struct kiocb *iocb, const struct iov_iter *from)
 {
@@ -375,9 +378,14 @@ static bool is_plain_overwrite(const struct kiocb *iocb, const struct iov_iter *
 	       iocb->ki_pos + iov_iter_count(from) <= i_size_read(inode);
 }
 
+/* A page is written back whole, and with it any part that another machine has locked and changed.
+ */
 static bool is_written_back(const struct kiocb *iocb)
 {
-	return !is_uncached(iocb) && pvfs_has(file_inode(iocb->ki_filp), FUSE_WRITEBACK_CACHE);
+	struct inode *inode = file_inode(iocb->ki_filp);
+
+	return !is_uncached(iocb) && pvfs_has(inode, FUSE_WRITEBACK_CACHE) &&
+	       !READ_ONCE(pvfs_node_of(inode)->was_locked);
 }
 
 /* Every server honours the flags of an open file. Those of one write need an FSYNC. */
@@ -422,6 +430,8 @@ static ssize_t write_locked(struct kiocb *iocb, struct iov_iter *from, bool is_p
 ssize_t pvfs_write_iter(struct kiocb *iocb, struct iov_iter *from)
 {
 	struct inode *inode = file_inode(iocb->ki_filp);
+	/* Beforehand, since a first lock on the file may change the answer. */
+	bool syncs = needs_fsync(iocb);
 	bool is_plain = is_plain_overwrite(iocb, from);
 	ssize_t result;
 
@@ -446,5 +456,5 @@ ssize_t pvfs_write_iter(struct kiocb *iocb, struct iov_iter *from)
 		inode_unlock_shared(inode);
 	else
 		inode_unlock(inode);
-	return result > 0 && needs_fsync(iocb) ? generic_write_sync(iocb, result) : result;
+	return result > 0 && syncs ? generic_write_sync(iocb, result) : result;
 }

@@ -1,8 +1,12 @@
 """pvfs-share and virtiofsd, and guests that mount what they serve."""
 
+import ast
 import shlex
+import socket
+import textwrap
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 from harness.guest import Guest
 from harness.process import BUILD, CPUS, Process, Word, cpu_seconds
@@ -82,3 +86,57 @@ class Toolbox:
     def sh(self, script: str, timeout: float = 300) -> str:
         inside = shlex.quote(f"cd /mnt\n{script}")
         return self.guest.sh(f"HOME=/tmp chroot /tools /bin/sh -ec {inside}", timeout)
+
+
+_INTERPRETER = """
+port, names = open("/dev/" + __import__("sys").argv[1], "r+b", buffering=0), {}
+port.write(b"ready\\n")
+for line in open(port.fileno(), closefd=False):
+    how, code = eval(line)
+    try:
+        answer = True, (eval if how == "eval" else exec)(code, names)
+    except Exception as error:
+        answer = False, repr(error)
+    answer = repr(answer).encode() + b"\\n"
+    while answer:
+        answer = answer[port.write(answer):]
+"""
+
+
+class GuestPython:
+    """One Python process in a Toolbox. It keeps its files open, and answers in milliseconds."""
+
+    @staticmethod
+    def device(folder: Path) -> list[str]:
+        """QEMU's arguments, for a second serial port."""
+        path = qemu_text(folder / "python")
+        return [
+            *("-chardev", f"socket,id=python,path={path},server=on,wait=off"),
+            *("-device", "virtserialport,chardev=python,nr=2"),
+        ]
+
+    def __init__(self, folder: Path, tools: Toolbox) -> None:
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(str(folder / "python"))
+        self._socket.settimeout(120)
+        self._answers = self._socket.makefile()
+        port = tools.sh("cd /dev; echo vport*p2")
+        tools.sh(f"python3 -IS -c {shlex.quote(_INTERPRETER)} {port} >/dev/console 2>&1 &")
+        self._answers.readline()
+
+    def close(self) -> None:
+        self._answers.close()
+        self._socket.close()
+
+    def _ask(self, how: str, code: str) -> Any:
+        self._socket.sendall(f"{(how, textwrap.dedent(code))!r}\n".encode())
+        succeeded, answer = ast.literal_eval(self._answers.readline())
+        if not succeeded:
+            raise OSError(f"in the guest: {answer}")
+        return answer
+
+    def run(self, statements: str) -> None:
+        self._ask("exec", statements)
+
+    def value(self, expression: str) -> Any:
+        return self._ask("eval", expression)
