@@ -4,6 +4,7 @@
  * server allows write-back. The server reads and writes them in place.
  */
 #include <linux/pagevec.h>
+#include <linux/wait_bit.h>
 #include <linux/writeback.h>
 
 #include "node.h"
@@ -374,10 +375,15 @@ static const struct vm_operations_struct mapping_ops = {
 
 int pvfs_mmap(struct file *file, struct vm_area_struct *vma)
 {
+	atomic_t *async_writes = &pvfs_node_of(file_inode(file))->async_writes;
+
 	/* The mapping is counted by now. This waits for the writes that began without knowing. */
 	if (vma_is_shared_maywrite(vma)) {
 		filemap_invalidate_lock(file->f_mapping);
 		filemap_invalidate_unlock(file->f_mapping);
+		smp_mb(); /* see begin_async_write() */
+		if (wait_var_event_killable(async_writes, !atomic_read_acquire(async_writes)))
+			return -EINTR;
 	}
 	vma->vm_ops = &mapping_ops;
 	return pvfs_revalidate_data(file_inode(file));

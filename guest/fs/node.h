@@ -40,6 +40,10 @@ struct pvfs_node {
 	/* The cached pages may be read only while these are equal: see coherence.c. */
 	atomic_t invalidations, invalidations_done;
 
+	/* Asynchronous WRITEs whose pages are not yet dropped. A new shared mapping waits for them.
+	 */
+	atomic_t async_writes;
+
 	struct mutex locking; /* keeps the server's record of file locks and ours in step */
 };
 

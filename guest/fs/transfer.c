@@ -5,6 +5,7 @@
  */
 #include <linux/swap.h>
 #include <linux/uio.h>
+#include <linux/wait_bit.h>
 
 #include "node.h"
 #include "ring/poll.h"
@@ -182,7 +183,8 @@ static void cache_all_written(struct inode *inode, struct pvfs_call *call, loff_
 static int run_write(struct kiocb *iocb, struct pvfs_call *call)
 {
 	struct inode *inode = file_inode(iocb->ki_filp);
-	loff_t start = iocb->ki_pos, last = start + call->data_size - 1;
+	loff_t start = ((struct fuse_write_in *)call->in)->offset,
+	       last = start + call->data_size - 1;
 	bool is_mapped;
 	int moved;
 
@@ -267,6 +269,13 @@ static void cut_short(struct flight *flight, loff_t end, int err)
 	spin_unlock(&flight->lock);
 }
 
+static void note_part(struct flight *flight, const struct pvfs_call *call, int moved)
+{
+	if (moved != call->data_size)
+		cut_short(flight, ((struct fuse_read_in *)call->in)->offset + max(moved, 0),
+			  min(moved, 0));
+}
+
 static ssize_t land(struct flight *flight, bool wrote)
 {
 	struct kiocb *iocb = flight->iocb;
@@ -274,8 +283,6 @@ static ssize_t land(struct flight *flight, bool wrote)
 	ssize_t result = flight->end - iocb->ki_pos ?: flight->err;
 
 	if (wrote) {
-		if (result > 0)
-			pvfs_drop_pages(inode, iocb->ki_pos, flight->end - 1);
 		pvfs_end_change(inode, 0);
 		inode_dio_end(inode);
 	}
@@ -284,17 +291,42 @@ static ssize_t land(struct flight *flight, bool wrote)
 	return result;
 }
 
+static void end_async_write(struct inode *inode)
+{
+	atomic_t *async_writes = &pvfs_node_of(inode)->async_writes;
+
+	if (atomic_dec_and_test(async_writes))
+		wake_up_var(async_writes);
+}
+
+/*
+ * Returns false if the file has got a shared mapping, which could dirty a page with the old data.
+ * The call's pages must be pinned already: pvfs_mmap() waits for it under the lock that pinning
+ * needs.
+ */
+static bool begin_async_write(struct inode *inode)
+{
+	atomic_inc(&pvfs_node_of(inode)->async_writes);
+	smp_mb__after_atomic(); /* a new mapping is counted, and then reads our count */
+	if (!mapping_writably_mapped(inode->i_mapping))
+		return true;
+	end_async_write(inode);
+	return false;
+}
+
 static void land_part(struct work_struct *work)
 {
 	struct pvfs_call *call = container_of(work, struct pvfs_call, work);
 	struct flight *flight = call->context;
 	struct kiocb *iocb = flight->iocb;
 	bool wrote = call->header.opcode == FUSE_WRITE;
-	int moved = bytes_moved(call, call->result);
+	loff_t start = ((struct fuse_read_in *)call->in)->offset;
 
-	if (moved != call->data_size)
-		cut_short(flight, ((struct fuse_read_in *)call->in)->offset + max(moved, 0),
-			  min(moved, 0));
+	if (wrote) {
+		pvfs_drop_pages(file_inode(iocb->ki_filp), start, start + call->data_size - 1);
+		end_async_write(file_inode(iocb->ki_filp));
+	}
+	note_part(flight, call, bytes_moved(call, call->result));
 	pvfs_call_put(call);
 	if (refcount_dec_and_test(&flight->parts))
 		iocb->ki_complete(iocb, land(flight, wrote));
@@ -331,6 +363,11 @@ static ssize_t transfer_and_return(struct kiocb *iocb, struct iov_iter *iter)
 			break;
 		}
 		position += call->data_size;
+		if (writes && !begin_async_write(inode)) {
+			note_part(flight, call, run_write(iocb, call));
+			pvfs_call_put(call);
+			continue;
+		}
 		call->context = flight;
 		refcount_inc(&flight->parts);
 		pvfs_call_start(call, end_part);

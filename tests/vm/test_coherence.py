@@ -25,6 +25,7 @@ MOUNTS = {
     "writeback": ("pvfs", ["--writeback"]),
     "peer": ("pvfs", ["--sandbox=none"]),
     "slow": ("pvfs", ["--thread-pool-size=0"]),
+    "frozen": ("pvfs", []),
 }
 DRIVERS = ["stock", "pvfs"]
 LOCKING = [*DRIVERS, "always", "writeback"]
@@ -45,6 +46,10 @@ def scene(tmp_path_factory):
         shares = [stack.enter_context(tools_share(folder))]
         for tag, (_, flags) in MOUNTS.items():
             (folder / tag).mkdir()
+            if tag == "frozen":
+                run("mke2fs", "-q", "-t", "ext4", folder / "image", "8M")
+                run("mount", "-o", "loop", folder / "image", folder / tag)
+                stack.callback(run, "umount", folder / tag)
             program = {"program": VIRTIOFSD} if tag == "peer" else {}
             shares += [stack.enter_context(Share(folder, folder / tag, *flags, tag=tag, **program))]
         devices = [word for share in shares for word in share.device()]
@@ -335,3 +340,36 @@ def test_slow_files_on_every_thread_do_not_end_a_pvfs_mount(scene):
         scene.guest.sh("sleep 5.5")
     signal.signal(signal.SIGIO, before)
     assert scene.guest.sh("until [ -e /run/read ]; do sleep 0.1; done; cat /run/read") == "waited"
+
+
+@pytest.mark.parametrize("tag", ["frozen"])
+def test_a_new_mapping_does_not_undo_an_asynchronous_write(scene, python, host):
+    """A frozen file system holds up the write, but not a read of its page."""
+    (host / "file").write_bytes(b"o" * 4096)
+    python.run("""
+        import ctypes, struct
+        call, context = ctypes.CDLL(None).syscall, ctypes.c_ulong()
+        IO_SETUP, IO_GETEVENTS, IO_SUBMIT, PWRITE = 206, 208, 209, 1
+        fd, data = os.open('file', os.O_RDWR | os.O_DIRECT), ctypes.create_string_buffer(b'a' * 512)
+        # A file's first write is never asynchronous.
+        os.pwrite(fd, b'o' * 512, 0)
+        request = ctypes.create_string_buffer(
+            struct.pack('<16xHxxIQQq16x', PWRITE, fd, ctypes.addressof(data), 512, 0))
+        assert call(IO_SETUP, 1, ctypes.byref(context)) == 0
+    """)
+    with ThreadPoolExecutor() as pool:
+        run("fsfreeze", "--freeze", scene.folder / "frozen")
+        try:
+            python.run(
+                "assert call(IO_SUBMIT, context, 1, ctypes.byref(ctypes.pointer(request))) == 1"
+            )
+            mapper = pool.submit(python.run, "mapping = mmap.mmap(fd, 4096); mapping[4095:] = b'm'")
+            time.sleep(0.5)
+        finally:
+            run("fsfreeze", "--unfreeze", scene.folder / "frozen")
+        mapper.result()
+    python.run("""
+        assert call(IO_GETEVENTS, context, 1, 1, ctypes.create_string_buffer(32), None) == 1
+        mapping.flush()
+    """)
+    assert (host / "file").read_bytes() == b"a" * 512 + b"o" * 3583 + b"m"
