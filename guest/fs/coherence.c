@@ -49,12 +49,24 @@ void pvfs_finish_invalidation(struct inode *inode)
 
 static bool size_is_trusted(struct inode *inode)
 {
-	return pvfs_is_fresh(inode) && !READ_ONCE(pvfs_node_of(inode)->size_unsure);
+	const struct pvfs_node *node = pvfs_node_of(inode);
+
+	return pvfs_is_fresh(inode) && !READ_ONCE(node->size_unsure) &&
+	       !READ_ONCE(node->append_unchecked);
+}
+
+static int refresh_size(struct inode *inode)
+{
+	const struct pvfs_node *node = pvfs_node_of(inode);
+
+	if (!pvfs_is_fresh(inode) || READ_ONCE(node->size_unsure))
+		return pvfs_fetch_attributes(inode);
+	return READ_ONCE(node->append_unchecked) ? pvfs_check_appends(inode) : 0;
 }
 
 int pvfs_revalidate_data(struct inode *inode)
 {
-	int err = size_is_trusted(inode) ? 0 : pvfs_fetch_attributes(inode);
+	int err = refresh_size(inode);
 
 	drop_if_due(inode);
 	return err;
@@ -70,7 +82,7 @@ ssize_t pvfs_read_cached(struct kiocb *iocb, struct iov_iter *to)
 	if ((iocb->ki_flags & IOCB_NOWAIT) &&
 	    (!size_is_trusted(inode) || invalidation_is_due(inode)))
 		return -EAGAIN;
-	result = size_is_trusted(inode) ? 0 : pvfs_fetch_attributes(inode);
+	result = refresh_size(inode);
 	if (result)
 		return result;
 	count = drop_if_due(inode);

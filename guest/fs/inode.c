@@ -147,6 +147,7 @@ static void take_size(struct inode *inode, const struct fuse_attr *attr, u64 tic
 	node->compared_tick = tick;
 	WRITE_ONCE(node->times_stale, false);
 	WRITE_ONCE(node->size_unsure, false);
+	WRITE_ONCE(node->append_unchecked, false);
 }
 
 static void take_attributes(struct inode *inode, const struct fuse_attr *attr, unsigned long expiry,
@@ -265,13 +266,38 @@ static int take_reply(struct inode *inode, const struct pvfs_call *call)
 	return 0;
 }
 
-int pvfs_fetch_attributes(struct inode *inode)
+/* Our own append has moved the mtime, so taking that would drop all of the file's pages. */
+static bool confirms_appends(struct inode *inode, const struct pvfs_call *call)
+{
+	const struct fuse_attr_out *out = call->out;
+
+	guard(spinlock)(&inode->i_lock);
+	if (out->attr.size != inode->i_size)
+		return false;
+	if (!data_is_newer(inode, call->header.unique))
+		WRITE_ONCE(pvfs_node_of(inode)->append_unchecked, false);
+	return true;
+}
+
+static int get_attributes(struct inode *inode, bool after_append)
 {
 	struct pvfs_call *call __free(pvfs_call) = pvfs_call_on(
 		inode, FUSE_GETATTR, sizeof(struct fuse_getattr_in), sizeof(struct fuse_attr_out));
 	int err = call ? pvfs_call_run(call) : -ENOMEM;
 
-	return err < 0 ? err : take_reply(inode, call);
+	if (err < 0)
+		return err;
+	return after_append && confirms_appends(inode, call) ? 0 : take_reply(inode, call);
+}
+
+int pvfs_fetch_attributes(struct inode *inode)
+{
+	return get_attributes(inode, false);
+}
+
+int pvfs_check_appends(struct inode *inode)
+{
+	return get_attributes(inode, true);
 }
 
 int pvfs_refresh(struct inode *inode)

@@ -30,7 +30,8 @@ struct pvfs_node {
 	u64 fetched_tick;      /* of the attributes, which are stale if that is not after */
 	u64 suspicion_tick;    /* our last reason to suspect a change by someone else */
 	loff_t host_size;      /* the server's last word, which i_size may lag while we write */
-	bool size_unsure;      /* by our own doing; read() cares */
+	bool size_unsure;      /* we wrote past a hole; read() cares */
+	bool append_unchecked; /* it may have landed after the host's data; likewise */
 	unsigned long expiry;  /* of the attributes, in jiffies */
 	unsigned long visit;   /* the system call that last looked it up */
 	bool times_stale;      /* by our own doing; only stat() cares */
@@ -96,6 +97,8 @@ bool pvfs_is_fresh(struct inode *inode);
 void pvfs_expire(struct inode *inode);
 
 int pvfs_fetch_attributes(struct inode *inode);
+/* The same, except that they are ignored if the size is the one that our appends have made. */
+int pvfs_check_appends(struct inode *inode);
 
 /* The same, if they have expired. */
 int pvfs_refresh(struct inode *inode);

@@ -199,9 +199,10 @@ static int run_write(struct kiocb *iocb, struct pvfs_call *call)
 	moved = pvfs_write_back(inode, start, last) ?: bytes_moved(call, pvfs_call_run(call));
 	if (moved < 0)
 		pvfs_expire(inode);
-	/* If the host has made the file longer, our pages have zeros or this data in place of its.
-	 */
-	if ((iocb->ki_flags & IOCB_APPEND) || start > i_size_read(inode))
+	/* If the host made the file longer, our pages have this data or zeros in place of its. */
+	if (iocb->ki_flags & IOCB_APPEND)
+		WRITE_ONCE(pvfs_node_of(inode)->append_unchecked, true);
+	else if (start > i_size_read(inode))
 		WRITE_ONCE(pvfs_node_of(inode)->size_unsure, true);
 	if (moved < 0 || is_uncached(iocb))
 		pvfs_drop_pages(inode, start, last);

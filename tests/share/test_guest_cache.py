@@ -40,6 +40,15 @@ def test_a_lock_is_held_back_until_outdated_attributes_have_expired(fuse, file, 
     assert time.monotonic() - asked > 1
 
 
+def test_writing_back_a_mapped_page_expires_no_attributes(fuse, file):
+    asked = time.monotonic()
+    handle = fuse.open(fuse.lookup("dir/file").node)
+    fuse.write(handle, b"new", how=1)
+    file.write_text("longer")
+    fuse.lock(handle, 1, F_RDLCK).result()
+    assert time.monotonic() - asked > 1
+
+
 def test_a_lock_is_not_held_back_by_the_guests_own_changes(fuse, file):
     def is_granted_in_its_turn(handle):
         call = fuse.lock(handle, 1, F_WRLCK)

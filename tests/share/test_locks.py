@@ -27,6 +27,8 @@ def test_read_locks_stay_when_their_owner_goes_on_to_write(fuse, shared):
     reader = fuse.open(node, os.O_RDONLY)
     for byte in (0, 2):
         fuse.lock(reader, 1, F_RDLCK, (byte, byte)).result()
+    with fails_with(errno.EBADF):
+        fuse.lock(reader, 1, F_WRLCK, (2, 3)).result()
     fuse.lock(writer, 1, F_WRLCK, (2, 3)).result()
     free = [host_can_lock(shared / "file", byte, 1) for byte in range(5)]
     assert free == [False, True, False, False, True]
@@ -134,12 +136,19 @@ def test_a_thread_that_waits_for_its_own_lock_is_given_a_minute(tasks, scale):
     """A thread of a pool may have taken the lock for another job."""
     tasks.take(5, "file")
     call, other = tasks.ask(5, "file"), tasks.ask(6, "file")
+    # exec 9>jobs; (flock 9; work) &
+    jobs = [tasks.open(7, "jobs") for _ in range(2)]
+    tasks.lock(8, jobs[0]).result()
+    tasks.close(8, jobs[0])
+    next_job = tasks.lock(9, jobs[1])
     time.sleep(scale(3, 55))
     assert not call.is_done
     if scale(False, True):
         with fails_with(errno.EDEADLK):
             call.result()
+        time.sleep(2)
     assert not other.is_done
+    assert not next_job.is_done
 
 
 def test_an_interrupted_wait_is_part_of_no_cycle(tasks):

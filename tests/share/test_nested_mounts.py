@@ -1,12 +1,13 @@
 """File systems that the host has mounted within a share."""
 
 import os
+import stat
 import subprocess
 import time
 
 import pytest
 
-from harness.fuse import ROOT, Op
+from harness.fuse import ROOT, Op, names
 from harness.process import run, wait_until
 
 
@@ -48,6 +49,17 @@ def test_the_host_can_unmount_what_the_guest_has_stopped_using(serve, shared, fl
     device = (shared / "used").stat().st_dev
     wait_until(lambda: device not in devices_of(fuse.server), "the descriptors to be closed", 10)
     assert fuse.read(fuse.open(used, os.O_RDONLY)) == b"used"
+
+
+@pytest.mark.usefixtures("nested")
+def test_a_fifo_that_the_guest_has_removed_lasts_until_it_is_forgotten(serve, shared):
+    """The guest opens it without telling the server."""
+    os.mkfifo(shared / "used/fifo")
+    fuse = serve()
+    directory, fifo = fuse.lookup("used").node, fuse.lookup("used/fifo").node
+    fuse.call(Op.UNLINK, directory, names("fifo"))
+    time.sleep(4)
+    assert stat.S_ISFIFO(fuse.getattr(fifo).mode)
 
 
 def devices_of(server):

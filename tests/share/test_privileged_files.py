@@ -108,6 +108,23 @@ def test_a_program_of_the_hosts_is_not_opened_up_with_its_capabilities(fuse, sha
         assert (name, CAPABILITY in os.listxattr(shared / name)) == (name, False)
 
 
+def test_none_of_the_hosts_gets_another_name(fuse, shared):
+    for name, mode in (("setuid", 0o4755), ("capable", 0o755), ("plain", 0o755)):
+        (shared / name).touch()
+        (shared / name).chmod(mode)
+    os.setxattr(shared / "capable", CAPABILITY, MAY_SETUID)
+    os.mknod(shared / "zero", stat.S_IFCHR | 0o600, ZERO)
+
+    def link(name):
+        fuse.call(Op.LINK, ROOT, struct.pack("<Q", fuse.lookup(name).node) + names("link"))
+
+    for name in ("setuid", "capable", "zero"):
+        with fails_with(errno.EPERM):
+            link(name)
+    link("plain")
+    assert (shared / "link").samefile(shared / "plain")
+
+
 def test_a_device_of_the_hosts_stays_closed(fuse, shared):
     os.mknod(shared / "zero", stat.S_IFCHR | 0o600, ZERO)
     node = fuse.lookup("zero").node

@@ -37,6 +37,7 @@ class Scene:
     guest: Guest
     tools: Toolbox
     python: GuestPython
+    shares: dict[str, Share]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +60,7 @@ def scene(tmp_path_factory):
         tools = Toolbox(guest)
         python = stack.enter_context(contextlib.closing(GuestPython(folder, tools)))
         python.run("import fcntl, mmap, os, sqlite3")
-        yield Scene(folder, guest, tools, python)
+        yield Scene(folder, guest, tools, python, dict(zip(MOUNTS, shares[1:], strict=True)))
         assert guest.kernel_trouble() == []
 
 
@@ -373,3 +374,16 @@ def test_a_new_mapping_does_not_undo_an_asynchronous_write(scene, python, host):
         mapping.flush()
     """)
     assert (host / "file").read_bytes() == b"a" * 512 + b"o" * 3583 + b"m"
+
+
+@pytest.mark.parametrize("tag", ["pvfs"])
+def test_a_guests_own_appends_leave_its_pages_cached(scene, python, host):
+    write_long_ago(host / "log", bytes(8 << 20))
+    python.run("fd = os.open('log', os.O_RDWR | os.O_APPEND)")
+    _, before = scene.shares["pvfs"].counts()
+    python.run(
+        "for _ in range(40): os.write(fd, b'x'); [os.pread(fd, 1, n << 20) for n in range(8)]"
+    )
+    python.run("os.close(fd)")
+    # A write and a look at the size each time, and the reads once a second at most.
+    assert scene.shares["pvfs"].counts()[1] - before < 40 * 8

@@ -142,9 +142,12 @@ static int set_mode(const struct node *node, mode_t mode)
 	return rc ? MIN(rc, 0) : checked(chmod(fd_path(node->fd).text, mode));
 }
 
-static int set_size(const struct node *node, const struct fuse_setattr_in *in)
+static int set_size(struct node *node, const struct fuse_setattr_in *in)
 {
 	struct handle *handle = in->valid & FATTR_FH ? handle_get(in->fh) : NULL;
+
+	privileged_forget_mode(node);
+
 	int rc = privileged_prepare_write(node, !(in->valid & FATTR_KILL_SUIDGID));
 
 	/* Without privileges, only the handle can write to a file that was made read-only. */

@@ -47,7 +47,7 @@ static int judge(const struct transfer *transfer, int result)
 
 int transfer_finish(const struct transfer *transfer, int result)
 {
-	if (transfer->kind == TRANSFER_WRITE)
+	if (transfer->kind == TRANSFER_WRITE && !transfer->all_or_none)
 		guest_cache_note_write(transfer->handle->node);
 	handle_put(transfer->handle);
 	return judge(transfer, result);
@@ -137,6 +137,9 @@ static int start_write(struct request *request)
 
 int op_write(struct request *request)
 {
+	/* Writing back a page of a mapping leaves the guest's cached size in force. */
+	if (request->in.write.write_flags & FUSE_WRITE_CACHE)
+		return start_write(request);
 	/* Other threads may check or give out the attributes while the write is under way. */
 	guest_cache_note_write(request->handle->node);
 

@@ -57,7 +57,8 @@ static void follow_holder(const struct lock_holder *holder, void *context)
 	bool presumes = has_lasted(search, search->start, PRESUMED_CYCLE_NS);
 
 	if (is_presumably_stuck_in(holder, search->current)) {
-		search->found_cycle |= search->current == search->start &&
+		/* A shell may have opened the file for each of several jobs, which take turns. */
+		search->found_cycle |= search->current == search->start && !holder->inherited &&
 				       has_lasted(search, search->start, PRESUMED_SELF_WAIT_NS);
 		presumes = false;
 	}

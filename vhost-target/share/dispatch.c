@@ -215,6 +215,8 @@ int dispatch(struct request *request)
 		request->handle = handle_get(request->in.fh);
 		rc = request->handle ? 0 : -EBADF;
 	}
+	if (rc == -ESTALE && (operation.needs & FRESH_PATH))
+		revalidation_note_stale(&request->in.header);
 	if (rc)
 		return rc;
 
@@ -223,6 +225,8 @@ int dispatch(struct request *request)
 	if (!rc) {
 		rc = operation.run(request);
 		revalidation_note_result(&request->in.header, rc);
+		if (rc == -ESTALE && (operation.needs & FRESH_PATH))
+			revalidation_note_stale(&request->in.header);
 	}
 	if (request->node)
 		node_put(request->node);

@@ -367,6 +367,8 @@ int op_set_lock(struct request *request)
 		return -ENOSYS;
 	if (!is_valid(request))
 		return -EINVAL;
+	if (!is_flock && in->lk.type == F_WRLCK && (request->handle->flags & O_ACCMODE) == O_RDONLY)
+		return -EBADF;
 
 	int rc = is_flock ? set_flock(request) : set_range(request);
 

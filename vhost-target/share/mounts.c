@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "clock.h"
+
 #define MAX_MOUNTS 1024
 #define PERIOD_MS 1000
 
@@ -78,16 +80,16 @@ static int sync_one(const struct node *node)
 	return rc;
 }
 
-/* The guest writes no more to a mount that it has forgotten, so this is the last sync of those. */
+/* It takes every file system of the host, so a guest gets at most one each period. */
 static void sync_host(void)
 {
-	pthread_mutex_lock(&lock);
-	for (struct top *top = tops; top < tops + count; top++) {
-		if (!node_exists(top->node))
-			*top = (struct top){ 0 };
-	}
-	pthread_mutex_unlock(&lock);
+	static uint64_t next_ns;
+	uint64_t now_ns = clock_ns();
+
+	if (now_ns < next_ns)
+		poll(NULL, 0, (int)((next_ns - now_ns) / NS_PER_MS));
 	sync();
+	next_ns = clock_ns() + PERIOD_MS * NS_PER_MS;
 }
 
 int mounts_sync(const struct node *directory)
@@ -109,15 +111,19 @@ int mounts_sync(const struct node *directory)
 			continue;
 		pthread_mutex_unlock(&lock);
 		/* It may have been unmounted, but just as well moved, or forgotten by the guest. */
-		if (node_get(id, &top)) {
-			syncs_host = true;
-		} else {
+		bool is_reached = node_get(id, &top) == 0;
+
+		if (is_reached) {
 			int result = sync_one(top);
 
 			node_put(top);
 			rc = rc ?: result;
 		}
 		pthread_mutex_lock(&lock);
+		syncs_host |= !is_reached;
+		/* The guest can write there again only after a lookup, which notes it anew. */
+		if (!is_reached && tops[i].node == id)
+			tops[i] = (struct top){ 0 };
 	}
 	pthread_mutex_unlock(&lock);
 	if (syncs_host)

@@ -81,9 +81,11 @@ int op_link(struct request *request)
 
 	if (rc)
 		return rc;
+	rc = privileged_check_link(old);
 	/* What is followed is the descriptor's link in /proc, and never a link in the share. */
-	rc = checked(linkat(AT_FDCWD, fd_path(old->fd).text, request->node->fd, request->in.name,
-			    AT_SYMLINK_FOLLOW));
+	if (!rc)
+		rc = checked(linkat(AT_FDCWD, fd_path(old->fd).text, request->node->fd,
+				    request->in.name, AT_SYMLINK_FOLLOW));
 	node_put(old);
 	return rc ?: op_look_up(request);
 }

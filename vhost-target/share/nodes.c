@@ -127,6 +127,14 @@ static int evict(struct node *node)
 	return fd;
 }
 
+/* One that the guest has removed could not be found again, and it forgets that when it is done. */
+static bool keeps_unused_mount_busy(const struct node *node)
+{
+	bool is_removed = !node->looked_up_ns && (node->type == S_IFDIR || node->links <= 1);
+
+	return mount_use_is_over(node->mount) && !is_removed;
+}
+
 /* Closing may take long: it frees the blocks of a file that was removed. */
 static void close_and_unlock(bool closes_mounts)
 {
@@ -141,7 +149,7 @@ static void close_and_unlock(bool closes_mounts)
 			free(node);
 		} else if (idle_count > idle_limit ||
 			   (closes_mounts && idle_count &&
-			    mount_use_is_over(TAILQ_FIRST(&idle)->mount))) {
+			    keeps_unused_mount_busy(TAILQ_FIRST(&idle)))) {
 			fd = evict(TAILQ_FIRST(&idle));
 		} else {
 			break;
@@ -447,16 +455,6 @@ bool node_has_moved(struct node *node, uint64_t since_ns, bool ancestors_too)
 	return moved;
 }
 
-bool node_exists(uint64_t id)
-{
-	pthread_mutex_lock(&lock);
-
-	bool exists = table_find(&table, id);
-
-	pthread_mutex_unlock(&lock);
-	return exists;
-}
-
 void node_hold(struct node *held)
 {
 	pthread_mutex_lock(&lock);
@@ -515,7 +513,7 @@ void nodes_close_unused_mounts(void)
 	for (struct node *node = mount_use_any_is_over() ? TAILQ_FIRST(&idle) : NULL, *next; node;
 	     node = next) {
 		next = TAILQ_NEXT(node, link);
-		if (!mount_use_is_over(node->mount))
+		if (!keeps_unused_mount_busy(node))
 			continue;
 		TAILQ_REMOVE(&idle, node, link);
 		TAILQ_INSERT_HEAD(&idle, node, link);

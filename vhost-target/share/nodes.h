@@ -27,6 +27,7 @@ struct node {
 	LIST_HEAD(, lock_owner) lock_owners; /* locks.c's */
 	LIST_HEAD(, handle) flock_holders;   /* likewise */
 	atomic_bool has_lent_description;    /* lock_description.c's */
+	atomic_bool lacks_setid;	     /* privileged_files.c's */
 	struct guest_cache cache;	     /* guest_cache.c's */
 
 	/* The rest is nodes.c's. */
@@ -55,7 +56,6 @@ int node_look_up(struct node *parent, const char *name, struct statx *status, st
 int node_adopt(struct node *parent, const char *name, int fd, struct statx *status,
 	       struct node **out);
 
-bool node_exists(uint64_t id);
 void node_hold(struct node *held);
 void node_put(struct node *node);
 

@@ -47,6 +47,7 @@ static int open_file(struct node *node, uint32_t guests, uint32_t open_flags, ui
 		return node->type == S_IFDIR ? -EISDIR : node->type == S_IFLNK ? -ELOOP : -EPERM;
 	if (options.read_only && (flags & (O_ACCMODE | O_TRUNC)))
 		return -EROFS;
+	privileged_forget_mode(node);
 	if (flags & O_TRUNC)
 		rc = privileged_prepare_write(node, !(open_flags & FUSE_OPEN_KILL_SUIDGID));
 	if (rc)

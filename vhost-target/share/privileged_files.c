@@ -102,9 +102,39 @@ int privileged_check_mapping(const struct statx *status)
 	return !options.privileged_files && is_setid(status->stx_mode) ? -EPERM : 0;
 }
 
-int privileged_prepare_write(const struct node *node, bool keep)
+int privileged_check_link(const struct node *node)
+{
+	struct statx status;
+
+	if (options.privileged_files)
+		return 0;
+
+	int rc = node_status(node, &status);
+
+	if (rc)
+		return rc;
+	if (node->type == S_IFREG &&
+	    getxattr(fd_path(node->fd).text, CAPABILITY_XATTR, NULL, 0) >= 0)
+		return -EPERM;
+	return privileged_check_new(status.stx_mode, status.stx_rdev_major | status.stx_rdev_minor);
+}
+
+void privileged_forget_mode(struct node *node)
+{
+	node->lacks_setid = false;
+}
+
+int privileged_prepare_write(struct node *node, bool keep)
 {
 	int rc = identity_keep_setid(keep && options.privileged_files);
 
+	/* A local file system now clears the bits at each write. NFS leaves that to its server. */
+	if (!rc && !options.privileged_files && !node->lacks_setid) {
+		rc = clear_setid(node);
+		/* A server without privileges may write to another's file, but not change its mode.
+		 */
+		rc = rc == -EPERM ? 0 : rc;
+		node->lacks_setid = rc == 0;
+	}
 	return rc ? rc : drop_file_capabilities(node);
 }

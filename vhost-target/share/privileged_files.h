@@ -13,6 +13,9 @@
 /* `mode` includes the type. */
 int privileged_check_new(mode_t mode, uint32_t device);
 
+/* Before the file gets another name, under which it would outlast the host's upgrade of it. */
+int privileged_check_link(const struct node *node);
+
 /* Before a chmod. Returns 1 if the file has that mode already, and the chmod must be left out. */
 int privileged_prepare_mode(const struct node *node, mode_t mode);
 
@@ -26,4 +29,7 @@ int privileged_prepare_xattr(const struct node *node, const char *name, bool set
 int privileged_check_mapping(const struct statx *status);
 
 /* Before this thread changes a file's data. `keep` is the guest's wish for the setuid bit. */
-int privileged_prepare_write(const struct node *node, bool keep);
+int privileged_prepare_write(struct node *node, bool keep);
+
+/* Before an open or a truncation: the host may have set a bit since the last write. */
+void privileged_forget_mode(struct node *node);

@@ -73,6 +73,11 @@ int revalidation_check(const struct request *request)
 	return is_stale(request) && begin_retry(&request->in.header) ? -ESTALE : 0;
 }
 
+void revalidation_note_stale(const struct fuse_in_header *header)
+{
+	begin_retry(header);
+}
+
 static void advance_retry(struct retry *retry, uint32_t opcode, int result)
 {
 	switch (opcode) {

@@ -14,5 +14,8 @@
 /* Before a file is opened, or made in the request's node. Returns 0 or -ESTALE. */
 int revalidation_check(const struct request *request);
 
+/* After such a request has failed with ESTALE for another reason, which uses up the retry too. */
+void revalidation_note_stale(const struct fuse_in_header *header);
+
 /* After each request that passed that check, or needed none. */
 void revalidation_note_result(const struct fuse_in_header *header, int result);
