@@ -292,7 +292,7 @@ def test_opens_succeed_while_the_host_keeps_replacing_the_file(scene, python, ho
 
 @pytest.mark.parametrize("tag", ["pvfs"])
 def test_reads_get_no_zeros_while_the_host_keeps_resizing_the_file(python, host):
-    (host / "file").write_text("x")
+    (host / "file").write_text("x" * 9000)
     python.run("""
         import threading
         fd, seen = os.open('file', os.O_RDONLY), set()
