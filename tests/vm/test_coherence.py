@@ -256,6 +256,16 @@ def test_a_write_reaches_the_file_that_has_the_name_now(python, host, change, mo
     assert (host / "dir/file").read_text() == "guest"
 
 
+@pytest.mark.parametrize("tag", [*DRIVERS, "always"])
+def test_truncate_spares_a_file_that_the_host_has_set_aside(python, host):
+    write_long_ago(host / "log", b"kept")
+    python.run("os.stat('log')")
+    (host / "log").rename(host / "log.1")
+    (host / "log").write_text("new")
+    python.run("os.truncate('log', 1)")
+    assert [(host / name).read_text() for name in ("log", "log.1")] == ["n", "kept"]
+
+
 @pytest.mark.parametrize("tag", DRIVERS)
 def test_a_new_file_goes_into_the_directory_that_has_the_name_now(python, host):
     (host / "dir").mkdir()

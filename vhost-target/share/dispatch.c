@@ -207,6 +207,8 @@ int dispatch(struct request *request)
 	if ((operation.needs & CHANGES) && options.read_only)
 		return -EROFS;
 
+	if (revalidation_is_truncate(&request->in))
+		operation.needs |= FRESH_PATH;
 	request->node = NULL;
 	request->handle = NULL;
 	if (operation.needs & NODE)

@@ -95,6 +95,7 @@ static void advance_retry(struct retry *retry, uint32_t opcode, int result)
 	case FUSE_OPENDIR:
 	case FUSE_MKDIR:
 	case FUSE_SYMLINK:
+	case FUSE_SETATTR:
 		end_retry(retry);
 		break;
 	default:

@@ -11,7 +11,14 @@
 
 #include "dispatch.h"
 
-/* Before a file is opened, or made in the request's node. Returns 0 or -ESTALE. */
+/* Whether it is a truncate() by path. Other changes of attributes may have come by a descriptor. */
+static inline bool revalidation_is_truncate(const struct message *in)
+{
+	return in->header.opcode == FUSE_SETATTR &&
+	       (in->setattr.valid & (FATTR_SIZE | FATTR_FH)) == FATTR_SIZE;
+}
+
+/* Before a file is opened or truncated, or made in the request's node. Returns 0 or -ESTALE. */
 int revalidation_check(const struct request *request);
 
 /* After such a request has failed with ESTALE for another reason, which uses up the retry too. */
