@@ -1,6 +1,5 @@
 """Two hosts that want one disk, and the log of dirty pages, against scripted front ends."""
 
-import os
 import signal
 import time
 from datetime import datetime
@@ -135,18 +134,6 @@ def die_during_a_migration(host, disk, client):
     return held
 
 
-def arrive(client, host):
-    """QEMU gives the next host the used index, and a new in-flight log."""
-    client.socket.close()
-    os.close(client.inflight[1][0])
-    client.inflight = None
-    client.connect(host.socket)
-    client.negotiate()
-    client.share_inflight_log(1, client.ring.size)
-    client.set_table(*client.regions)
-    client.start_ring(0)
-
-
 def test_a_source_that_restarts_during_a_migration_loses_nothing(a, b, disk, connect):
     client = connect(a.socket, log=True)
     held = die_during_a_migration(a, disk, client)
@@ -165,7 +152,7 @@ def test_a_source_that_restarts_during_a_migration_loses_nothing(a, b, disk, con
     client.stop_ring(0)
     a.daemon.ctl("vm", "wait-for-migrations", "--timeout=0")
 
-    arrive(client, b)
+    client.move_to(b.socket)
     assert client.ring.read(0, 8192) == OLD + NEW
 
 
@@ -179,7 +166,7 @@ def test_a_guest_that_left_a_dead_source_is_kept_off_its_disk(a, b, disk, connec
 
     # Nor does moving on help it.
     for host in (b, a):
-        arrive(client, host)
+        client.move_to(host.socket)
         assert write(client, 0, STALE) == Status.IOERR
         assert "fenced: its VM moved while its last pvfsd was down" in host.daemon.ctl(
             "volume", "list"

@@ -51,7 +51,7 @@ def test_one_command_makes_each_change(folder):
 def test_domains_get_their_shares_and_hold_up_removal(monkeypatch):
     lists = {}
     xml = f"<domain><devices>{with_source(new_share('src'), '/usr')}</devices></domain>"
-    monkeypatch.setattr(domains, "_names", lambda *words: lists.get(words, []))
+    monkeypatch.setattr(domains, "virsh_names", lambda *words: lists.get(words, []))
     monkeypatch.setattr(domains, "run", lambda *_: xml)
 
     def verbs(share):
@@ -74,7 +74,7 @@ def test_domains_get_their_shares_and_hold_up_removal(monkeypatch):
 
 def test_only_a_domain_on_nvme_gets_its_ram_preallocated(monkeypatch):
     saved = []
-    monkeypatch.setattr(domains, "_names", lambda *_: ["web"] * len(saved))
+    monkeypatch.setattr(domains, "virsh_names", lambda *_: ["web"] * len(saved))
     monkeypatch.setattr(domains, "run", lambda *_: saved[-1])
 
     def defined(device):

@@ -225,3 +225,16 @@ class Frontend:
         self.set_table(*self.regions)
         for index, ring in enumerate(self.rings):
             self.start_ring(index, ring.next_avail & 0xFFFF if from_available else None)
+
+    def move_to(self, path: Path) -> None:
+        """As a QEMU that has taken in or restored the VM: with its RAM, and a new in-flight log."""
+        self.socket.close()
+        if self.inflight:
+            os.close(self.inflight[1][0])
+        self.inflight = None
+        self.connect(path)
+        self.negotiate()
+        self.share_inflight_log(len(self.rings), self.ring.size)
+        self.set_table(*self.regions)
+        for index in range(len(self.rings)):
+            self.start_ring(index)

@@ -300,3 +300,28 @@ def test_a_guest_is_told_that_its_disk_was_unplugged(daemon, start_daemon, folde
         assert connect(path, log=True).ring.run(Type.FLUSH) == Status.OK
     finally:
         run("losetup", "--detach", disk)
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_a_vm_that_was_saved_while_pvfsd_was_down(daemon, start_daemon, folder, connect, in_order):
+    file = make_file(folder / "file", 1)
+    client = connect(daemon.export("disk", daemon.add_file_bdev("base", file)), log=True)
+    assert client.ring.write(0, b"1" * 512) == Status.OK
+    if in_order:
+        client.stop_ring(0)
+    daemon.stop(signal.SIGKILL)
+    daemon = start_daemon()
+    client.move_to(daemon.wait_until_online("disk"))
+    write = client.ring.submit(Type.WRITE, 0, client.memory.readable(b"2" * 512))
+    if in_order:
+        assert client.ring.wait(write) == Status.OK
+        return
+
+    # A pause changes nothing. A reset brings a new ring.
+    client.start_ring(0, client.stop_ring(0))
+    time.sleep(0.5)
+    assert "was saved or moved while pvfsd was down" in daemon.log
+    assert (client.ring.done(write), file.read_bytes()[:1]) == (False, b"1")
+    client.stop_ring(0)
+    client.rings.pop().close()
+    assert client.add_ring().read(0, 512) == b"1" * 512

@@ -22,7 +22,7 @@ struct vhost_queue {
 	void *device_data;
 };
 
-/* For a device that `migrates`: before the first request that it takes after start_queue(). */
+/* Before the first request that the device takes after start_queue(). */
 void vhost_queue_mark_busy(const struct vhost_queue *queue);
 
 enum vhost_arrival {

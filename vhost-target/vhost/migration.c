@@ -9,6 +9,9 @@
  *   The server there sees that by the *busy mark*, which is in each ring from its first request
  *   until the front end stops it. It lies in `avail_event`, which drivers ignore unless they have
  *   been offered event indices, and so it moves with the guest.
+ *
+ * While a server is away, QEMU also migrates or saves the guest of a device that cannot migrate.
+ * Its rings then name requests that are long over, so they are not served.
  */
 #include <sys/mman.h>
 
@@ -49,7 +52,8 @@ uint16_t *session_busy_mark(const struct vhost_session *session, const struct se
 	uint64_t after_entries = queue->layout.used + sizeof(struct vring_used) +
 				 queue->layout.size * sizeof(vring_used_elem_t);
 
-	if (!session->device->migrates || !queue->layout.size)
+	if (!session->inflight.mapping || (session->features & RING_F_EVENT_INDICES) ||
+	    !queue->layout.size)
 		return NULL;
 
 	void *mark = guest_memory_from_user(&session->memory, after_entries, sizeof(uint16_t));
@@ -75,8 +79,7 @@ static enum vhost_arrival how_guest_arrives(const struct vhost_session *session)
 {
 	if (inflight_file_has_served(&session->inflight))
 		return VHOST_GUEST_RETURNING;
-	/* Without a log, a client that has only reconnected would look the same. */
-	for (unsigned int i = 0; i < VHOST_MAX_QUEUES && session->inflight.mapping; i++) {
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
 		const struct session_queue *queue = &session->queues[i];
 		const uint16_t *mark = queue->started ? session_busy_mark(session, queue) : NULL;
 
@@ -93,11 +96,18 @@ bool session_welcome_guest(struct vhost_session *session)
 
 	if ((session->features & VHOST_F_LOG_ALL) && !memory->dirty)
 		return false;
-	if (!device->migrates || session->has_guest)
+	if (session->has_guest)
 		return true;
 
 	enum vhost_arrival how = how_guest_arrives(session);
 
+	if (!device->migrates) {
+		if (how == VHOST_GUEST_STALE)
+			device->ops->log(
+				device->context,
+				"its VM was saved or moved while pvfsd was down, and has lost track of its requests: reset the VM");
+		return how != VHOST_GUEST_STALE;
+	}
 	if (how == VHOST_GUEST_RETURNING && memory->dirty) {
 		for (unsigned int i = 0; i < memory->count; i++)
 			guest_memory_mark(memory, memory->regions[i].host, memory->regions[i].size);
@@ -110,10 +120,15 @@ bool session_welcome_guest(struct vhost_session *session)
 void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue)
 {
 	const struct vhost_device *device = session->device;
+	bool was_served = device->migrates ? session->has_guest :
+					     inflight_file_has_served(&session->inflight);
 
-	if (session->has_guest && queue->started)
-		set_mark(&session->memory, session_busy_mark(session, queue),
-			 device->ops->guest_is_fenced(device->context) ? BUSY_MARK : 0);
+	if (!was_served || !queue->started)
+		return;
+
+	bool is_fenced = device->migrates && device->ops->guest_is_fenced(device->context);
+
+	set_mark(&session->memory, session_busy_mark(session, queue), is_fenced ? BUSY_MARK : 0);
 }
 
 /* Rings also stop for a pause or a reset. Only the last step of a migration has logging on. */

@@ -67,9 +67,9 @@ void session_remove_all_regions(struct vhost_session *session);
 const char *session_watch_memory(struct vhost_session *session, const struct vhost_dirty_log *shape,
 				 int fd);
 void session_unwatch_memory(struct vhost_session *session);
-/* Before a queue starts. False if it must wait for the bitmap. */
+/* Before a queue starts. False if it must wait for the bitmap, or must not run. */
 bool session_welcome_guest(struct vhost_session *session);
-/* NULL unless the device migrates, and the ring is in the guest's memory. */
+/* NULL without an in-flight log, since a client that has only reconnected would then look stale. */
 uint16_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue);
 /* As the front end stops a ring, which is paused; and when it has. */
 void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue);
