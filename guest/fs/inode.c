@@ -270,13 +270,14 @@ static int take_reply(struct inode *inode, const struct pvfs_call *call)
 static bool confirms_appends(struct inode *inode, const struct pvfs_call *call)
 {
 	const struct fuse_attr_out *out = call->out;
+	bool matches;
 
-	guard(spinlock)(&inode->i_lock);
-	if (out->attr.size != inode->i_size)
-		return false;
-	if (!data_is_newer(inode, call->header.unique))
+	spin_lock(&inode->i_lock);
+	matches = out->attr.size == inode->i_size;
+	if (matches && !data_is_newer(inode, call->header.unique))
 		WRITE_ONCE(pvfs_node_of(inode)->append_unchecked, false);
-	return true;
+	spin_unlock(&inode->i_lock);
+	return matches;
 }
 
 static int get_attributes(struct inode *inode, bool after_append)

@@ -27,7 +27,8 @@ static unsigned int count_drafts(void)
 static char *name_for_draft_of(const char *final)
 {
 	size_t length = spdk_max(strlen(NAME_PREFIX) + NAME_DIGITS, strlen(final));
-	char digits[SPDK_UUID_STRING_LEN], name[sizeof(NAME_PREFIX) + 2 * PVFS_NAME_MAX];
+	char digits[SPDK_UUID_STRING_LEN],
+		name[sizeof(NAME_PREFIX "-") + NAME_DIGITS + PVFS_NAME_MAX];
 	struct spdk_uuid random;
 
 	spdk_uuid_generate(&random);

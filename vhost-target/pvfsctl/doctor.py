@@ -43,11 +43,12 @@ def _lost_disks(daemon: Daemon, volumes: list[Item], uri: str) -> Iterator[Findi
         return
     for volume in sorted(held.keys() - {item["name"] for item in volumes}):
         for domain in held[volume]:
+            detach = shlex.join(["pvfsctl", "detach", domain, volume])
             yield Finding(
                 "domains",
                 "problem",
-                f"domain '{domain}' has volume '{volume}', which is gone: it will hang as it starts",
-                f"import the volume's pool, or: {shlex.join(['pvfsctl', 'detach', domain, volume])}",
+                f"domain '{domain}' has volume '{volume}', which is gone: its start will hang",
+                f"import the volume's pool, or: {detach}",
             )
 
 

@@ -120,7 +120,7 @@ def _check_raw(file: _File) -> None:
 def _check_last_compressed(file: _File, offset: int, end: int, cluster: int | None) -> None:
     """Its length is in whole sectors, of which a file need not fill the last.
 
-    Deflate can make data of the zeros that follow a cut, so with `cluster` it is tried. zstd cannot.
+    Unlike zstd, deflate can make data of the zeros after a cut. So with `cluster` it is tried.
     """
     if offset < file.size < end < file.size + _SECTOR:
         data = file.read(offset, file.size - offset)
@@ -228,7 +228,7 @@ def _check_kind(file: _File, form: str) -> None:
         raise file.refusal(
             f"is {kind}, not a raw image: {_KINDS[kind][1]}; --force takes its bytes as they are"
         )
-    if kind not in (None, f"a {form} image"):
+    if kind and kind != f"a {form} image":
         raise file.refusal(f"is not a {form} image, but {kind}: {_KINDS[kind][1]}")
 
 
