@@ -172,11 +172,11 @@ def test_hosts_flushes_fencing_and_a_power_cut(domain, start_vm, key, start_host
     old = Initiator(first, domain.port, "disk", A, key)
     new = Initiator(second, domain.port, "disk", B, key)
     assert (old.register(1), old.reserve(1), new.register(2)) == (0, 0, 0)
-    assert old.write(0, b"f" * 4096) == 0
+    assert old.write(0, b"f" * 4096) == old.flush() == 0
+    # The drive has a volatile cache, so the domain flushes it unasked.
     with Strace(domain, "trace=fdatasync") as trace:
-        assert old.flush() == 0
+        assert old.write(4096, b"u" * 4096) == 0
     assert [line for line in trace.calls() if "drive.qcow2" in line]
-    assert old.write(4096, b"u" * 4096) == 0
     assert domain.page().value("requests_total", volume="disk", op="write") == 2
     assert new.reserve(2, preempting=1) == 0
 
@@ -188,7 +188,7 @@ def test_hosts_flushes_fencing_and_a_power_cut(domain, start_vm, key, start_host
     assert new.registrants() == {2: True}
     assert old.write(0, bytes(512)) == Initiator.CONFLICT
     assert new.read(0, 4096) == b"f" * 4096
-    assert new.read(4096, 4096) == bytes(4096), "the kill was no power cut"
+    assert new.read(4096, 4096) == b"u" * 4096
     assert new.write(0, bytes(512)) == 0
     assert "DHHC-1" not in domain.console
 

@@ -1,6 +1,7 @@
 """A VM with a display adapter is destroyed and started again, and another starts beside it."""
 
 import concurrent.futures
+import secrets
 import shlex
 from xml.etree import ElementTree
 
@@ -84,7 +85,8 @@ def test_each_has_its_own_data_by_direct_dma_and_with_no_interrupt(lab):
             assert after[name][count] == before[name][count]
         assert guest.kernel_trouble() == []
 
-        mark = guest.sh("od -An -tx8 -N32 /dev/urandom | tee /root/mark; sync")
+        mark = secrets.token_hex()
+        guest.sh(f"echo {mark} >/root/mark; sync")
         assert run("grep", "-caF", mark, lab.folder / "fast", timeout=600) == "1\n"
     assert host.sh("systemctl show -P MainPID pvfsd") == daemon
 
