@@ -27,13 +27,17 @@ static size_t used_bytes(size_t size)
 
 void ring_want_kicks(const struct ring *ring, bool wanted)
 {
-	uint16_t *word = &ring->used->flags, value = wanted ? 0 : VRING_USED_F_NO_NOTIFY;
-
 	if (ring->event_indices) {
-		word = (uint16_t *)&ring->used->ring[ring->mask + 1];
-		value = wanted ? ring->next_avail : (ring->known_avail & QUARTER_BITS) ^ HALF_A_LAP;
+		uint16_t index =
+			wanted ? ring->next_avail : (ring->known_avail & QUARTER_BITS) ^ HALF_A_LAP;
+
+		__atomic_store_n((uint16_t *)&ring->used->ring[ring->mask + 1], index,
+				 __ATOMIC_RELAXED);
+		return;
 	}
-	__atomic_store_n(word, value, __ATOMIC_RELAXED);
+	/* Only the low byte: the other is the server's busy mark. */
+	__atomic_store_n((uint8_t *)&ring->used->flags, wanted ? 0 : VRING_USED_F_NO_NOTIFY,
+			 __ATOMIC_RELAXED);
 }
 
 /* Clears the marks of the completions from `first` up to the published index. */

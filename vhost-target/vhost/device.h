@@ -14,11 +14,11 @@
 struct vhost_queue {
 	struct ring ring;
 	unsigned int index;
-	uint64_t features;   /* as negotiated */
-	int kick_fd;	     /* see `reads_kicks`; or -1 */
-	int call_fd;	     /* interrupts the guest, or -1 */
-	int error_fd;	     /* tells the front end of a ring's fault, or -1 */
-	uint16_t *busy_mark; /* in the guest's RAM, or NULL: see migration.c */
+	uint64_t features;  /* as negotiated */
+	int kick_fd;	    /* see `reads_kicks`; or -1 */
+	int call_fd;	    /* interrupts the guest, or -1 */
+	int error_fd;	    /* tells the front end of a ring's fault, or -1 */
+	uint8_t *busy_mark; /* in the guest's RAM, or NULL: see migration.c */
 	void *device_data;
 };
 

@@ -7,8 +7,8 @@
  * - The next server marks all of the RAM, which is then sent again.
  * - If none comes in time, the guest arrives with stale pages and without its requests in flight.
  *   The server there sees that by the *busy mark*, which is in each ring from its first request
- *   until the front end stops it. It lies in `avail_event`, which drivers ignore unless they have
- *   been offered event indices, and so it moves with the guest.
+ *   until the front end stops it. It is the high byte of the used ring's flags, of which drivers
+ *   test only the lowest bit. `avail_event` would not do: SeaBIOS keeps other data there.
  *
  * While a server is away, QEMU also migrates or saves the guest of a device that cannot migrate.
  * Its rings then name requests that are long over, so they are not served.
@@ -21,7 +21,7 @@
 /* A bit for each page of 46-bit addresses. */
 #define MAX_BITMAP_BYTES (UINT64_C(1) << 31)
 
-#define BUSY_MARK 0x7076 /* "pv" */
+#define BUSY_MARK 0x70
 
 const char *session_watch_memory(struct vhost_session *session, const struct vhost_dirty_log *shape,
 				 int fd)
@@ -47,21 +47,15 @@ void session_unwatch_memory(struct vhost_session *session)
 	session->memory.dirty = NULL;
 }
 
-uint16_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue)
+uint8_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue)
 {
-	uint64_t after_entries = queue->layout.used + sizeof(struct vring_used) +
-				 queue->layout.size * sizeof(vring_used_elem_t);
+	uint8_t *flags =
+		guest_memory_from_user(&session->memory, queue->layout.used, sizeof(uint16_t));
 
-	if (!session->inflight.mapping || (session->features & RING_F_EVENT_INDICES) ||
-	    !queue->layout.size)
-		return NULL;
-
-	void *mark = guest_memory_from_user(&session->memory, after_entries, sizeof(uint16_t));
-
-	return (uintptr_t)mark % sizeof(uint16_t) ? NULL : mark;
+	return flags && session->inflight.mapping && queue->layout.size ? flags + 1 : NULL;
 }
 
-static void set_mark(const struct guest_memory *memory, uint16_t *mark, uint16_t value)
+static void set_mark(const struct guest_memory *memory, uint8_t *mark, uint8_t value)
 {
 	if (!mark)
 		return;
@@ -81,7 +75,7 @@ static enum vhost_arrival how_guest_arrives(const struct vhost_session *session)
 		return VHOST_GUEST_RETURNING;
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
 		const struct session_queue *queue = &session->queues[i];
-		const uint16_t *mark = queue->started ? session_busy_mark(session, queue) : NULL;
+		const uint8_t *mark = queue->started ? session_busy_mark(session, queue) : NULL;
 
 		if (mark && __atomic_load_n(mark, __ATOMIC_RELAXED) == BUSY_MARK)
 			return VHOST_GUEST_STALE;

@@ -70,7 +70,7 @@ void session_unwatch_memory(struct vhost_session *session);
 /* Before a queue starts. False if it must wait for the bitmap, or must not run. */
 bool session_welcome_guest(struct vhost_session *session);
 /* NULL without an in-flight log, since a client that has only reconnected would then look stale. */
-uint16_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue);
+uint8_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue);
 /* As the front end stops a ring, which is paused; and when it has. */
 void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue);
 void session_notice_departure(struct vhost_session *session);
