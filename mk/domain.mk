@@ -1,15 +1,13 @@
 # The storage domain: its pvfsd, its image in build/domain/, and the tests of several hosts.
 
-includes.vhost-target/domain := -iquote vhost-target/pvfsd -Ivhost-target/metrics -Ivhost-target/flags \
-	-Ispdk-bdev-pvfs/include -Ispdk-bdev-pvfs/support -Ispdk-bdev-pvfs/spdk $(SPDK_INCLUDES) \
-	-isystem $(SPDK)/lib
-includes.vhost-target/domain/init := -iquote vhost-target/domain -Ivhost-target/flags $(SPDK_INCLUDES)
+includes.vhost-target/domain := -Ivhost-target/daemon -Ivhost-target/daemon/flags \
+	-Ivhost-target/metrics -Ispdk-bdev-pvfs/include -Ispdk-bdev-pvfs/support -Ispdk-bdev-pvfs/spdk \
+	$(SPDK_INCLUDES)
+includes.vhost-target/domain/init := -iquote vhost-target/domain -Ivhost-target/daemon/flags $(SPDK_INCLUDES)
 
 INIT_SOURCES := $(wildcard vhost-target/domain/init/*.c)
-DOMAIN_SOURCES := $(wildcard vhost-target/domain/*.c) $(FLAG_SOURCES) \
-	$(filter-out spdk-bdev-pvfs/rbd/%,$(MODULE_SOURCES)) \
-	$(addprefix vhost-target/pvfsd/,daemon.c host.c metrics.c notify.c options.c reactor_time.c \
-		stock_calls.c) \
+DOMAIN_SOURCES := $(wildcard vhost-target/domain/*.c) $(DAEMON_SOURCES) $(NVMF_SOURCES) \
+	$(filter-out $(RBD_SOURCES),$(MODULE_SOURCES)) \
 	$(addprefix vhost-target/metrics/,page.cpp storage.c)
 
 # SPDK's pkg-config files would bring every bdev module, librbd among their libraries. Here only

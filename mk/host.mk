@@ -26,24 +26,31 @@ endif
 SPDK_INCLUDES := -isystem $(SPDK)/build/include
 includes.vhost-target/ring :=
 includes.vhost-target/vhost := -Ivhost-target/ring
-includes.vhost-target/flags :=
-includes.vhost-target/share := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/flags \
+includes.vhost-target/daemon/flags :=
+includes.vhost-target/share := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/daemon/flags \
 	-Ivhost-target/share/public
 includes.vhost-target/metrics := -Ivhost-target/share/public -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(UNPACKED)/usr/include
+includes.vhost-target/daemon := -Ivhost-target/daemon/flags -Ivhost-target/metrics \
+	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
-	-Ivhost-target/share/public -Ivhost-target/flags -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+	-Ivhost-target/share/public -Ivhost-target/daemon -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
+includes.spdk-bdev-pvfs/spdk := $(SPDK_INCLUDES) -isystem $(SPDK)/include -isystem $(SPDK)/lib
 includes.spdk-bdev-pvfs/sched := -Ispdk-bdev-pvfs/include
 includes = $(or $(includes.$(patsubst %/,%,$(dir $1))),$(includes.$(firstword $(subst /, ,$1))))
 
-MODULE_SOURCES := $(wildcard spdk-bdev-pvfs/*/*.c)
+# Only the storage domain links SPDK's NVMe-oF target, and it alone has no librbd.
+NVMF_SOURCES := $(wildcard spdk-bdev-pvfs/spdk/nvmf_*.c)
+RBD_SOURCES := $(wildcard spdk-bdev-pvfs/remote/rbd/*.c)
+MODULE_SOURCES := $(filter-out $(NVMF_SOURCES),$(wildcard spdk-bdev-pvfs/*/*.c)) $(RBD_SOURCES)
 RING_SOURCES := $(wildcard vhost-target/ring/*.c)
 VHOST_SOURCES := $(wildcard vhost-target/vhost/*.c) $(RING_SOURCES)
-FLAG_SOURCES := vhost-target/flags/flags.c
+FLAG_SOURCES := vhost-target/daemon/flags/flags.c
+DAEMON_SOURCES := $(wildcard vhost-target/daemon/*.c) $(FLAG_SOURCES)
 PVFSD_SOURCES := $(wildcard vhost-target/pvfsd/*.c vhost-target/metrics/*.c*) \
-	$(VHOST_SOURCES) $(FLAG_SOURCES) $(MODULE_SOURCES)
+	$(VHOST_SOURCES) $(DAEMON_SOURCES) $(MODULE_SOURCES)
 SHARE_SOURCES := $(wildcard vhost-target/share/*.c) $(VHOST_SOURCES) $(FLAG_SOURCES)
 
 objects_in = $(patsubst %,$1/obj/%.o,$2)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The stock RPC calls that make a base bdev again: picked from SPDK's own record, and replayed. */
 #include "catalog.h"
+#include "spdk/bdev_private.h"
 #include "spdk/keyring.h"
 #include "spdk/string.h"
 #include "support/json_text.h"
@@ -176,12 +177,8 @@ static void show_base_to_layer(const struct spdk_json_val *call)
 
 	struct spdk_bdev_module *module = spdk_bdev_module_list_find(name);
 
-	if (module && module->examine_config && base->internal.claim_type == SPDK_BDEV_CLAIM_NONE) {
-		spdk_spin_lock(&module->internal.spinlock);
-		module->internal.action_in_progress++;
-		spdk_spin_unlock(&module->internal.spinlock);
-		module->examine_config(base);
-	}
+	if (module && !bdev_is_claimed(base))
+		bdev_examine_with(base, module);
 }
 
 bool recipe_call_is_done(const struct spdk_json_val *call)

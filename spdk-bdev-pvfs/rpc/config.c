@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Our part of `rpc.py save_config`: the calls with which `load_config` serves the same pools and
- * volumes again. It is a subsystem, since that comes after the calls that make the bases.
+ * volumes again. They follow SPDK's own calls, which make the bases.
  */
 #include "catalog/catalog.h"
-#include "spdk_internal/init.h"
+#include "spdk/config_section.h"
 #include "support/json_text.h"
 
 static void begin_call(struct spdk_json_write_ctx *w, const char *method)
@@ -92,7 +92,7 @@ static void write_config(struct spdk_json_write_ctx *w)
 	spdk_json_write_array_end(w);
 }
 
-static struct spdk_subsystem pvfs_subsystem = { .name = "pvfs", .write_config_json = write_config };
-
-SPDK_SUBSYSTEM_REGISTER(pvfs_subsystem)
-SPDK_SUBSYSTEM_DEPEND(pvfs, bdev)
+__attribute__((constructor)) static void register_section(void)
+{
+	config_section_register(write_config);
+}

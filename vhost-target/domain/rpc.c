@@ -2,7 +2,7 @@
 /* The JSON-RPC methods for exports. Each call is decoded at once, and then runs in a fiber. */
 #include "spdk/rpc.h"
 
-#include "controllers.h"
+#include "nvmf_controllers.h"
 #include "exports.h"
 #include "json_text.h"
 #include "leftovers.h"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "subsystem.h"
 
-#include "controllers.h"
+#include "nvmf_controllers.h"
 #include "fiber.h"
 #include "nvmf_compat.h"
 #include "reservation.h"

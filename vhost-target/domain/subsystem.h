@@ -30,5 +30,5 @@ int subsystem_allow(struct subsystem *subsystem, const struct host *host, struct
 /* Refuses the host, and begins to end its connections. */
 void subsystem_deny(struct subsystem *subsystem, const char *host_nqn);
 
-/* As in controllers.h, but also while it is closed. */
+/* As in nvmf_controllers.h, but also while it is closed. */
 unsigned int subsystem_connections(const struct subsystem *subsystem, const char *host_nqn);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "controllers.h"
+#include "nvmf_controllers.h"
 
 #include "nvmf/nvmf_internal.h"
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The RPCs that make and delete RBD bdevs. Waiting for Ceph holds up no other call. */
 #include "rbd.h"
+#include "spdk/bdev_private.h"
 #include "spdk/rpc.h"
 #include "spdk/string.h"
 
@@ -78,7 +79,7 @@ static void rpc_delete(struct spdk_jsonrpc_request *request, const struct spdk_j
 	const struct spdk_bdev *bdev = rc ? NULL : spdk_bdev_get_by_name(name);
 
 	/* librbd cannot give up a request, so closing its volume might never end. */
-	if (bdev && bdev->internal.claim_type != SPDK_BDEV_CLAIM_NONE)
+	if (bdev && bdev_is_claimed(bdev))
 		rc = -EBUSY;
 	rc = rc ?: spdk_bdev_unregister_by_name(name, &rbd_module, deleted, request);
 	if (rc)
