@@ -1,17 +1,19 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * A draft is a volume that an import is filling. It has a name of its own until it is whole, and
- * is deleted if its importer, its pool or this program goes away before that.
- */
-#include "catalog.h"
+#include "drafts.h"
+
+#include "online.h"
 #include "spdk/log.h"
 #include "spdk/util.h"
+#include "state.h"
+#include "volumes.h"
+#include "wakeup.h"
 
 /* Each holds one of the RPC server's 64 connections. */
 #define MAX_DRAFTS 32
 
 #define NAME_PREFIX "import-"
 #define NAME_DIGITS 8
+#define DRAFT_NAME_BYTES (sizeof(NAME_PREFIX "-") + NAME_DIGITS + PVFS_NAME_MAX)
 
 static unsigned int count_drafts(void)
 {
@@ -24,40 +26,54 @@ static unsigned int count_drafts(void)
 }
 
 /* As long as the final one, so that a socket's path that would be too long is refused at once. */
-static char *name_for_draft_of(const char *final)
+static void name_draft(const char *final, char name[DRAFT_NAME_BYTES])
 {
 	size_t length = spdk_max(strlen(NAME_PREFIX) + NAME_DIGITS, strlen(final));
-	char digits[SPDK_UUID_STRING_LEN],
-		name[sizeof(NAME_PREFIX "-") + NAME_DIGITS + PVFS_NAME_MAX];
+	char digits[SPDK_UUID_STRING_LEN];
 	struct spdk_uuid random;
 
 	spdk_uuid_generate(&random);
 	spdk_uuid_fmt_lower(digits, sizeof(digits), &random);
-	snprintf(name, sizeof(name), NAME_PREFIX "%.*s-%s", NAME_DIGITS, digits, final);
-	return strndup(name, length);
+	snprintf(name, DRAFT_NAME_BYTES, NAME_PREFIX "%.*s-%s", NAME_DIGITS, digits, final);
+	name[length] = '\0';
 }
 
-int catalog_begin_import(struct arguments *arguments, struct pvfs_error *error)
+static int check_import(const char *name, struct pvfs_error *error)
 {
-	if (volume_name_check_free(arguments->name, error))
+	if (volume_name_check_free(name, error))
 		return error->code;
-	if (spdk_bdev_get_by_name(arguments->name))
-		return pvfs_fail(error, -EEXIST, "a bdev named '%s' already exists",
-				 arguments->name);
+	if (spdk_bdev_get_by_name(name))
+		return pvfs_fail(error, -EEXIST, "a bdev named '%s' already exists", name);
 	if (count_drafts() == MAX_DRAFTS)
 		return pvfs_fail(error, -EBUSY, "%d imports are under way, which is the limit",
 				 MAX_DRAFTS);
-
-	arguments->draft_of = arguments->name;
-	arguments->name = name_for_draft_of(arguments->draft_of);
-	return arguments->name ? catalog_create_volume(arguments, error) :
-				 pvfs_fail(error, -ENOMEM, "out of memory");
+	return 0;
 }
 
-int catalog_finish_import(struct arguments *arguments, struct pvfs_error *error)
+struct volume_record *catalog_begin_import(const struct volume_spec *spec, struct pvfs_error *error)
 {
-	struct volume_record *record = volume_record_find(arguments->name, error);
-	struct pool_disk *disk = record ? disk_if_online(record, error) : NULL;
+	static const struct policy_change unchanged;
+	struct volume_spec draft = *spec;
+	char name[DRAFT_NAME_BYTES];
+
+	if (check_import(spec->name, error))
+		return NULL;
+	name_draft(spec->name, name);
+	draft.name = name;
+	draft.draft_of = spec->name;
+	if (catalog_create_volume(&draft, &unchanged, error))
+		return NULL;
+	return volume_record_find(name, error);
+}
+
+int catalog_finish_import(const char *draft_name, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_find(draft_name, error);
+
+	if (!record)
+		return error->code;
+
+	struct pool_disk *disk = disk_if_online(record, error);
 
 	if (!disk)
 		return error->code;
@@ -75,16 +91,16 @@ int catalog_finish_import(struct arguments *arguments, struct pvfs_error *error)
 	state_save_or_warn();
 	if (volume_bring_online(record) == 0)
 		return 0;
-	keeper_wake();
+	reconcile_soon();
 	return pvfs_fail(error, record->why.code, "volume '%s' is whole, but offline: %s",
 			 record->name, record->why.text);
 }
 
-void draft_set_importer(const char *name, const void *importer)
+void draft_set_importer(struct volume_record *draft, const void *importer)
 {
-	volume_record_find(name, NULL)->importer = importer;
+	draft->importer = importer;
 	if (!importer)
-		keeper_wake();
+		reconcile_soon();
 }
 
 void drafts_abandon(const void *importer)
@@ -94,7 +110,7 @@ void drafts_abandon(const void *importer)
 	TAILQ_FOREACH(record, &catalog.volumes, link) {
 		if (volume_is_draft(record) && record->importer == importer) {
 			record->importer = NULL;
-			keeper_wake();
+			reconcile_soon();
 		}
 	}
 }

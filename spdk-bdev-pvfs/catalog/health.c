@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The health logs of the NVMe drives in use, which the kernel's tools can no longer read. */
-#include "catalog.h"
-#include "pvfs/census.h"
+#include "health.h"
+
+#include "own_rpc.h"
+#include "records.h"
 #include "support/clock.h"
 #include "support/json_text.h"
 

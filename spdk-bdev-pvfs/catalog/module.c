@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* What SPDK's bdev layer calls as it starts and stops. */
-#include "catalog.h"
+/* How the module starts and stops: what SPDK's bdev layer calls, and then the program. */
 #include "device/bounce.h"
+#include "reconciler.h"
+#include "records.h"
+#include "state.h"
+#include "support/bdev_module.h"
 #include "support/clock.h"
 
 static int start(void)
@@ -10,7 +13,9 @@ static int start(void)
 
 	int rc = bounce_start();
 
-	return rc ? rc : keeper_start();
+	if (rc)
+		return rc;
+	return reconciler_start();
 }
 
 static int context_size(void)
@@ -18,13 +23,25 @@ static int context_size(void)
 	return sizeof(struct pvfs_io);
 }
 
-struct spdk_bdev_module pvfs_module = {
-	.name = "pvfs",
-	.module_init = start,
-	.module_fini = bounce_stop,
-	.fini_start = keeper_stop,
-	.async_fini_start = true,
-	.get_ctx_size = context_size,
-};
+__attribute__((constructor)) static void register_module(void)
+{
+	pvfs_module.module_init = start;
+	pvfs_module.module_fini = bounce_stop;
+	pvfs_module.fini_start = reconciler_stop;
+	pvfs_module.async_fini_start = true;
+	pvfs_module.get_ctx_size = context_size;
+	spdk_bdev_module_list_add(&pvfs_module);
+}
 
-SPDK_BDEV_MODULE_REGISTER(pvfs, &pvfs_module)
+int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error)
+{
+	static char socket_path[PATH_MAX];
+
+	if (state_load(directory, error))
+		return error->code;
+	snprintf(socket_path, sizeof(socket_path), "%s", rpc_socket);
+	catalog.rpc_socket = socket_path;
+	if (reconciler_restore())
+		return pvfs_fail(error, -ENOMEM, "out of memory");
+	return 0;
+}

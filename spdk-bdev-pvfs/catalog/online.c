@@ -1,12 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* From records to open pools and volumes, and back. */
-#include "catalog.h"
+#include "online.h"
+
+#include "recipe.h"
+#include "snapshot_names.h"
+#include "support/bdev_module.h"
+#include "wakeup.h"
 
 static void on_base_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *context)
 {
 	if (type == SPDK_BDEV_EVENT_REMOVE) {
 		((struct base *)context)->removed = true;
-		keeper_wake();
+		reconcile_soon();
 	}
 }
 
@@ -24,7 +28,7 @@ static struct device_options options_for(struct base *base, bool read_only)
 }
 
 /* The operator may have made the bdev anew, and differently. */
-static void learn(struct base *base, const struct pvfs_device *device)
+static void remember_base(struct base *base, const struct pvfs_device *device)
 {
 	char *recipe = catalog.state_path ? recipe_for(device->bdev) : NULL;
 
@@ -50,7 +54,7 @@ int pool_bring_online(struct pool_record *record, const struct pool_format *form
 	}
 	record->pool = pool;
 	record->uuid = pool->image.header.uuid;
-	learn(&record->base, &pool->device);
+	remember_base(&record->base, &pool->device);
 	return 0;
 }
 
@@ -68,47 +72,17 @@ struct pool_disk *volume_disk(const struct volume_record *record)
 	return disk;
 }
 
-static int match_record(struct pool_record *pool, struct disk_entry *entry,
-			struct pvfs_error *error)
+struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error)
 {
-	struct volume_record *record = volume_record_find(entry->name, NULL);
-	struct arguments found = {
-		.name = entry->name,
-		.vm = entry->vm,
-		.pool = pool->name,
-		.uuid = entry->uuid,
-		.block_size = entry->block_size,
-		.thin = entry->thin,
-		.read_only = entry->read_only,
-	};
-
-	if (!name_is_valid(entry->name))
-		return pvfs_fail(error, -EUCLEAN,
-				 "a volume in the pool has a name that is not allowed");
-	if (!record || record->pool != pool)
-		record = volume_record_add(&found, error);
-	if (!record)
-		return error->code;
-	record->size = entry->size;
-	return 0;
-}
-
-int pool_match_records(struct pool_record *record, struct pvfs_error *error)
-{
-	struct volume_record *volume, *next;
-	const struct pool_disk *disk;
-	int rc = 0;
-
-	drafts_delete_from(record->pool);
-	TAILQ_FOREACH_SAFE(volume, &catalog.volumes, link, next) {
-		if (volume->pool == record && (!volume_disk(volume) || volume_is_draft(volume)))
-			volume_record_remove(volume);
+	if (!record->pool) {
+		pvfs_fail(error, -ENOTSUP,
+			  "volume '%s' is a whole bdev, and this needs one in a pool",
+			  record->name);
+		return NULL;
 	}
-	TAILQ_FOREACH(disk, &record->pool->disks, link) {
-		if (disk->entry->kind == DISK_VOLUME && !disk->entry->draft)
-			rc = match_record(record, disk->entry, error) ?: rc;
-	}
-	return rc;
+	if (!pool_if_online(record->pool, error))
+		return NULL;
+	return volume_disk(record);
 }
 
 int volume_bring_online(struct volume_record *record)
@@ -155,7 +129,7 @@ int volume_bring_online(struct volume_record *record)
 	record->size = record->volume->info.size;
 	record->block_size = record->volume->info.block_size;
 	if (!record->pool)
-		learn(&record->base, &record->volume->device);
+		remember_base(&record->base, &record->volume->device);
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Calls to this program's own RPC socket: for much of SPDK, the only interface that is public. */
-#include "catalog.h"
+#include "own_rpc.h"
+
+#include "records.h"
 #include "spdk/string.h"
 
 #define ANSWER_TIMEOUT_S 60

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The stock RPC calls that make a base bdev again: picked from SPDK's own record, and replayed. */
-#include "catalog.h"
+#include "recipe.h"
+
+#include "device/medium.h"
+#include "own_rpc.h"
 #include "spdk/bdev_private.h"
 #include "spdk/keyring.h"
 #include "spdk/string.h"
+#include "support/fiber.h"
 #include "support/json_text.h"
 
 struct picking {
@@ -21,9 +24,12 @@ static bool member_is(const struct spdk_json_val *call, const char *name, const 
 /* Each layer has its own word for it. */
 static const struct spdk_json_val *base_of(const struct spdk_json_val *call)
 {
-	return json_member(call, "base_bdev_name")    ?:
-		       json_member(call, "base_bdev") ?:
-							json_member(call, "base_name");
+	static const char *const names[] = { "base_bdev_name", "base_bdev", "base_name" };
+	const struct spdk_json_val *base = NULL;
+
+	for (size_t i = 0; !base && i < SPDK_COUNTOF(names); i++)
+		base = json_member(call, names[i]);
+	return base;
 }
 
 static bool makes_nvme(const struct spdk_json_val *call, const char *controller)
@@ -207,12 +213,10 @@ int recipe_follow(const char *recipe, struct pvfs_error *error)
 	     calls && rc != -ENOENT && (call = json_element(calls, call));) {
 		if (recipe_call_is_done(call) || (base_of(call) && !bdev_named(base_of(call))))
 			continue;
-
-		int result = replay_call(call, &failure);
-
-		if (result)
+		if (replay_call(call, &failure)) {
+			rc = failure.code;
 			show_base_to_layer(call);
-		rc = result ?: rc;
+		}
 	}
 	if (rc)
 		*error = failure;

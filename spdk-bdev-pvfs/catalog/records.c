@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "catalog.h"
+#include "records.h"
+
 #include "volume/counters.h"
 
 struct catalog catalog = {
@@ -49,14 +50,26 @@ int volume_name_check_free(const char *name, struct pvfs_error *error)
 	return 0;
 }
 
-static struct base take_base(struct arguments *from)
+static void base_free(struct base *base)
 {
-	struct base base = { .bdev = from->base_bdev,
-			     .recipe = from->recipe,
-			     .device = from->device };
+	free(base->bdev);
+	free(base->recipe);
+	free(base->device);
+}
 
-	from->base_bdev = from->recipe = from->device = NULL;
-	return base;
+static bool copy_string(char **copy, const char *text)
+{
+	*copy = text ? strdup(text) : NULL;
+	return *copy || !text;
+}
+
+/* After a failure too, the base needs base_free(). */
+static int base_init(struct base *base, const struct base_spec *spec, struct pvfs_error *error)
+{
+	if (!copy_string(&base->bdev, spec->bdev) || !copy_string(&base->device, spec->device) ||
+	    !copy_string(&base->recipe, spec->recipe))
+		return pvfs_fail(error, -ENOMEM, "out of memory");
+	return 0;
 }
 
 static void *allocate(size_t size, struct pvfs_error *error)
@@ -68,10 +81,10 @@ static void *allocate(size_t size, struct pvfs_error *error)
 	return record;
 }
 
-struct pool_record *pool_record_add(struct arguments *from, struct pvfs_error *error)
+struct pool_record *pool_record_add(const struct pool_spec *spec, struct pvfs_error *error)
 {
-	if (from->name && pool_record_find(from->name, NULL)) {
-		pvfs_fail(error, -EEXIST, "a pool named '%s' already exists", from->name);
+	if (spec->name && pool_record_find(spec->name, NULL)) {
+		pvfs_fail(error, -EEXIST, "a pool named '%s' already exists", spec->name);
 		return NULL;
 	}
 
@@ -79,30 +92,34 @@ struct pool_record *pool_record_add(struct arguments *from, struct pvfs_error *e
 
 	if (!record)
 		return NULL;
-	snprintf(record->name, sizeof(record->name), "%s", from->name ?: "");
-	record->uuid = from->uuid;
-	record->base = take_base(from);
+	snprintf(record->name, sizeof(record->name), "%s", spec->name ?: "");
+	record->uuid = spec->uuid;
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
 	TAILQ_INSERT_TAIL(&catalog.pools, record, link);
+	if (base_init(&record->base, &spec->base, error)) {
+		pool_record_remove(record);
+		return NULL;
+	}
 	return record;
 }
 
-static int check_volume(const struct arguments *from, struct pvfs_error *error)
+static int check_volume(const struct volume_spec *spec, const struct spdk_uuid *uuid,
+			struct pvfs_error *error)
 {
 	char serial[PVFS_SERIAL_LENGTH + 1];
 	const struct volume_record *other;
 
-	if (!from->pool == !from->base_bdev)
+	if (!spec->pool == !spec->base.bdev)
 		return pvfs_fail(error, -EINVAL,
 				 "give either 'pool' and 'size_mib', or 'base_bdev'");
 	if (catalog.volume_count == PVFS_MAX_VOLUMES)
 		return pvfs_fail(error, -ENOSPC, "there are already %d volumes, which is the limit",
 				 PVFS_MAX_VOLUMES);
 
-	if (volume_name_check_free(from->name, error))
+	if (volume_name_check_free(spec->name, error))
 		return error->code;
 
-	volume_serial(&from->uuid, serial);
+	volume_serial(uuid, serial);
 	TAILQ_FOREACH(other, &catalog.volumes, link) {
 		if (strcmp(serial, other->serial) == 0)
 			return pvfs_fail(error, -EEXIST, "'uuid' gives the serial of volume '%s'",
@@ -111,23 +128,25 @@ static int check_volume(const struct arguments *from, struct pvfs_error *error)
 	return 0;
 }
 
-struct volume_record *volume_record_add(struct arguments *from, struct pvfs_error *error)
+struct volume_record *volume_record_add(const struct volume_spec *spec, struct pvfs_error *error)
 {
-	if (spdk_uuid_is_null(&from->uuid))
-		spdk_uuid_generate(&from->uuid);
-	if (check_volume(from, error))
+	struct spdk_uuid uuid = spec->uuid;
+
+	if (spdk_uuid_is_null(&uuid))
+		spdk_uuid_generate(&uuid);
+	if (check_volume(spec, &uuid, error))
 		return NULL;
 
-	struct pool_record *pool = from->pool ? pool_record_find(from->pool, error) : NULL;
+	struct pool_record *pool = spec->pool ? pool_record_find(spec->pool, error) : NULL;
 
-	if (from->pool && !pool)
+	if (spec->pool && !pool)
 		return NULL;
 
 	struct volume_record *record = allocate(sizeof(*record), error);
 
 	if (!record)
 		return NULL;
-	record->vm = vm_get(from->vm, error);
+	record->vm = vm_get(spec->vm, error);
 	if (!record->vm) {
 		free(record);
 		return NULL;
@@ -139,28 +158,24 @@ struct volume_record *volume_record_add(struct arguments *from, struct pvfs_erro
 		free(record);
 		return NULL;
 	}
-	volume_serial(&from->uuid, record->serial);
-	snprintf(record->name, sizeof(record->name), "%s", from->name);
-	snprintf(record->draft_of, sizeof(record->draft_of), "%s", from->draft_of ?: "");
-	record->uuid = from->uuid;
-	record->size = from->size_bytes;
-	record->block_size = from->block_size;
-	record->read_only = from->read_only;
-	record->thin = from->thin;
-	record->grant = from->grant;
+	volume_serial(&uuid, record->serial);
+	snprintf(record->name, sizeof(record->name), "%s", spec->name);
+	snprintf(record->draft_of, sizeof(record->draft_of), "%s", spec->draft_of ?: "");
+	record->uuid = uuid;
+	record->size = spec->size;
+	record->block_size = spec->block_size;
+	record->read_only = spec->read_only;
+	record->thin = spec->thin;
+	record->grant = spec->grant;
 	record->pool = pool;
-	record->base = take_base(from);
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
 	TAILQ_INSERT_TAIL(&catalog.volumes, record, link);
 	catalog.volume_count++;
+	if (base_init(&record->base, &spec->base, error)) {
+		volume_record_remove(record);
+		return NULL;
+	}
 	return record;
-}
-
-static void free_base(struct base *base)
-{
-	free(base->bdev);
-	free(base->recipe);
-	free(base->device);
 }
 
 void volume_record_remove(struct volume_record *record)
@@ -169,7 +184,7 @@ void volume_record_remove(struct volume_record *record)
 	catalog.volume_count--;
 	vm_put(record->vm);
 	counters_put(record->counters);
-	free_base(&record->base);
+	base_free(&record->base);
 	free(record);
 }
 
@@ -183,7 +198,7 @@ void pool_record_remove(struct pool_record *record)
 	}
 	TAILQ_REMOVE(&catalog.pools, record, link);
 	free(record->snapshots.names);
-	free_base(&record->base);
+	base_free(&record->base);
 	free(record);
 }
 
@@ -229,4 +244,28 @@ void volume_record_write(const struct volume_record *record, struct spdk_json_wr
 	spdk_json_write_named_bool(w, "read_only", record->read_only);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
 	grant_write(&record->grant, w);
+}
+
+int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (!volume_is_draft(record))
+		return 0;
+	return pvfs_fail(error, -EBUSY, "volume '%s' is an import that has not finished",
+			 record->name);
+}
+
+int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (!volume_in_use(record->volume))
+		return 0;
+	return pvfs_fail(error, -EBUSY, "volume '%s' is attached: detach it from its VM first",
+			 record->name);
+}
+
+struct pool *pool_if_online(const struct pool_record *record, struct pvfs_error *error)
+{
+	if (!record->pool)
+		pvfs_fail(error, -ENODEV, "pool '%s' is offline: %s", record->name,
+			  record->why.text);
+	return record->pool;
 }

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * Which snapshot a name means. A pool that is offline keeps its names, or a name could come to
- * mean another VM's snapshot while that pool's drive is away.
- */
-#include "catalog.h"
+#include "snapshot_names.h"
+
 #include "support/json_text.h"
 
 static struct pool_disk *find_in(const struct pool *pool, const char *name)

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The state file. docs/formats.md describes it. */
-#include "catalog.h"
+#include "state.h"
+
+#include "policy.h"
+#include "records.h"
+#include "snapshot_names.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "support/json_text.h"
@@ -67,9 +70,10 @@ int state_save(struct pvfs_error *error)
 	int rc = text ? fiber_offload(replace_file, text) : -ENOMEM;
 
 	free(text);
-	return rc ? pvfs_fail(error, rc, "cannot save %s: %s", catalog.state_path,
-			      spdk_strerror(-rc)) :
-		    0;
+	if (rc)
+		return pvfs_fail(error, rc, "cannot save %s: %s", catalog.state_path,
+				 spdk_strerror(-rc));
+	return 0;
 }
 
 void state_save_or_warn(void)
@@ -80,32 +84,58 @@ void state_save_or_warn(void)
 		SPDK_WARNLOG("%s\n", error.text);
 }
 
+static const struct param pool_members[] = {
+	PARAM_REQUIRED("name", param_name, struct pool_spec, name),
+	PARAM_REQUIRED("base_bdev", param_string, struct pool_spec, base.bdev),
+	PARAM_REQUIRED("uuid", param_uuid, struct pool_spec, uuid),
+	PARAM_OPTIONAL("device", param_name, struct pool_spec, base.device),
+	PARAM_OPTIONAL("recipe", param_recipe, struct pool_spec, base.recipe),
+	PARAMS_END,
+};
+
 static int add_pool(const struct spdk_json_val *object, struct pvfs_error *error)
 {
-	struct arguments pool;
-	bool added = !arguments_decode(object, ARG_NAME | ARG_UUID | ARG_BASE_BDEV,
-				       ARG_DEVICE | ARG_RECIPE, &pool, error) &&
-		     pool_record_add(&pool, error);
+	const struct pool_record *record = NULL;
+	struct pool_spec spec = { 0 };
 
-	arguments_free(&pool);
-	return added ? 0 : error->code;
+	if (params_decode(pool_members, object, &spec, error) == 0)
+		record = pool_record_add(&spec, error);
+	params_free(pool_members, &spec);
+	return record ? 0 : error->code;
 }
+
+struct saved_volume {
+	struct volume_spec spec;
+	struct policy_change policy;
+};
+
+static const struct param volume_members[] = {
+	PARAM_REQUIRED("name", param_name, struct saved_volume, spec.name),
+	PARAM_REQUIRED("vm", param_string, struct saved_volume, spec.vm),
+	POLICY_PARAMS(struct saved_volume, policy, true),
+	PARAM_REQUIRED("block_size", param_block_size, struct saved_volume, spec.block_size),
+	PARAM_REQUIRED("size_bytes", param_uint64, struct saved_volume, spec.size),
+	PARAM_REQUIRED("read_only", param_bool, struct saved_volume, spec.read_only),
+	PARAM_REQUIRED("uuid", param_uuid, struct saved_volume, spec.uuid),
+	PARAM_OPTIONAL("pool", param_string, struct saved_volume, spec.pool),
+	PARAM_OPTIONAL("thin", param_bool, struct saved_volume, spec.thin),
+	PARAM_OPTIONAL("base_bdev", param_string, struct saved_volume, spec.base.bdev),
+	PARAM_OPTIONAL("device", param_name, struct saved_volume, spec.base.device),
+	PARAM_OPTIONAL("recipe", param_recipe, struct saved_volume, spec.base.recipe),
+	GRANT_PARAMS(struct saved_volume, spec.grant),
+	PARAMS_END,
+};
 
 static int add_volume(const struct spdk_json_val *object, struct pvfs_error *error)
 {
-	unsigned int always = ARG_NAME | ARG_VM | ARGS_POLICY | ARG_SIZE_BYTES | ARG_BLOCK_SIZE |
-			      ARG_READ_ONLY | ARG_UUID;
 	struct volume_record *record = NULL;
-	struct arguments volume;
+	struct saved_volume saved = { 0 };
 
-	if (!arguments_decode(object, always,
-			      ARG_POOL | ARG_THIN | ARG_BASE_BDEV | ARG_DEVICE | ARG_RECIPE |
-				      ARGS_GRANT,
-			      &volume, error))
-		record = volume_record_add(&volume, error);
+	if (params_decode(volume_members, object, &saved, error) == 0)
+		record = volume_record_add(&saved.spec, error);
 	if (record)
-		arguments_set_policy(&volume, record->vm);
-	arguments_free(&volume);
+		policy_change_apply(&saved.policy, record->vm);
+	params_free(volume_members, &saved);
 	return record ? 0 : error->code;
 }
 
@@ -130,26 +160,22 @@ static int add_records(const struct spdk_json_val *state, void *unused, struct p
 
 	if (host && spdk_json_decode_uuid(host, &lease_host))
 		return pvfs_fail(error, -EINVAL, "its 'host_id' is not a UUID");
-	if (add_each(state, "pools", add_pool, error) ||
-	    add_each(state, "volumes", add_volume, error))
+	if (add_each(state, "pools", add_pool, error))
 		return error->code;
-	return json_member(state, "snapshots") ?
-		       add_each(state, "snapshots", snapshot_names_read, error) :
-		       0;
+	if (add_each(state, "volumes", add_volume, error))
+		return error->code;
+	if (!json_member(state, "snapshots"))
+		return 0;
+	return add_each(state, "snapshots", snapshot_names_read, error);
 }
 
-int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error)
+int state_load(const char *directory, struct pvfs_error *error)
 {
-	static char socket_path[PATH_MAX];
-
 	if (snprintf(path, sizeof(path), "%s/state.json", directory) >= (int)sizeof(path))
 		return pvfs_fail(error, -ENAMETOOLONG, "the state folder's path is too long");
 	spdk_uuid_generate(&lease_host);
 	if (sealed_load(&state_file, add_records, NULL, error))
 		return error->code;
-
-	snprintf(socket_path, sizeof(socket_path), "%s", rpc_socket);
 	catalog.state_path = path;
-	catalog.rpc_socket = socket_path;
-	return keeper_restore() ? pvfs_fail(error, -ENOMEM, "out of memory") : 0;
+	return 0;
 }

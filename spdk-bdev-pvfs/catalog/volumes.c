@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Making, changing and deleting volumes. A refusal leaves all as it was. */
-#include "catalog.h"
+#include "volumes.h"
+
+#include "online.h"
+#include "snapshot_names.h"
+#include "state.h"
+#include "wakeup.h"
 
 #define MIB_SHIFT 20
 
@@ -32,90 +36,103 @@ static int make_disk(struct volume_record *record, struct pool_disk *snapshot,
 		return error->code;
 
 	struct disk_entry entry = entry_for(record);
+	const struct pool_disk *disk =
+		snapshot ? disk_clone(snapshot, &entry, error) : disk_create(pool, &entry, error);
 
-	return (snapshot ? disk_clone(snapshot, &entry, error) : disk_create(pool, &entry, error)) ?
-		       0 :
-		       error->code;
+	return disk ? 0 : error->code;
 }
 
-static int create(struct arguments *arguments, struct pool_disk *snapshot, struct pvfs_error *error)
+static int open_new_volume(struct volume_record *record, struct pool_disk *snapshot,
+			   const struct policy_change *policy, struct pvfs_error *error)
 {
-	struct volume_record *record = volume_record_add(arguments, error);
-	struct pvfs_error ignored;
+	if (record->pool && make_disk(record, snapshot, error))
+		return error->code;
+	if (volume_bring_online(record)) {
+		*error = record->why;
+		return error->code;
+	}
+	policy_change_apply(policy, record->vm);
+	return state_save(error);
+}
+
+static int add_volume(const struct volume_spec *spec, struct pool_disk *snapshot,
+		      const struct policy_change *policy, struct pvfs_error *error)
+{
+	struct volume_record *record = volume_record_add(spec, error);
 
 	if (!record)
 		return error->code;
 
 	struct sched_policy before = sched_vm_policy(&record->vm->sched);
-	int rc = record->pool ? make_disk(record, snapshot, error) : 0;
 
-	if (!rc && volume_bring_online(record)) {
-		*error = record->why;
-		rc = error->code;
-	}
-	if (!rc) {
-		arguments_set_policy(arguments, record->vm);
-		rc = state_save(error);
-	}
-	if (rc) {
-		struct pool_disk *disk = volume_disk(record);
+	if (open_new_volume(record, snapshot, policy, error) == 0)
+		return 0;
 
-		sched_vm_set(&record->vm->sched, &before);
-		volume_take_offline(record);
-		if (disk)
-			disk_delete(disk, &ignored);
-		volume_record_remove(record);
-	}
-	return rc;
+	struct pool_disk *disk = volume_disk(record);
+	struct pvfs_error ignored;
+
+	sched_vm_set(&record->vm->sched, &before);
+	volume_take_offline(record);
+	if (disk)
+		disk_delete(disk, &ignored);
+	volume_record_remove(record);
+	return error->code;
 }
 
-static int name_after_remote_base(struct arguments *arguments, struct pvfs_error *error)
+static int take_uuid_of_remote_base(struct volume_spec *spec, struct pvfs_error *error)
 {
-	struct spdk_bdev *base =
-		arguments->base_bdev ? spdk_bdev_get_by_name(arguments->base_bdev) : NULL;
+	struct spdk_bdev *base = spec->base.bdev ? spdk_bdev_get_by_name(spec->base.bdev) : NULL;
 	struct medium medium;
 
 	if (!base || medium_find(base, &medium, error) || !medium.remote)
 		return 0;
-	if (arguments->given & ARG_UUID)
+	if (spec->has_uuid)
 		return pvfs_fail(error, -EINVAL, "a remote volume takes its 'uuid' from its disk");
-	volume_remote_uuid(base, &arguments->uuid);
+	volume_remote_uuid(base, &spec->uuid);
 	return 0;
 }
 
-int catalog_create_volume(struct arguments *arguments, struct pvfs_error *error)
+int catalog_create_volume(const struct volume_spec *spec, const struct policy_change *policy,
+			  struct pvfs_error *error)
 {
-	if (arguments->base_bdev && !arguments->pool && (arguments->size_mib || arguments->thin))
+	struct volume_spec volume = *spec;
+
+	if (spec->base.bdev && !spec->pool && (spec->size || spec->thin))
 		return pvfs_fail(error, -EINVAL,
 				 "'size_mib' and 'thin' go with 'pool', not 'base_bdev'");
-	if (arguments->pool && !arguments->base_bdev && !arguments->size_mib)
+	if (spec->pool && !spec->base.bdev && !spec->size)
 		return pvfs_fail(error, -EINVAL, "'size_mib' is missing");
-	if (arguments->pool && arguments->device)
+	if (spec->pool && spec->base.device)
 		return pvfs_fail(error, -EINVAL,
 				 "'device' goes with 'base_bdev': a pool has its own");
-	arguments->size_bytes = arguments->size_mib << MIB_SHIFT;
-	return name_after_remote_base(arguments, error) ?: create(arguments, NULL, error);
+	if (take_uuid_of_remote_base(&volume, error))
+		return error->code;
+	return add_volume(&volume, NULL, policy, error);
 }
 
-int catalog_clone_volume(struct arguments *arguments, struct pvfs_error *error)
+int catalog_clone_volume(const struct volume_spec *spec, const char *reference,
+			 const struct policy_change *policy, struct pvfs_error *error)
 {
 	struct pool_record *pool;
-	struct pool_disk *snapshot = snapshot_find(arguments->snapshot, &pool, error);
+	struct pool_disk *snapshot = snapshot_find(reference, &pool, error);
+	struct volume_spec clone = *spec;
 
 	if (!snapshot)
 		return error->code;
-	arguments->pool = strdup(pool->name);
-	arguments->block_size = snapshot->entry->block_size;
-	arguments->thin = true;
-	return arguments->pool ? create(arguments, snapshot, error) :
-				 pvfs_fail(error, -ENOMEM, "out of memory");
+	clone.pool = pool->name;
+	clone.block_size = snapshot->entry->block_size;
+	clone.thin = true;
+	return add_volume(&clone, snapshot, policy, error);
 }
 
-int catalog_resize_volume(struct arguments *arguments, struct pvfs_error *error)
+int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *error)
 {
-	struct volume_record *record = volume_record_find(arguments->name, error);
-	uint64_t size = arguments->size_mib << MIB_SHIFT;
-	struct pool_disk *disk = record ? disk_if_online(record, error) : NULL;
+	struct volume_record *record = volume_record_find(name, error);
+
+	if (!record)
+		return error->code;
+
+	struct pool_disk *disk = disk_if_online(record, error);
 
 	if (!disk)
 		return error->code;
@@ -143,7 +160,7 @@ static int delete_from_pool(struct volume_record *record, struct pvfs_error *err
 		return error->code;
 	volume_take_offline(record);
 	if (disk_delete(disk, error)) {
-		keeper_wake();
+		reconcile_soon();
 		return error->code;
 	}
 	volume_record_remove(record);
@@ -151,9 +168,9 @@ static int delete_from_pool(struct volume_record *record, struct pvfs_error *err
 	return 0;
 }
 
-int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error)
+int catalog_delete_volume(const char *name, struct pvfs_error *error)
 {
-	struct volume_record *record = volume_record_find(arguments->name, error);
+	struct volume_record *record = volume_record_find(name, error);
 
 	if (!record || refuse_if_attached(record, error))
 		return error->code;
@@ -175,23 +192,23 @@ int catalog_delete_volume(struct arguments *arguments, struct pvfs_error *error)
 	return 0;
 }
 
-int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error)
+int catalog_allow_client(const char *name, const struct pvfs_grant *grant, struct pvfs_error *error)
 {
-	struct volume_record *record = volume_record_find(arguments->name, error);
+	struct volume_record *record = volume_record_find(name, error);
 	struct pvfs_error ignored;
 
 	if (!record || refuse_if_draft(record, error))
 		return error->code;
-	if (*arguments->grant.profile && !arguments->grant.given)
+	if (*grant->profile && !grant->given)
 		return pvfs_fail(
 			error, -EINVAL,
 			"'client_profile' needs 'client_uid': any user may enter a profile");
-	if (volume_allow(record->volume, &arguments->grant, error))
+	if (volume_allow(record->volume, grant, error))
 		return error->code;
 
 	struct pvfs_grant before = record->grant;
 
-	record->grant = arguments->grant;
+	record->grant = *grant;
 	if (state_save(error) == 0)
 		return 0;
 	record->grant = before;
@@ -199,45 +216,20 @@ int catalog_allow_client(struct arguments *arguments, struct pvfs_error *error)
 	return error->code;
 }
 
-int catalog_set_vm(struct arguments *arguments, struct pvfs_error *error)
+int catalog_set_vm(const char *name, const struct policy_change *policy, struct pvfs_error *error)
 {
 	struct vm *vm = NULL;
 
-	while ((vm = vm_next(vm)) && strcmp(vm->name, arguments->vm) != 0)
+	while ((vm = vm_next(vm)) && strcmp(vm->name, name) != 0)
 		continue;
 	if (!vm)
-		return pvfs_fail(error, -ENODEV, "no volume belongs to a VM '%s'", arguments->vm);
+		return pvfs_fail(error, -ENODEV, "no volume belongs to a VM '%s'", name);
 
 	struct sched_policy before = sched_vm_policy(&vm->sched);
 
-	arguments_set_policy(arguments, vm);
+	policy_change_apply(policy, vm);
 	if (state_save(error) == 0)
 		return 0;
 	sched_vm_set(&vm->sched, &before);
 	return error->code;
-}
-
-int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error)
-{
-	if (!volume_is_draft(record))
-		return 0;
-	return pvfs_fail(error, -EBUSY, "volume '%s' is an import that has not finished",
-			 record->name);
-}
-
-int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error)
-{
-	if (!volume_in_use(record->volume))
-		return 0;
-	return pvfs_fail(error, -EBUSY, "volume '%s' is attached: detach it from its VM first",
-			 record->name);
-}
-
-struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error)
-{
-	if (!record->pool)
-		pvfs_fail(error, -ENOTSUP,
-			  "volume '%s' is a whole bdev, and this needs one in a pool",
-			  record->name);
-	return record->pool && pool_if_online(record->pool, error) ? volume_disk(record) : NULL;
 }

@@ -3,7 +3,8 @@
  * Our part of `rpc.py save_config`: the calls with which `load_config` serves the same pools and
  * volumes again. They follow SPDK's own calls, which make the bases.
  */
-#include "catalog/catalog.h"
+#include "catalog/recipe.h"
+#include "catalog/records.h"
 #include "spdk/config_section.h"
 #include "support/json_text.h"
 

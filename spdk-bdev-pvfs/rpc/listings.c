@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "listings.h"
 
-#include "catalog/catalog.h"
+#include "catalog/records.h"
 #include "spdk/string.h"
 
 static void write_condition(bool online, const struct pvfs_error *why,

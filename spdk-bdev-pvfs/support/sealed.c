@@ -81,7 +81,9 @@ int sealed_load(const struct sealed_file *file,
 	int rc = read_text(file->path, &text, &cause);
 
 	if (!rc && text)
-		rc = parse(text, file->format, &object, &cause) ?: read(object, context, &cause);
+		rc = parse(text, file->format, &object, &cause);
+	if (!rc && text)
+		rc = read(object, context, &cause);
 	free(object);
 	free(text);
 	return rc ? pvfs_fail(error, rc, "cannot use %s, which is left untouched: %s", file->path,

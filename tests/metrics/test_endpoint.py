@@ -28,7 +28,7 @@ def test_counts_are_exact_and_pass_promtool(daemon, connect):
     assert ring.run(Type.FLUSH) == ring.clear(Type.DISCARD, 0, 8192) == Status.OK
     assert ring.write(16 * MIB, bytes(512)) == Status.IOERR
     os.eventfd_write(ring.kick, 2)
-    wait_until(lambda: daemon.page().value("volume_allocated_bytes") == 4 * MIB, "a census")
+    wait_until(lambda: daemon.page().value("volume_allocated_bytes") == 4 * MIB, "an inventory")
 
     page, ours = daemon.page(), {"vm": ODD, "volume": "disk"}
     for op, count in {"read": 1, "write": 4, "flush": 1, "discard": 1, "write_zeroes": 0}.items():

@@ -55,7 +55,7 @@ def test_no_record_spoils_the_page(daemon, socket_path):
             file = files.enter_context((records / name).open("wb", buffering=0))
             file.write(content)
             fcntl.lockf(file, fcntl.LOCK_EX)
-        wait_until(lambda: daemon.page().find("volume_info"), "a census")
+        wait_until(lambda: daemon.page().find("volume_info"), "an inventory")
         page = daemon.page()
 
     kicks = {(s.labels["vm"], s.labels["volume"]): s.value for s in page.find("kicks_total")}

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "metrics.h"
 
+#include "pvfs/rpc.h"
 #include "pvfs/thread.h"
 #include "reactor_time.h"
 #include "spdk/log.h"
-#include "spdk/rpc.h"
 #include "storage.h"
 
 #define DEFAULT_ADDRESS "127.0.0.1:9440"
@@ -39,15 +39,15 @@ static void add_reactors(struct page *page)
 
 static void fill(struct page *page)
 {
-	struct pvfs_census *census = pvfs_census_get();
+	struct pvfs_inventory *inventory = pvfs_inventory_get();
 
 	page_add(page, &build_info, LABELS("version", PVFS_VERSION), 1);
 	add_reactors(page);
-	if (census)
-		storage_metrics(page, census);
+	if (inventory)
+		storage_metrics(page, inventory);
 	if (add_more)
-		add_more(page, census);
-	pvfs_census_put(census);
+		add_more(page, inventory);
+	pvfs_inventory_put(inventory);
 }
 
 /* On a thread that keeps off the reactors' cores, as the server's then do. */
@@ -88,18 +88,10 @@ int metrics_start(const struct options *options, metrics_source *more, struct pv
 	return 0;
 }
 
-static void rpc_get_address(struct spdk_jsonrpc_request *request,
-			    const struct spdk_json_val *params)
+static int get_address(struct rpc_call *call, struct pvfs_error *error)
 {
-	if (!*listening) {
-		spdk_jsonrpc_send_error_response(request, -ENOENT,
-						 "pvfsd serves no metrics: see its --metrics");
-		return;
-	}
-
-	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
-
-	spdk_json_write_string(w, listening);
-	spdk_jsonrpc_end_result(request, w);
+	if (!*listening)
+		return pvfs_fail(error, -ENOENT, "pvfsd serves no metrics: see its --metrics");
+	return rpc_reply_string(call, listening);
 }
-SPDK_RPC_REGISTER("pvfs_metrics_get_address", rpc_get_address, SPDK_RPC_RUNTIME)
+PVFS_RPC(pvfs_metrics_get_address, .handler = get_address)

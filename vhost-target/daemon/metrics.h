@@ -4,10 +4,10 @@
 
 #include "options.h"
 #include "page.h"
-#include "pvfs/census.h"
+#include "pvfs/inventory.h"
 
-/* On one of the server's threads. There may be no census yet. */
-typedef void metrics_source(struct page *page, const struct pvfs_census *census);
+/* On one of the server's threads. There may be no inventory yet. */
+typedef void metrics_source(struct page *page, const struct pvfs_inventory *inventory);
 
 /* For the application thread, before any volume is made. `more` may be NULL. */
 int metrics_start(const struct options *options, metrics_source *more, struct pvfs_error *error);

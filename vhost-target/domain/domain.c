@@ -86,7 +86,7 @@ static int start(const struct options *options, struct pvfs_error *error)
 {
 	stock_calls_refuse_save_config(
 		"a storage domain's configuration has its hosts' keys: copy its state disk instead");
-	/* Exports learn of volumes from the census, which otherwise only metrics ask for. */
+	/* Exports learn of volumes from the inventory, which otherwise only metrics ask for. */
 	if (options->no_metrics)
 		pvfs_start_measuring();
 	return exports_start(&address, options->idle_sleep_ms, error);

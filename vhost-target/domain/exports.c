@@ -82,8 +82,10 @@ static int hold_volume(struct export *export)
 	const struct spdk_bdev *bdev = spdk_bdev_desc_get_bdev(export->desc);
 
 	export->subsystem.uuid = bdev->uuid;
-	rc = spdk_bdev_module_claim_bdev_desc(export->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE, NULL, &namespace_module) ?:
-		     namespace_register(&export->subsystem.ns, export->volume, bdev);
+	rc = spdk_bdev_module_claim_bdev_desc(export->desc, SPDK_BDEV_CLAIM_READ_MANY_WRITE_ONE,
+					      NULL, &namespace_module);
+	if (!rc)
+		rc = namespace_register(&export->subsystem.ns, export->volume, bdev);
 	if (rc)
 		spdk_bdev_close(export->desc);
 	return rc;

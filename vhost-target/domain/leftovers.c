@@ -2,26 +2,27 @@
 #include "leftovers.h"
 
 #include "hosts.h"
-#include "pvfs/census.h"
+#include "pvfs/inventory.h"
 #include "reservation.h"
 #include "spdk/log.h"
 
-static struct pvfs_census *before;
+static struct pvfs_inventory *before;
 
 /* Volumes keep their order, so the search begins where the last one ended. */
-static bool has_volume(const struct pvfs_census *census, const char *serial, unsigned int *at)
+static bool has_volume(const struct pvfs_inventory *inventory, const char *serial, unsigned int *at)
 {
-	for (unsigned int tried = 0; tried < census->volume_count; tried++) {
-		if (strcmp(census->volumes[(*at)++ % census->volume_count].serial, serial) == 0)
+	for (unsigned int tried = 0; tried < inventory->volume_count; tried++) {
+		if (strcmp(inventory->volumes[(*at)++ % inventory->volume_count].serial, serial) ==
+		    0)
 			return true;
 	}
 	return false;
 }
 
-static bool has_pool(const struct pvfs_census *census, const char *name)
+static bool has_pool(const struct pvfs_inventory *inventory, const char *name)
 {
-	for (unsigned int i = 0; i < census->pool_count; i++) {
-		if (strcmp(census->pools[i].name, name) == 0)
+	for (unsigned int i = 0; i < inventory->pool_count; i++) {
+		if (strcmp(inventory->pools[i].name, name) == 0)
 			return true;
 	}
 	return false;
@@ -29,7 +30,7 @@ static bool has_pool(const struct pvfs_census *census, const char *name)
 
 void leftovers_remove(void)
 {
-	struct pvfs_census *now = pvfs_census_get();
+	struct pvfs_inventory *now = pvfs_inventory_get();
 	struct pvfs_error error;
 	unsigned int at = 0;
 
@@ -43,12 +44,12 @@ void leftovers_remove(void)
 		    reservation_forget(volume->serial, &error))
 			SPDK_WARNLOG("%s\n", error.text);
 	}
-	pvfs_census_put(before);
+	pvfs_inventory_put(before);
 	before = now;
 }
 
 void leftovers_stop(void)
 {
-	pvfs_census_put(before);
+	pvfs_inventory_put(before);
 	before = NULL;
 }

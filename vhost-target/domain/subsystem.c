@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "subsystem.h"
 
-#include "nvmf_controllers.h"
 #include "fiber.h"
 #include "nvmf_compat.h"
+#include "nvmf_controllers.h"
 #include "reservation.h"
 #include "spdk/log.h"
 #include "spdk/string.h"

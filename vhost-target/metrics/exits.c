@@ -41,13 +41,13 @@ struct folders {
 	int count, error;
 };
 
-static void find_processes(const struct pvfs_census *census, const struct pvfs_vm_facts *vm,
+static void find_processes(const struct pvfs_inventory *inventory, const struct pvfs_vm_facts *vm,
 			   struct vm_exits *found)
 {
-	for (unsigned int i = 0; i < census->volume_count; i++) {
-		const struct pvfs_counters *counters = census->volumes[i].counters;
+	for (unsigned int i = 0; i < inventory->volume_count; i++) {
+		const struct pvfs_counters *counters = inventory->volumes[i].counters;
 
-		if (census->volumes[i].vm != vm || !counters->connected)
+		if (inventory->volumes[i].vm != vm || !counters->connected)
 			continue;
 
 		pid_t process = counters->client;
@@ -123,7 +123,7 @@ static void add_reasons(struct page *page, const char *name, const struct vm_exi
 			 (double)counts[i].exits);
 }
 
-void exit_metrics(struct page *page, const struct pvfs_census *census, bool with_reasons)
+void exit_metrics(struct page *page, const struct pvfs_inventory *inventory, bool with_reasons)
 {
 	struct reasons *reasons = NULL;
 	struct folders folders = { 0 };
@@ -135,11 +135,11 @@ void exit_metrics(struct page *page, const struct pvfs_census *census, bool with
 	folders.count = scandir(KVM_STATISTICS, &folders.entries, NULL, NULL);
 	folders.error = folders.count < 0 ? errno : 0;
 
-	for (unsigned int i = 0; i < census->vm_count; i++) {
-		const char *name = census->vms[i].name;
+	for (unsigned int i = 0; i < inventory->vm_count; i++) {
+		const char *name = inventory->vms[i].name;
 		struct vm_exits vm = { 0 };
 
-		find_processes(census, &census->vms[i], &vm);
+		find_processes(inventory, &inventory->vms[i], &vm);
 
 		const char *why = read_exits(&folders, &vm);
 

@@ -6,6 +6,6 @@
 #pragma once
 
 #include "page.h"
-#include "pvfs/census.h"
+#include "pvfs/inventory.h"
 
-void exit_metrics(struct page *page, const struct pvfs_census *census, bool with_reasons);
+void exit_metrics(struct page *page, const struct pvfs_inventory *inventory, bool with_reasons);

@@ -211,16 +211,16 @@ static void add_share(struct page *page, const struct share_record *record)
 	page_add(page, &share_waiting_locks, labels, (double)record->waiting_locks);
 }
 
-static bool has_volumes(const struct pvfs_census *census, const char *vm)
+static bool has_volumes(const struct pvfs_inventory *inventory, const char *vm)
 {
-	for (unsigned int i = 0; census && i < census->vm_count; i++) {
-		if (strcmp(census->vms[i].name, vm) == 0)
+	for (unsigned int i = 0; inventory && i < inventory->vm_count; i++) {
+		if (strcmp(inventory->vms[i].name, vm) == 0)
 			return true;
 	}
 	return false;
 }
 
-void share_metrics(struct page *page, const char *run_dir, const struct pvfs_census *census)
+void share_metrics(struct page *page, const char *run_dir, const struct pvfs_inventory *inventory)
 {
 	struct share_record *records[MAX_SHARES];
 	size_t count = read_records(run_dir, records);
@@ -234,7 +234,7 @@ void share_metrics(struct page *page, const char *run_dir, const struct pvfs_cen
 			add_up(records[i], records[next]);
 		add_share(page, records[i]);
 		/* The dashboards and pvfsctl top find VMs by this. */
-		if ((!i || strcmp(records[i - 1]->vm, vm) != 0) && !has_volumes(census, vm))
+		if ((!i || strcmp(records[i - 1]->vm, vm) != 0) && !has_volumes(inventory, vm))
 			page_add(page, &vm_info, LABELS("vm", vm, "priority", "none"), 1);
 	}
 	for (size_t i = 0; i < count; i++)

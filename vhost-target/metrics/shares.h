@@ -2,7 +2,8 @@
 #pragma once
 
 #include "page.h"
-#include "pvfs/census.h"
+#include "pvfs/inventory.h"
 
-/* The metrics of the shares whose servers keep a record under `run_dir`. `census` may be NULL. */
-void share_metrics(struct page *page, const char *run_dir, const struct pvfs_census *census);
+/* The metrics of the shares whose servers keep a record under `run_dir`. `inventory` may be NULL.
+ */
+void share_metrics(struct page *page, const char *run_dir, const struct pvfs_inventory *inventory);

@@ -180,14 +180,14 @@ static void add_drive(struct page *page, const struct pvfs_drive_facts *drive)
 	page_add(page, &drive_media_errors, labels, (double)drive->media_errors);
 }
 
-void storage_metrics(struct page *page, const struct pvfs_census *census)
+void storage_metrics(struct page *page, const struct pvfs_inventory *inventory)
 {
-	for (unsigned int i = 0; i < census->volume_count; i++)
-		add_volume(page, &census->volumes[i]);
-	for (unsigned int i = 0; i < census->vm_count; i++)
-		add_vm(page, &census->vms[i]);
-	for (unsigned int i = 0; i < census->pool_count; i++)
-		add_pool(page, &census->pools[i]);
-	for (unsigned int i = 0; i < census->drive_count; i++)
-		add_drive(page, &census->drives[i]);
+	for (unsigned int i = 0; i < inventory->volume_count; i++)
+		add_volume(page, &inventory->volumes[i]);
+	for (unsigned int i = 0; i < inventory->vm_count; i++)
+		add_vm(page, &inventory->vms[i]);
+	for (unsigned int i = 0; i < inventory->pool_count; i++)
+		add_pool(page, &inventory->pools[i]);
+	for (unsigned int i = 0; i < inventory->drive_count; i++)
+		add_drive(page, &inventory->drives[i]);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "page.h"
-#include "pvfs/census.h"
+#include "pvfs/inventory.h"
 
 /* The metrics of volumes, VMs, pools and drives. */
-void storage_metrics(struct page *page, const struct pvfs_census *census);
+void storage_metrics(struct page *page, const struct pvfs_inventory *inventory);

@@ -67,11 +67,11 @@ static void stop(spdk_msg_fn done)
 	ports_stop(stop_reactors);
 }
 
-static void add_metrics(struct page *page, const struct pvfs_census *census)
+static void add_metrics(struct page *page, const struct pvfs_inventory *inventory)
 {
-	if (census)
-		exit_metrics(page, census, with_reasons);
-	share_metrics(page, given_run_dir, census);
+	if (inventory)
+		exit_metrics(page, inventory, with_reasons);
+	share_metrics(page, given_run_dir, inventory);
 }
 
 int main(int argc, char **argv)

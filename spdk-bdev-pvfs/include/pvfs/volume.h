@@ -103,6 +103,8 @@ int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_e
 
 /* True until each of those has been tried once. */
 bool pvfs_is_restoring(void);
+/* For a fiber: waits for that, but only a few seconds for a slow drive. */
+void pvfs_wait_until_restored(void);
 
 /* The client that may use a volume, besides root and the program's own user. */
 struct pvfs_grant {

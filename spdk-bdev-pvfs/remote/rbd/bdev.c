@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "pvfs/thread.h"
 #include "rbd.h"
+#include "spdk/bdev_private.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
 
 #define SECTOR_BYTES 512
 #define OSD_BLOCK_BYTES 4096
+
+static struct spdk_bdev_module rbd_module;
 
 static void complete(void *context)
 {
@@ -77,7 +80,7 @@ static struct spdk_io_channel *get_io_channel(void *context)
 	return spdk_get_io_channel(&rbd_module);
 }
 
-void rbd_bdev_free(struct rbd_bdev *rbd)
+static void rbd_bdev_free(struct rbd_bdev *rbd)
 {
 	free(rbd->bdev.name);
 	free(rbd->address.pool);
@@ -176,16 +179,52 @@ static int register_image(struct rbd_bdev *rbd, struct pvfs_error *error)
 	return rc ? pvfs_fail(error, rc, "cannot register the bdev: %s", spdk_strerror(-rc)) : 0;
 }
 
-int rbd_bdev_register(struct rbd_bdev *rbd, struct pvfs_error *error)
+static int open_and_register(struct rbd_bdev *rbd, struct pvfs_error *error)
 {
 	pvfs_fail(error, -EAGAIN, "cannot start a thread");
+	if (fiber_offload(look_at_image, &(struct look){ rbd, error }))
+		return error->code;
+	return register_image(rbd, error);
+}
 
-	int rc = fiber_offload(look_at_image, &(struct look){ rbd, error }) ?:
-			 register_image(rbd, error);
+int rbd_bdev_create(const char *name, struct image_address *address, struct pvfs_error *error)
+{
+	struct rbd_bdev *rbd = calloc(1, sizeof(*rbd));
 
+	if (rbd)
+		rbd->bdev.name = strdup(name);
+	if (!rbd || !rbd->bdev.name) {
+		free(rbd);
+		return pvfs_fail(error, -ENOMEM, "out of memory");
+	}
+	rbd->address = *address;
+	*address = (struct image_address){ 0 };
+	network_users++;
+
+	int rc = open_and_register(rbd, error);
+
+	network_users--;
 	if (rc)
 		rbd_bdev_free(rbd);
 	return rc;
+}
+
+int rbd_bdev_delete(const char *name, struct pvfs_error *error)
+{
+	const struct spdk_bdev *bdev = spdk_bdev_get_by_name(name);
+	struct waiter unregistered = { 0 };
+
+	/* librbd cannot give up a request, so closing its volume might never end. */
+	if (bdev && bdev_is_claimed(bdev))
+		return pvfs_fail(error, -EBUSY, "%s", spdk_strerror(EBUSY));
+
+	int rc = spdk_bdev_unregister_by_name(name, &rbd_module, waiter_done, &unregistered);
+
+	if (!rc)
+		rc = waiter_wait(&unregistered);
+	if (rc)
+		return pvfs_fail(error, rc, "%s", spdk_strerror(-rc));
+	return 0;
 }
 
 static int create_channel(void *device, void *channel)
@@ -213,7 +252,7 @@ static int context_size(void)
 	return sizeof(enum spdk_bdev_io_status);
 }
 
-struct spdk_bdev_module rbd_module = {
+static struct spdk_bdev_module rbd_module = {
 	.name = "pvfs_rbd",
 	.module_init = start_module,
 	.module_fini = stop_module,

@@ -1,89 +1,49 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* The RPCs that make and delete RBD bdevs. Waiting for Ceph holds up no other call. */
+#include "pvfs/rpc.h"
 #include "rbd.h"
-#include "spdk/bdev_private.h"
-#include "spdk/rpc.h"
-#include "spdk/string.h"
 
-struct creation {
-	struct rbd_bdev *rbd;
-	struct spdk_jsonrpc_request *request;
+struct create_params {
+	const char *name;
+	struct image_address address;
 };
 
-static void create(void *argument)
+static const struct param create_table[] = {
+	PARAM_REQUIRED("name", param_string, struct create_params, name),
+	PARAM_REQUIRED("pool", param_string, struct create_params, address.pool),
+	PARAM_REQUIRED("image", param_string, struct create_params, address.image),
+	PARAM_OPTIONAL("namespace", param_string, struct create_params, address.name_space),
+	PARAM_OPTIONAL("config_file", param_string, struct create_params, address.config_file),
+	PARAM_OPTIONAL("user", param_string, struct create_params, address.user),
+	PARAM_OPTIONAL("key_file", param_string, struct create_params, address.key_file),
+	PARAMS_END,
+};
+
+static int create_bdev(struct rpc_call *call, struct pvfs_error *error)
 {
-	struct creation *creation = argument;
-	struct pvfs_error error;
+	struct create_params *params = call->params;
 
-	if (rbd_bdev_register(creation->rbd, &error)) {
-		spdk_jsonrpc_send_error_response(creation->request, error.code, error.text);
-	} else {
-		struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(creation->request);
-
-		spdk_json_write_string(w, creation->rbd->bdev.name);
-		spdk_jsonrpc_end_result(creation->request, w);
-	}
-	free(creation);
-	network_users--;
+	if (rbd_bdev_create(params->name, &params->address, error))
+		return error->code;
+	return rpc_reply_string(call, params->name);
 }
+PVFS_RPC(bdev_pvfs_rbd_create, .handler = create_bdev,
+	 RPC_PARAMS(struct create_params, create_table))
 
-#define TEXT(name, member, optional)                                                               \
-	{ name, offsetof(struct rbd_bdev, member), spdk_json_decode_string, optional }
+struct delete_params {
+	const char *name;
+};
 
-static void rpc_create(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+static const struct param delete_table[] = {
+	PARAM_REQUIRED("name", param_string, struct delete_params, name),
+	PARAMS_END,
+};
+
+static int delete_bdev(struct rpc_call *call, struct pvfs_error *error)
 {
-	static const struct spdk_json_object_decoder decoders[] = {
-		TEXT("name", bdev.name, false),
-		TEXT("pool", address.pool, false),
-		TEXT("image", address.image, false),
-		TEXT("namespace", address.name_space, true),
-		TEXT("config_file", address.config_file, true),
-		TEXT("user", address.user, true),
-		TEXT("key_file", address.key_file, true),
-	};
-	struct creation *creation = malloc(sizeof(*creation));
-	struct rbd_bdev *rbd = creation ? calloc(1, sizeof(*rbd)) : NULL;
+	const struct delete_params *params = call->params;
 
-	if (rbd && spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), rbd)) {
-		spdk_jsonrpc_send_error_response(
-			request, SPDK_JSONRPC_ERROR_INVALID_PARAMS,
-			"give the strings 'name', 'pool' and 'image', and any of 'namespace', "
-			"'config_file', 'user' and 'key_file'");
-	} else if (!rbd || fiber_start(create, creation)) {
-		spdk_jsonrpc_send_error_response(request, -ENOMEM, "out of memory");
-	} else {
-		*creation = (struct creation){ rbd, request };
-		network_users++;
-		return;
-	}
-	if (rbd)
-		rbd_bdev_free(rbd);
-	free(creation);
+	return rbd_bdev_delete(params->name, error);
 }
-SPDK_RPC_REGISTER("bdev_pvfs_rbd_create", rpc_create, SPDK_RPC_RUNTIME)
-
-static void deleted(void *request, int rc)
-{
-	if (rc)
-		spdk_jsonrpc_send_error_response(request, rc, spdk_strerror(-rc));
-	else
-		spdk_jsonrpc_send_bool_response(request, true);
-}
-
-static void rpc_delete(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
-{
-	static const struct spdk_json_object_decoder decoder = { "name", 0, spdk_json_decode_string,
-								 false };
-	char *name = NULL;
-	int rc = spdk_json_decode_object(params, &decoder, 1, (void *)&name) ? -EINVAL : 0;
-	const struct spdk_bdev *bdev = rc ? NULL : spdk_bdev_get_by_name(name);
-
-	/* librbd cannot give up a request, so closing its volume might never end. */
-	if (bdev && bdev_is_claimed(bdev))
-		rc = -EBUSY;
-	rc = rc ?: spdk_bdev_unregister_by_name(name, &rbd_module, deleted, request);
-	if (rc)
-		deleted(request, rc);
-	free(name);
-}
-SPDK_RPC_REGISTER("bdev_pvfs_rbd_delete", rpc_delete, SPDK_RPC_RUNTIME)
+PVFS_RPC(bdev_pvfs_rbd_delete, .handler = delete_bdev,
+	 RPC_PARAMS(struct delete_params, delete_table))

@@ -42,7 +42,6 @@ void connection_close(struct connection *connection);
 /* lock.c */
 extern const struct lease_ops rbd_lock_ops;
 
-/* bdev.c. For a fiber. It takes `rbd`, which has a name and an address, whatever the result. */
-extern struct spdk_bdev_module rbd_module;
-int rbd_bdev_register(struct rbd_bdev *rbd, struct pvfs_error *error);
-void rbd_bdev_free(struct rbd_bdev *rbd);
+/* bdev.c, for fibers. Creating may take the strings out of `address`, whatever the result. */
+int rbd_bdev_create(const char *name, struct image_address *address, struct pvfs_error *error);
+int rbd_bdev_delete(const char *name, struct pvfs_error *error);

@@ -1,8 +1,16 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The fiber that lets go of bases that are removed, and keeps trying whatever is offline. */
-#include "catalog.h"
+#include "reconciler.h"
+
+#include "drafts.h"
+#include "inventory.h"
+#include "online.h"
+#include "pools.h"
+#include "recipe.h"
+#include "reconnect.h"
 #include "spdk/log.h"
 #include "spdk/util.h"
+#include "state.h"
+#include "wakeup.h"
 
 /* Short at first: a killed daemon's lock on a file is gone within moments. */
 #define FIRST_RETRY_US 10000
@@ -12,16 +20,9 @@
 #define READY_PATIENCE_US 5000000
 #define READY_POLL_US 1000
 
-static struct waiter work;
 static bool restoring;
-static bool stopping;
 
-void keeper_wake(void)
-{
-	waiter_done(&work, 0);
-}
-
-static int rebuild(const struct base *base, struct pvfs_error *why)
+static int remake_base(const struct base *base, struct pvfs_error *why)
 {
 	if (spdk_bdev_get_by_name(base->bdev))
 		return 0;
@@ -29,7 +30,7 @@ static int rebuild(const struct base *base, struct pvfs_error *why)
 		return pvfs_fail(why, -ENODEV, "there is no bdev '%s'", base->bdev);
 
 	if (recipe_is_remote(base->recipe)) {
-		reach_for(base, why);
+		reconnect_start(base, why);
 		return -EAGAIN;
 	}
 
@@ -52,7 +53,7 @@ static void try_pool(struct pool_record *record)
 {
 	struct pvfs_error before = record->why, error;
 
-	if (!rebuild(&record->base, &record->why) && !pool_bring_online(record, NULL) &&
+	if (!remake_base(&record->base, &record->why) && !pool_bring_online(record, NULL) &&
 	    pool_match_records(record, &error))
 		SPDK_ERRLOG("pool %s has a volume that cannot be served: %s\n", record->name,
 			    error.text);
@@ -63,22 +64,22 @@ static void try_volume(struct volume_record *record)
 {
 	struct pvfs_error before = record->why;
 
-	if (record->pool || !rebuild(&record->base, &record->why))
+	if (record->pool || !remake_base(&record->base, &record->why))
 		volume_bring_online(record);
 	report("volume", record->name, &before, &record->why, record->volume);
 }
 
-static void let_go(void)
+static void close_removed(void)
 {
 	struct volume_record *volume;
 	struct pool_record *pool;
 
 	TAILQ_FOREACH(pool, &catalog.pools, link) {
-		if (pool->base.removed || stopping)
+		if (pool->base.removed || catalog.stopping)
 			pool_take_offline(pool);
 	}
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->base.removed || stopping)
+		if (volume->base.removed || catalog.stopping)
 			volume_take_offline(volume);
 	}
 }
@@ -89,7 +90,7 @@ static void try_volumes(const struct pool_record *pool)
 	struct volume_record *volume;
 
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->pool == pool && !volume->volume && !stopping)
+		if (volume->pool == pool && !volume->volume && !catalog.stopping)
 			try_volume(volume);
 	}
 }
@@ -98,7 +99,7 @@ static void try_pool_and_volumes(void *argument)
 {
 	struct pool_record *record = argument;
 
-	if (!record->pool && !stopping)
+	if (!record->pool && !catalog.stopping)
 		try_pool(record);
 	try_volumes(record);
 	waiter_done(&record->tried, 0);
@@ -145,48 +146,54 @@ static void forget_all(void)
 		volume_record_remove(TAILQ_FIRST(&catalog.volumes));
 }
 
-static void run(void *unused)
+static void reconcile(void *unused)
 {
 	uint64_t pause_us = FIRST_RETRY_US;
 	bool settled = true;
 
 	fiber_lock(&catalog.lock);
-	while (!stopping) {
+	while (!catalog.stopping) {
 		fiber_unlock(&catalog.lock);
-		bool woken = (settled ? waiter_wait(&work) : waiter_wait_for(&work, pause_us)) == 0;
+
+		bool woken = true;
+
+		if (settled)
+			wakeup_wait();
+		else
+			woken = wakeup_wait_for(pause_us);
 
 		fiber_lock(&catalog.lock);
-		let_go();
+		close_removed();
 		drafts_delete_abandoned();
 		/* A bdev that we have just let go of is still on its way out. */
 		settled = !woken && try_all();
-		census_take();
+		inventory_take();
 		pause_us = woken ? FIRST_RETRY_US : spdk_min(2 * pause_us, LAST_RETRY_US);
 	}
-	census_stop();
-	let_go();
-	reaching_stop();
+	inventory_stop();
+	close_removed();
+	reconnect_stop_all();
 	forget_all();
 	fiber_unlock(&catalog.lock);
 	spdk_bdev_module_fini_start_done();
 }
 
-int keeper_start(void)
+int reconciler_start(void)
 {
-	return fiber_start(run, NULL);
+	return fiber_start(reconcile, NULL);
 }
 
 static void restore(void *unused)
 {
 	fiber_lock(&catalog.lock);
 	if (!try_all())
-		keeper_wake();
-	census_take();
+		reconcile_soon();
+	inventory_take();
 	fiber_unlock(&catalog.lock);
 	restoring = false;
 }
 
-int keeper_restore(void)
+int reconciler_restore(void)
 {
 	int rc = fiber_start(restore, NULL);
 
@@ -199,19 +206,14 @@ bool pvfs_is_restoring(void)
 	return restoring;
 }
 
-void keeper_wait_until_ready(void)
+void pvfs_wait_until_restored(void)
 {
 	for (uint64_t waited = 0; restoring && waited < READY_PATIENCE_US; waited += READY_POLL_US)
 		waiter_wait_for(&(struct waiter){ 0 }, READY_POLL_US);
 }
 
-void keeper_stop(void)
+void reconciler_stop(void)
 {
-	stopping = true;
-	keeper_wake();
-}
-
-bool keeper_is_stopping(void)
-{
-	return stopping;
+	catalog.stopping = true;
+	reconcile_soon();
 }

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-#include "pvfs/census.h"
+#include "inventory.h"
 
-#include "catalog.h"
 #include "dispatch/drive.h"
+#include "health.h"
+#include "pvfs/inventory.h"
+#include "records.h"
 #include "volume/counters.h"
 
 #define TAKE_EVERY_US 1000000
@@ -11,38 +13,38 @@ static struct spdk_poller *timer;
 
 /* Held only to swap the pointer or to count a reference. The reactor never waits for it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct pvfs_census *latest;
+static struct pvfs_inventory *latest;
 
-struct pvfs_census *pvfs_census_get(void)
+struct pvfs_inventory *pvfs_inventory_get(void)
 {
 	pthread_mutex_lock(&lock);
-	struct pvfs_census *census = latest;
+	struct pvfs_inventory *inventory = latest;
 
-	if (census)
-		census->references++;
+	if (inventory)
+		inventory->references++;
 	pthread_mutex_unlock(&lock);
-	return census;
+	return inventory;
 }
 
-void pvfs_census_put(struct pvfs_census *census)
+void pvfs_inventory_put(struct pvfs_inventory *inventory)
 {
-	if (!census || --census->references)
+	if (!inventory || --inventory->references)
 		return;
-	for (unsigned int i = 0; i < census->volume_count; i++)
-		counters_put(census->volumes[i].counters);
-	free(census->vms);
-	free(census->volumes);
-	free(census->pools);
-	free(census->drives);
-	free(census);
+	for (unsigned int i = 0; i < inventory->volume_count; i++)
+		counters_put(inventory->volumes[i].counters);
+	free(inventory->vms);
+	free(inventory->volumes);
+	free(inventory->pools);
+	free(inventory->drives);
+	free(inventory);
 }
 
-static void add_vm(struct pvfs_census *census, struct vm *vm)
+static void add_vm(struct pvfs_inventory *inventory, struct vm *vm)
 {
-	struct pvfs_vm_facts *facts = &census->vms[census->vm_count];
+	struct pvfs_vm_facts *facts = &inventory->vms[inventory->vm_count];
 	struct sched_policy policy = sched_vm_policy(&vm->sched);
 
-	vm->census_index = census->vm_count++;
+	vm->census_index = inventory->vm_count++;
 	memcpy(facts->name, vm->name, sizeof(facts->name));
 	facts->priority = vm_priority_name(policy.priority);
 	facts->weight = policy.weight;
@@ -51,13 +53,13 @@ static void add_vm(struct pvfs_census *census, struct vm *vm)
 	facts->latency_target_us = policy.latency_us;
 }
 
-static void add_volume(struct pvfs_census *census, const struct volume_record *record)
+static void add_volume(struct pvfs_inventory *inventory, const struct volume_record *record)
 {
-	struct pvfs_volume_facts *facts = &census->volumes[census->volume_count++];
+	struct pvfs_volume_facts *facts = &inventory->volumes[inventory->volume_count++];
 	const struct pvfs_volume *volume = record->volume;
 
 	*facts = (struct pvfs_volume_facts){
-		.vm = &census->vms[record->vm->census_index],
+		.vm = &inventory->vms[record->vm->census_index],
 		.counters = record->counters,
 		.size = volume_record_size(record),
 		.online = volume != NULL,
@@ -79,9 +81,9 @@ static void add_volume(struct pvfs_census *census, const struct volume_record *r
 		health_watch(&volume->device);
 }
 
-static void add_pool(struct pvfs_census *census, const struct pool_record *record)
+static void add_pool(struct pvfs_inventory *inventory, const struct pool_record *record)
 {
-	struct pvfs_pool_facts *facts = &census->pools[census->pool_count++];
+	struct pvfs_pool_facts *facts = &inventory->pools[inventory->pool_count++];
 	struct pool_space space =
 		record->pool ? pool_space(record->pool) : (struct pool_space){ 0 };
 
@@ -98,7 +100,7 @@ static void add_pool(struct pvfs_census *census, const struct pool_record *recor
 		health_watch(&record->pool->device);
 }
 
-static bool fill(struct pvfs_census *census)
+static bool fill(struct pvfs_inventory *inventory)
 {
 	const struct volume_record *volume;
 	const struct pool_record *pool;
@@ -106,38 +108,38 @@ static bool fill(struct pvfs_census *census)
 
 	TAILQ_FOREACH(pool, &catalog.pools, link)
 		pools++;
-	census->vms = malloc(volumes * sizeof(*census->vms));
-	census->volumes = malloc(volumes * sizeof(*census->volumes));
-	census->pools = malloc(pools * sizeof(*census->pools));
-	census->drives = malloc((volumes + pools) * sizeof(*census->drives));
-	if (!census->vms || !census->volumes || !census->pools || !census->drives)
+	inventory->vms = malloc(volumes * sizeof(*inventory->vms));
+	inventory->volumes = malloc(volumes * sizeof(*inventory->volumes));
+	inventory->pools = malloc(pools * sizeof(*inventory->pools));
+	inventory->drives = malloc((volumes + pools) * sizeof(*inventory->drives));
+	if (!inventory->vms || !inventory->volumes || !inventory->pools || !inventory->drives)
 		return false;
 
 	for (struct vm *vm = NULL; (vm = vm_next(vm));)
-		add_vm(census, vm);
+		add_vm(inventory, vm);
 	TAILQ_FOREACH(volume, &catalog.volumes, link)
-		add_volume(census, volume);
+		add_volume(inventory, volume);
 	TAILQ_FOREACH(pool, &catalog.pools, link)
-		add_pool(census, pool);
-	census->drive_count = health_report(census->drives);
+		add_pool(inventory, pool);
+	inventory->drive_count = health_report(inventory->drives);
 	return true;
 }
 
-void census_take(void)
+void inventory_take(void)
 {
-	struct pvfs_census *census = timer ? calloc(1, sizeof(*census)) : NULL;
+	struct pvfs_inventory *inventory = timer ? calloc(1, sizeof(*inventory)) : NULL;
 
-	if (!census)
+	if (!inventory)
 		return;
-	census->references = 1;
-	if (fill(census) && pthread_mutex_trylock(&lock) == 0) {
-		struct pvfs_census *old = latest;
+	inventory->references = 1;
+	if (fill(inventory) && pthread_mutex_trylock(&lock) == 0) {
+		struct pvfs_inventory *old = latest;
 
-		latest = census;
+		latest = inventory;
 		pthread_mutex_unlock(&lock);
-		census = old;
+		inventory = old;
 	}
-	pvfs_census_put(census);
+	pvfs_inventory_put(inventory);
 } /* NOLINT(clang-analyzer-unix.Malloc): it cannot follow an atomic count */
 
 /* Not in the middle of a change, when a volume that is being made would look like a lost one. */
@@ -147,7 +149,7 @@ static int on_timer(void *unused)
 
 	if (!catalog.lock.held || ++skipped > 2) {
 		skipped = 0;
-		census_take();
+		inventory_take();
 	}
 	return SPDK_POLLER_IDLE;
 }
@@ -158,7 +160,7 @@ void pvfs_start_measuring(void)
 	timer = SPDK_POLLER_REGISTER(on_timer, NULL, TAKE_EVERY_US);
 }
 
-void census_stop(void)
+void inventory_stop(void)
 {
 	spdk_poller_unregister(&timer);
 	health_stop();

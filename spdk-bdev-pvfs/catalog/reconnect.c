@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Making remote bases again, outside the catalog's lock: a lost link must hold up nothing else. */
-#include "catalog.h"
+#include "reconnect.h"
+
+#include "recipe.h"
+#include "wakeup.h"
 
 struct attempt {
 	char *bdev, *recipe;
@@ -11,7 +13,7 @@ struct attempt {
 
 static LIST_HEAD(, attempt) attempts = LIST_HEAD_INITIALIZER(attempts);
 
-static void forget(struct attempt *attempt)
+static void attempt_free(struct attempt *attempt)
 {
 	LIST_REMOVE(attempt, link);
 	free(attempt->bdev);
@@ -19,7 +21,7 @@ static void forget(struct attempt *attempt)
 	free(attempt);
 }
 
-static void run(void *argument)
+static void attempt_run(void *argument)
 {
 	struct attempt *attempt = argument;
 
@@ -28,12 +30,12 @@ static void run(void *argument)
 	attempt->running = false;
 	network_users--;
 	if (spdk_bdev_get_by_name(attempt->bdev)) {
-		forget(attempt);
-		keeper_wake();
+		attempt_free(attempt);
+		reconcile_soon();
 	}
 }
 
-static void begin(const struct base *base)
+static void attempt_begin(const struct base *base)
 {
 	struct attempt *attempt = calloc(1, sizeof(*attempt));
 
@@ -42,14 +44,15 @@ static void begin(const struct base *base)
 	LIST_INSERT_HEAD(&attempts, attempt, link);
 	attempt->bdev = strdup(base->bdev);
 	attempt->recipe = strdup(base->recipe);
-	attempt->running = attempt->bdev && attempt->recipe && fiber_start(run, attempt) == 0;
+	attempt->running =
+		attempt->bdev && attempt->recipe && fiber_start(attempt_run, attempt) == 0;
 	if (attempt->running)
 		network_users++;
 	else
-		forget(attempt);
+		attempt_free(attempt);
 }
 
-void reach_for(const struct base *base, struct pvfs_error *why)
+void reconnect_start(const struct base *base, struct pvfs_error *why)
 {
 	struct attempt *attempt;
 
@@ -61,9 +64,9 @@ void reach_for(const struct base *base, struct pvfs_error *why)
 		return;
 	if (attempt) {
 		*why = attempt->why;
-		forget(attempt);
+		attempt_free(attempt);
 	}
-	begin(base);
+	attempt_begin(base);
 }
 
 static bool any_is_running(void)
@@ -77,12 +80,12 @@ static bool any_is_running(void)
 	return false;
 }
 
-void reaching_stop(void)
+void reconnect_stop_all(void)
 {
 	while (any_is_running())
 		waiter_wait_for(&(struct waiter){ 0 }, 1000);
 	for (struct attempt *attempt = LIST_FIRST(&attempts), *next; attempt; attempt = next) {
 		next = LIST_NEXT(attempt, link);
-		forget(attempt);
+		attempt_free(attempt);
 	}
 }

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * All that exists, for a reader that must neither wait for a reactor nor delay one. The application
- * thread takes a new census after each change, and every second. One that is taken never changes,
- * but the counters that it points to are live.
+ * thread takes a new inventory after each change, and every second. One that is taken never
+ * changes, but the counters that it points to are live.
  */
 #pragma once
 
@@ -38,7 +38,7 @@ struct pvfs_drive_facts {
 	uint64_t used_percent, spare_percent, celsius, media_errors, critical_warning;
 };
 
-struct pvfs_census {
+struct pvfs_inventory {
 	atomic_uint references;
 	unsigned int vm_count, volume_count, pool_count, drive_count;
 	struct pvfs_vm_facts *vms;
@@ -47,9 +47,9 @@ struct pvfs_census {
 	struct pvfs_drive_facts *drives;
 };
 
-/* Starts the taking of censuses, and the timing of requests. Before any volume is made. */
+/* Starts the taking of inventories, and the timing of requests. Before any volume is made. */
 void pvfs_start_measuring(void);
 
-/* For any thread. The latest census, or NULL; it lasts until it is put. */
-struct pvfs_census *pvfs_census_get(void);
-void pvfs_census_put(struct pvfs_census *census);
+/* For any thread. The latest inventory, or NULL; it lasts until it is put. */
+struct pvfs_inventory *pvfs_inventory_get(void);
+void pvfs_inventory_put(struct pvfs_inventory *inventory);

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Calls to this program's own RPC socket: for much of SPDK, the only interface that is public. */
+#pragma once
+
+/*
+ * For a fiber. Sends {"method": ..., "params": ...} and frees it. Returns the answer, which the
+ * caller frees, or NULL.
+ */
+char *own_rpc(char *call);

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The types of the parameters that the RPCs and the state file share. */
+#pragma once
+
+#include "pvfs/params.h"
+
+/* For volumes, snapshots and pools. A name becomes a file name, and a word on command lines. */
+bool name_is_valid(const char *name);
+
+/* These store an allocated string. A recipe stays JSON text. */
+extern const struct param_type param_name, param_recipe, param_secret;
+
+/* These store a uint32_t. A cluster's size is given in KiB, and stored in bytes. */
+extern const struct param_type param_priority, param_weight, param_limit, param_block_size,
+	param_cluster_kib, param_uid;
+
+/* Given in MiB, and stored in bytes as a uint64_t. */
+extern const struct param_type param_size_mib;
+
+/* Stored in the `profile` of a struct pvfs_grant. */
+extern const struct param_type param_profile;
+
+/* The rows of a table for the struct pvfs_grant at `grant`. */
+#define GRANT_PARAMS(container, grant)                                                             \
+	PARAM_FLAGGED("client_uid", param_uid, container, grant.uid, grant.given, false),          \
+		PARAM_OPTIONAL("client_profile", param_profile, container, grant.profile)
+
+/* For a method whose only parameter is a `name`. */
+struct name_params {
+	const char *name;
+};
+
+extern const struct param name_table[];
