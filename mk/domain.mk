@@ -58,6 +58,9 @@ test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck $(DOMAIN_IMAGE) \
 		build/bin/pvfsd-domain build/asan/pvfsd-domain
 	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
 
+# tests/unit/test_layout.py reads their symbols.
+test: $(call objects,$(DOMAIN_SOURCES) $(INIT_SOURCES))
+
 bench: build/bin/pvfsd-domain $(DOMAIN_IMAGE)
 
 test-lab: $(DOMAIN_IMAGE)
