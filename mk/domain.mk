@@ -14,7 +14,7 @@ DOMAIN_SOURCES := $(wildcard vhost-target/domain/*.c) $(DAEMON_SOURCES) $(NVMF_S
 # what registers itself is linked whole, and of the others only what is called.
 DOMAIN_WHOLE := $(addprefix spdk_,event init accel bdev bdev_nvme sock_posix \
 	$(addprefix event_,bdev accel iobuf keyring sock vmd)) rte_bus_pci rte_mempool_ring
-DOMAIN_CALLED := $(addprefix spdk_,nvmf nvme lvol blob vmd sock keyring notify dma thread trace \
+DOMAIN_CALLED := $(addprefix spdk_,nvmf nvme vmd sock keyring notify dma thread trace \
 	rpc jsonrpc json env_dpdk util log) $(addprefix rte_,eal mempool ring pci telemetry kvargs argparse log)
 DOMAIN_ROOTS := spdk_nvmf_transport_tcp pcie_ops
 domain_libs = -L$(SPDK)/build/lib -L$(SPDK)/dpdk/build/lib -Wl,--gc-sections,--as-needed \

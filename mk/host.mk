@@ -38,13 +38,14 @@ includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
 includes.spdk-bdev-pvfs/spdk := $(SPDK_INCLUDES) -isystem $(SPDK)/include -isystem $(SPDK)/lib
+includes.spdk-bdev-pvfs/map := -iquote spdk-bdev-pvfs/map
 includes.spdk-bdev-pvfs/sched := -Ispdk-bdev-pvfs/include
 includes = $(or $(includes.$(patsubst %/,%,$(dir $1))),$(includes.$(firstword $(subst /, ,$1))))
 
 # Only the storage domain links SPDK's NVMe-oF target, and it alone has no librbd.
 NVMF_SOURCES := $(wildcard spdk-bdev-pvfs/spdk/nvmf_*.c)
 RBD_SOURCES := $(wildcard spdk-bdev-pvfs/remote/rbd/*.c)
-MODULE_SOURCES := $(filter-out $(NVMF_SOURCES),$(wildcard spdk-bdev-pvfs/*/*.c)) $(RBD_SOURCES)
+MODULE_SOURCES := $(filter-out $(NVMF_SOURCES),$(wildcard spdk-bdev-pvfs/*/*.c spdk-bdev-pvfs/*/*/*.c))
 RING_SOURCES := $(wildcard vhost-target/ring/*.c)
 VHOST_SOURCES := $(wildcard vhost-target/vhost/*.c) $(RING_SOURCES)
 FLAG_SOURCES := vhost-target/daemon/flags/flags.c
@@ -59,7 +60,7 @@ asan_objects = $(call objects_in,build/asan,$1)
 
 # Modules and RPC methods register themselves in constructors, so their archives are linked whole.
 SPDK_MODULES := event event_bdev event_scheduler env_dpdk env_dpdk_rpc sock_posix event_keyring keyring_file \
-	$(addprefix bdev_,malloc null aio uring nvme passthru delay error split gpt raid lvol)
+	$(addprefix bdev_,malloc null aio uring nvme passthru delay error split gpt raid)
 spdk_config = $(shell PKG_CONFIG_PATH=$(SPDK)/build/lib/pkgconfig pkgconf --libs $1)
 whole = -Wl,--whole-archive,-Bstatic $1 -Wl,--no-whole-archive,-Bdynamic
 spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \

@@ -37,7 +37,7 @@ build/tsan/pvfsd: $(call objects_in,build/tsan,$(PVFSD_SOURCES) tests/scheduling
 # An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.
 build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libspdk_bdev_pvfs.a
 	$(call link,$(RELEASE),$(call whole,build/lib/libspdk_bdev_pvfs.a) \
-		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc lvol))
+		$(call spdk_libs,event event_bdev env_dpdk sock_posix bdev_malloc))
 
 FUZZERS := build/fuzz/ring build/fuzz/message build/fuzz/fuse
 FUZZ_SECONDS ?= 600
@@ -61,7 +61,7 @@ build/bin/peer-spdk-vhost: $(INPUTS) mk/host.mk
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(LDFLAGS) -o $@ $(SPDK)/app/vhost/vhost.o $(call spdk_libs,$(PEER_MODULES))
 
-PEER_MODULES := $(SPDK_MODULES) event_vhost_blk event_vhost_scsi
+PEER_MODULES := $(SPDK_MODULES) bdev_lvol event_vhost_blk event_vhost_scsi
 
 .PHONY: test test-lab test-conformance fuzz bench demo dashboards
 

@@ -81,7 +81,7 @@ int catalog_finish_import(const char *draft_name, struct pvfs_error *error)
 		return pvfs_fail(error, -EINVAL, "volume '%s' is not being imported", record->name);
 
 	volume_take_offline(record);
-	if (disk_publish(disk, record->draft_of, error)) {
+	if (disk_publish(record->pool->stack->pool, disk, record->draft_of, error)) {
 		drafts_abandon(record->importer);
 		return error->code;
 	}
@@ -115,39 +115,20 @@ void drafts_abandon(const void *importer)
 	}
 }
 
-/* If this fails, the pool's next loading tries again. */
-static void delete_disk(struct pool_disk *disk)
-{
-	struct pvfs_error error;
-
-	SPDK_NOTICELOG("deleting %s, whose import did not finish\n", disk->entry->name);
-	if (disk_delete(disk, &error))
-		SPDK_ERRLOG("%s\n", error.text);
-}
-
 void drafts_delete_abandoned(void)
 {
 	struct volume_record *record, *next;
+	struct pvfs_error error;
 
 	TAILQ_FOREACH_SAFE(record, &catalog.volumes, link, next) {
 		if (!volume_is_draft(record) || record->importer)
 			continue;
-
-		struct pool_disk *disk = volume_disk(record);
-
 		volume_take_offline(record);
-		if (disk)
-			delete_disk(disk);
+		if (record->disk)
+			SPDK_NOTICELOG("deleting %s, whose import did not finish\n", record->name);
+		/* If this fails, the pool's next opening does it. */
+		if (record->disk && disk_delete(record->pool->stack->pool, record->disk, &error))
+			SPDK_ERRLOG("%s\n", error.text);
 		volume_record_remove(record);
-	}
-}
-
-void drafts_delete_from(struct pool *pool)
-{
-	struct pool_disk *disk, *next;
-
-	TAILQ_FOREACH_SAFE(disk, &pool->disks, link, next) {
-		if (disk->entry->draft)
-			delete_disk(disk);
 	}
 }

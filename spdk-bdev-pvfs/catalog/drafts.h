@@ -18,5 +18,3 @@ int catalog_finish_import(const char *draft_name, struct pvfs_error *error);
 void draft_set_importer(struct volume_record *draft, const void *importer);
 void drafts_abandon(const void *importer);
 void drafts_delete_abandoned(void);
-/* For a pool that has just been loaded. */
-void drafts_delete_from(struct pool *pool);

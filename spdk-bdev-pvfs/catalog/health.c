@@ -92,7 +92,7 @@ void health_watch(const struct pvfs_device *device)
 {
 	struct health *health;
 
-	if (!device->is_nvme || !catalog.rpc_socket)
+	if (!device->is_nvme || !own_rpc_socket)
 		return;
 	LIST_FOREACH(health, &drives, link) {
 		if (strcmp(health->facts.name, device->medium_name) == 0)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "device/device.h"
+#include "layers/device/device.h"
 #include "pvfs/inventory.h"
 
 void health_watch(const struct pvfs_device *device);

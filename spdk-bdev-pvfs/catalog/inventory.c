@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "inventory.h"
 
-#include "dispatch/drive.h"
 #include "health.h"
+#include "pool/capacity.h"
 #include "pvfs/inventory.h"
 #include "records.h"
 #include "volume/counters.h"
@@ -44,7 +44,7 @@ static void add_vm(struct pvfs_inventory *inventory, struct vm *vm)
 	struct pvfs_vm_facts *facts = &inventory->vms[inventory->vm_count];
 	struct sched_policy policy = sched_vm_policy(&vm->sched);
 
-	vm->census_index = inventory->vm_count++;
+	vm->inventory_index = inventory->vm_count++;
 	memcpy(facts->name, vm->name, sizeof(facts->name));
 	facts->priority = vm_priority_name(policy.priority);
 	facts->weight = policy.weight;
@@ -59,7 +59,7 @@ static void add_volume(struct pvfs_inventory *inventory, const struct volume_rec
 	const struct pvfs_volume *volume = record->volume;
 
 	*facts = (struct pvfs_volume_facts){
-		.vm = &inventory->vms[record->vm->census_index],
+		.vm = &inventory->vms[record->vm->inventory_index],
 		.counters = record->counters,
 		.size = volume_record_size(record),
 		.online = volume != NULL,
@@ -72,32 +72,32 @@ static void add_volume(struct pvfs_inventory *inventory, const struct volume_rec
 		memcpy(facts->pool, record->pool->name, sizeof(facts->pool));
 	if (!volume)
 		return;
-	memcpy(facts->device, flow_drive_name(volume->flow), sizeof(facts->device));
-	if (volume->disk)
-		facts->allocated = disk_allocated_bytes(volume->disk);
-	else if (volume->device.lease)
-		facts->lease = lease_state_name(volume->device.lease);
+	memcpy(facts->device, flow_drive_name(volume->dispatcher.flow), sizeof(facts->device));
+	if (record->disk)
+		facts->allocated = disk_allocated_bytes(record->disk);
+	else if (volume->device->lease)
+		facts->lease = lease_state_name(volume->device->lease);
 	else
-		health_watch(&volume->device);
+		health_watch(volume->device);
 }
 
 static void add_pool(struct pvfs_inventory *inventory, const struct pool_record *record)
 {
 	struct pvfs_pool_facts *facts = &inventory->pools[inventory->pool_count++];
 	struct pool_space space =
-		record->pool ? pool_space(record->pool) : (struct pool_space){ 0 };
+		record->stack ? pool_space(record->stack->pool) : (struct pool_space){ 0 };
 
 	*facts = (struct pvfs_pool_facts){
 		.size = space.size,
 		.used = space.used,
 		.reserved = space.reserved,
-		.available = pool_space_available(space),
-		.online = record->pool != NULL,
-		.failed = record->pool && record->pool->failure,
+		.available = space.available,
+		.online = record->stack != NULL,
+		.failed = record->stack && stack_failure(record->stack),
 	};
 	memcpy(facts->name, record->name, sizeof(facts->name));
-	if (record->pool)
-		health_watch(&record->pool->device);
+	if (record->stack)
+		health_watch(&record->stack->device);
 }
 
 static bool fill(struct pvfs_inventory *inventory)

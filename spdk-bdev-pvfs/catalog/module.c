@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* How the module starts and stops: what SPDK's bdev layer calls, and then the program. */
-#include "device/bounce.h"
+#include <libgen.h>
+
+#include "layers/device/bounce.h"
+#include "own_rpc.h"
 #include "reconciler.h"
 #include "records.h"
 #include "state.h"
@@ -35,12 +38,13 @@ __attribute__((constructor)) static void register_module(void)
 
 int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error)
 {
-	static char socket_path[PATH_MAX];
+	static char socket_path[PATH_MAX], run_folder[PATH_MAX];
 
 	if (state_load(directory, error))
 		return error->code;
 	snprintf(socket_path, sizeof(socket_path), "%s", rpc_socket);
-	catalog.rpc_socket = socket_path;
+	own_rpc_socket = socket_path;
+	catalog.journal_folder = dirname(memcpy(run_folder, socket_path, sizeof(run_folder)));
 	if (reconciler_restore())
 		return pvfs_fail(error, -ENOMEM, "out of memory");
 	return 0;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "online.h"
 
+#include "pool/io.h"
 #include "recipe.h"
 #include "snapshot_names.h"
 #include "support/bdev_module.h"
@@ -39,37 +40,22 @@ static void remember_base(struct base *base, const struct pvfs_device *device)
 	}
 }
 
-int pool_bring_online(struct pool_record *record, const struct pool_format *format)
+struct pool_stack *pool_open_stack(struct pool_record *record, struct pool_options options)
 {
-	struct device_options options = options_for(&record->base, false);
-	struct pool *pool = pool_open(&options, format, &record->why);
+	struct device_options base = options_for(&record->base, false);
 
-	if (!pool)
-		return record->why.code;
-	if (!spdk_uuid_is_null(&record->uuid) &&
-	    spdk_uuid_compare(&record->uuid, &pool->image.header.uuid)) {
-		pool_close(pool);
-		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' holds another pool",
-				 record->base.bdev);
-	}
-	record->pool = pool;
-	record->uuid = pool->image.header.uuid;
-	remember_base(&record->base, &pool->device);
-	return 0;
+	options.name = record->name;
+	options.uuid = record->uuid;
+	options.host = lease_host;
+	options.journal_folder = catalog.journal_folder;
+	return stack_open(&base, record->base.device, options, &record->why);
 }
 
-struct pool_disk *volume_disk(const struct volume_record *record)
+void pool_attach_stack(struct pool_record *record, struct pool_stack *stack)
 {
-	struct pool_disk *disk = NULL;
-
-	if (!record->pool || !record->pool->pool)
-		return NULL;
-	TAILQ_FOREACH(disk, &record->pool->pool->disks, link) {
-		if (disk->entry->kind == DISK_VOLUME &&
-		    !spdk_uuid_compare(&disk->entry->uuid, &record->uuid))
-			break;
-	}
-	return disk;
+	record->stack = stack;
+	record->uuid = pool_identity(stack->pool)->uuid;
+	remember_base(&record->base, &stack->device);
 }
 
 struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error)
@@ -82,7 +68,7 @@ struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs
 	}
 	if (!pool_if_online(record->pool, error))
 		return NULL;
-	return volume_disk(record);
+	return record->disk;
 }
 
 int volume_bring_online(struct volume_record *record)
@@ -95,14 +81,22 @@ int volume_bring_online(struct volume_record *record)
 		.uuid = record->uuid,
 		.block_size = record->block_size,
 		.read_only = record->read_only,
-		.disk = volume_disk(record),
 		.base = options_for(&record->base, record->read_only),
 	};
+	struct volume_in_pool in_pool;
 
 	options.base.may_be_remote = true;
-	if (record->pool && !options.disk)
-		return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline",
-				 record->pool->name);
+	if (record->pool) {
+		const struct pool_stack *stack = record->pool->stack;
+
+		if (!record->disk)
+			return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline",
+					 record->pool->name);
+		in_pool = (struct volume_in_pool){ disk_layer(stack->pool, record->disk),
+						   &stack->device, record->disk->entry.size,
+						   pool_disk_sequence(stack->pool) };
+		options.in_pool = &in_pool;
+	}
 	if (spdk_bdev_get_by_name(record->name))
 		return pvfs_fail(&record->why, -EEXIST, "a bdev named '%s' already exists",
 				 record->name);
@@ -129,7 +123,7 @@ int volume_bring_online(struct volume_record *record)
 	record->size = record->volume->info.size;
 	record->block_size = record->volume->info.block_size;
 	if (!record->pool)
-		remember_base(&record->base, &record->volume->device);
+		remember_base(&record->base, record->volume->device);
 	return 0;
 }
 
@@ -140,25 +134,27 @@ void volume_take_offline(struct volume_record *record)
 	record->volume = NULL;
 	if (volume) {
 		pvfs_fail(&record->why, -ENODEV, "it was closed");
-		if (volume->device.lease)
-			volume->device.lease->gone = record->base.removed;
+		if (volume->device->lease)
+			volume->device->lease->gone = record->base.removed;
 		volume_close(volume);
 	}
 }
 
 void pool_take_offline(struct pool_record *record)
 {
-	struct pool *pool = record->pool;
+	struct pool_stack *stack = record->stack;
 	struct volume_record *volume;
 
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->pool == record)
+		if (volume->pool == record) {
 			volume_take_offline(volume);
+			volume->disk = NULL;
+		}
 	}
 	snapshot_names_remember(record);
-	record->pool = NULL;
-	if (pool) {
+	record->stack = NULL;
+	if (stack) {
 		pvfs_fail(&record->why, -ENODEV, "it was closed");
-		pool_close(pool);
+		stack_close(stack, record->leaving);
 	}
 }

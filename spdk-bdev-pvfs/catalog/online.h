@@ -7,12 +7,15 @@
 
 #include "records.h"
 
-/* A failure to come online is left in the record's `why`. A `format` makes a new pool. */
-int pool_bring_online(struct pool_record *record, const struct pool_format *format);
+/*
+ * Only reads the device. `options` has the intent and its flags. A failure here, or in bringing a
+ * volume online, is left in the record's `why`.
+ */
+struct pool_stack *pool_open_stack(struct pool_record *record, struct pool_options options);
+void pool_attach_stack(struct pool_record *record, struct pool_stack *stack);
 int volume_bring_online(struct volume_record *record);
 void pool_take_offline(struct pool_record *record);
 void volume_take_offline(struct volume_record *record);
 
-/* NULL unless the volume is in a pool that is online. disk_if_online() also gives the reason. */
-struct pool_disk *volume_disk(const struct volume_record *record);
+/* NULL, with the reason, unless the volume is in a pool that is online. */
 struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error);

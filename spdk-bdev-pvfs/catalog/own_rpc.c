@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "own_rpc.h"
 
-#include "records.h"
 #include "spdk/string.h"
+#include "support/fiber.h"
 
 #define ANSWER_TIMEOUT_S 60
+
+const char *own_rpc_socket;
 
 struct exchange {
 	char *request, *answer;
@@ -20,7 +22,7 @@ static int exchange_lines(void *argument)
 	FILE *stream = fd < 0 ? NULL : fdopen(fd, "r");
 	size_t size = 0;
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "%s", catalog.rpc_socket);
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", own_rpc_socket);
 
 	bool failed = !stream ||
 		      setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) ||
@@ -38,8 +40,10 @@ static int exchange_lines(void *argument)
 char *own_rpc(char *call)
 {
 	struct exchange exchange = {
-		.request = call ? spdk_sprintf_alloc("{\"jsonrpc\":\"2.0\",\"id\":1,%s", call + 1) :
-				  NULL,
+		.request =
+			call && own_rpc_socket ?
+				spdk_sprintf_alloc("{\"jsonrpc\":\"2.0\",\"id\":1,%s", call + 1) :
+				NULL,
 	};
 
 	if (exchange.request && fiber_offload(exchange_lines, &exchange)) {

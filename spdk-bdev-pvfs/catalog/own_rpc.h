@@ -2,6 +2,9 @@
 /* Calls to this program's own RPC socket: for much of SPDK, the only interface that is public. */
 #pragma once
 
+/* NULL in a program that keeps no state, where all calls fail. */
+extern const char *own_rpc_socket;
+
 /*
  * For a fiber. Sends {"method": ..., "params": ...} and frees it. Returns the answer, which the
  * caller frees, or NULL.

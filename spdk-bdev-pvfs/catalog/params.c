@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "params.h"
 
-#include "pool/bounds.h"
 #include "spdk/util.h"
 #include "support/json_text.h"
 #include "volume/vm.h"
@@ -67,10 +66,10 @@ static int decode_cluster_kib(const struct spdk_json_val *value, void *out)
 {
 	uint32_t kib;
 
-	if (spdk_json_decode_uint32(value, &kib) || !spdk_u32_is_pow2(kib) ||
-	    kib < POOL_MIN_CLUSTER_BYTES >> 10 || kib > POOL_MAX_CLUSTER_BYTES >> 10)
+	if (spdk_json_decode_uint32(value, &kib) || !spdk_u32_is_pow2(kib) || kib < 64 ||
+	    kib > 65536)
 		return -EINVAL;
-	*(uint32_t *)out = kib << 10;
+	*(uint32_t *)out = kib;
 	return 0;
 }
 

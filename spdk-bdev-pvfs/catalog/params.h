@@ -10,7 +10,7 @@ bool name_is_valid(const char *name);
 /* These store an allocated string. A recipe stays JSON text. */
 extern const struct param_type param_name, param_recipe, param_secret;
 
-/* These store a uint32_t. A cluster's size is given in KiB, and stored in bytes. */
+/* These store a uint32_t. */
 extern const struct param_type param_priority, param_weight, param_limit, param_block_size,
 	param_cluster_kib, param_uid;
 

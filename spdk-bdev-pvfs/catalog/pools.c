@@ -1,17 +1,31 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "pools.h"
 
-#include "drafts.h"
 #include "online.h"
 #include "params.h"
-#include "pool/bounds.h"
 #include "snapshot_names.h"
 #include "state.h"
 
-static int match_record(struct pool_record *pool, struct disk_entry *entry,
-			struct pvfs_error *error)
+static bool is_served(const struct pool_disk *disk)
 {
-	struct volume_record *record = volume_record_find(entry->name, NULL);
+	return disk->entry.kind == DISK_VOLUME && !disk->entry.draft;
+}
+
+static struct volume_record *record_of(const struct pool_record *pool, const struct pool_disk *disk)
+{
+	struct volume_record *volume;
+
+	TAILQ_FOREACH(volume, &catalog.volumes, link) {
+		if (volume->pool == pool && !volume_is_draft(volume) &&
+		    !spdk_uuid_compare(&volume->uuid, &disk->entry.uuid))
+			break;
+	}
+	return volume;
+}
+
+static struct volume_record *add_record(const struct pool_record *pool,
+					const struct disk_entry *entry, struct pvfs_error *error)
+{
 	struct volume_spec found = {
 		.name = entry->name,
 		.vm = entry->vm,
@@ -22,41 +36,60 @@ static int match_record(struct pool_record *pool, struct disk_entry *entry,
 		.read_only = entry->read_only,
 	};
 
-	if (!name_is_valid(entry->name))
-		return pvfs_fail(error, -EUCLEAN,
-				 "a volume in the pool has a name that is not allowed");
-	if (!record || record->pool != pool)
-		record = volume_record_add(&found, error);
-	if (!record)
-		return error->code;
-	record->size = entry->size;
-	return 0;
+	if (name_is_valid(entry->name))
+		return volume_record_add(&found, error);
+	pvfs_fail(error, -EUCLEAN, "a volume in the pool has a name that is not allowed");
+	return NULL;
 }
 
 int pool_match_records(struct pool_record *record, struct pvfs_error *error)
 {
 	struct volume_record *volume, *next;
-	const struct pool_disk *disk;
+	struct pool_disk *disk;
 	int rc = 0;
 
-	drafts_delete_from(record->pool);
+	/* Those that are gone go first, since another may have the name of one. */
+	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
+		if (is_served(disk) && (volume = record_of(record, disk)))
+			volume->disk = disk;
+	}
 	TAILQ_FOREACH_SAFE(volume, &catalog.volumes, link, next) {
-		if (volume->pool == record && (!volume_disk(volume) || volume_is_draft(volume)))
+		if (volume->pool == record && !volume->disk)
 			volume_record_remove(volume);
 	}
-	TAILQ_FOREACH(disk, &record->pool->disks, link) {
-		if (disk->entry->kind != DISK_VOLUME || disk->entry->draft)
+	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
+		if (!is_served(disk))
 			continue;
+		volume = record_of(record, disk) ?: add_record(record, &disk->entry, error);
 		/* One volume that cannot be served does not keep the others away. */
-		if (match_record(record, disk->entry, error))
+		if (!volume) {
 			rc = error->code;
+			continue;
+		}
+		volume->disk = disk;
+		volume->size = disk->entry.size;
 	}
 	return rc;
 }
 
+int pool_resume(struct pool_record *record)
+{
+	struct pool_stack *stack =
+		pool_open_stack(record, (struct pool_options){ .intent = POOL_RESUME });
+
+	if (!stack)
+		return record->why.code;
+	if (stack_start(stack, &record->why)) {
+		stack_close(stack, false);
+		return record->why.code;
+	}
+	pool_attach_stack(record, stack);
+	return 0;
+}
+
 static int take_name_from_drive(struct pool_record *record, struct pvfs_error *error)
 {
-	const char *name = record->pool->image.header.name;
+	const char *name = pool_identity(record->stack->pool)->name;
 
 	if (!name_is_valid(name) || pool_record_find(name, NULL))
 		return pvfs_fail(error, -EEXIST,
@@ -69,9 +102,9 @@ static int check_snapshot_names(const struct pool_record *record, struct pvfs_er
 {
 	const struct pool_disk *disk;
 
-	TAILQ_FOREACH(disk, &record->pool->disks, link) {
-		if (disk->entry->kind == DISK_SNAPSHOT &&
-		    snapshot_name_check_free(disk->entry->name, record, error))
+	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
+		if (disk->entry.kind == DISK_SNAPSHOT && !disk->entry.draft &&
+		    snapshot_name_check_free(disk->entry.name, record, error))
 			return error->code;
 	}
 	return 0;
@@ -85,57 +118,19 @@ static int open_volumes(const struct pool_record *record, struct pvfs_error *err
 		if (volume->pool == record && volume_bring_online(volume))
 			return pvfs_fail(error, volume->why.code, "volume '%s': %s", volume->name,
 					 volume->why.text);
+		fiber_pace();
 	}
 	return 0;
-}
-
-static struct pool_record *open_new_record(const struct pool_spec *spec,
-					   const struct pool_format *format,
-					   struct pvfs_error *error)
-{
-	struct pool_record *record = pool_record_add(spec, error);
-
-	if (record && pool_bring_online(record, format)) {
-		*error = record->why;
-		pool_record_remove(record);
-		return NULL;
-	}
-	return record;
 }
 
 static void close_and_remove(struct pool_record *record)
 {
+	record->leaving = true;
 	pool_take_offline(record);
 	pool_record_remove(record);
 }
 
-/* The drive is written last, so that only its own failure can leave it changed. */
-static int record_new_pool(struct pool_record *record, struct pvfs_error *error)
-{
-	if (state_save(error))
-		return error->code;
-	return pool_write_new(record->pool, error);
-}
-
-int catalog_create_pool(const struct pool_spec *spec, struct pool_format format,
-			struct pvfs_error *error)
-{
-	format.name = spec->name;
-	if (!format.cluster_bytes)
-		format.cluster_bytes = POOL_DEFAULT_CLUSTER_BYTES;
-
-	struct pool_record *record = open_new_record(spec, &format, error);
-
-	if (!record)
-		return error->code;
-	if (record_new_pool(record, error)) {
-		close_and_remove(record);
-		state_save_or_warn();
-		return error->code;
-	}
-	return 0;
-}
-
+/* The drive is written only when all else that can be known beforehand has gone well. */
 static int adopt_pool(struct pool_record *record, struct pvfs_error *error)
 {
 	if (!*record->name && take_name_from_drive(record, error))
@@ -144,20 +139,43 @@ static int adopt_pool(struct pool_record *record, struct pvfs_error *error)
 		return error->code;
 	if (pool_match_records(record, error))
 		return error->code;
-	if (open_volumes(record, error))
+	if (state_save(error))
 		return error->code;
-	return state_save(error);
+	if (stack_start(record->stack, error))
+		return error->code;
+	return open_volumes(record, error);
 }
 
-struct pool_record *catalog_import_pool(const struct pool_spec *spec, struct pvfs_error *error)
+struct pool_record *catalog_add_pool(const struct pool_spec *spec, struct pool_options options,
+				     struct pvfs_error *error)
 {
-	struct pool_record *record = open_new_record(spec, NULL, error);
+	struct pool_record *record = pool_record_add(spec, error);
 
-	if (record && adopt_pool(record, error)) {
-		close_and_remove(record);
+	if (!record)
+		return NULL;
+
+	struct pool_stack *stack = pool_open_stack(record, options);
+
+	if (!stack) {
+		*error = record->why;
+		pool_record_remove(record);
 		return NULL;
 	}
-	return record;
+	pool_attach_stack(record, stack);
+	if (adopt_pool(record, error) == 0)
+		return record;
+	close_and_remove(record);
+	state_save_or_warn();
+	return NULL;
+}
+
+int catalog_grow_pool(const char *name, struct pvfs_error *error)
+{
+	struct pool_record *record = pool_record_find(name, error);
+
+	if (!record || !pool_if_online(record, error))
+		return error->code;
+	return stack_grow(record->stack, error);
 }
 
 int catalog_remove_pool(const char *name, struct pvfs_error *error)

@@ -4,11 +4,14 @@
 
 #include "records.h"
 
-/* The format takes its name from `spec`, and a `cluster_bytes` of 0 means the default. */
-int catalog_create_pool(const struct pool_spec *spec, struct pool_format format,
-			struct pvfs_error *error);
-struct pool_record *catalog_import_pool(const struct pool_spec *spec, struct pvfs_error *error);
+/* Makes or imports one. `options` has the intent and its flags. */
+struct pool_record *catalog_add_pool(const struct pool_spec *spec, struct pool_options options,
+				     struct pvfs_error *error);
+int catalog_grow_pool(const char *name, struct pvfs_error *error);
 int catalog_remove_pool(const char *name, struct pvfs_error *error);
 
-/* Adds and drops the records of an open pool's volumes, to match its table. */
+/* Opens one that is in the state file. A failure is left in the record's `why`. */
+int pool_resume(struct pool_record *record);
+
+/* Adds and drops the records of an open pool's volumes, to match what it holds. */
 int pool_match_records(struct pool_record *record, struct pvfs_error *error);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "recipe.h"
 
-#include "device/medium.h"
+#include "layers/device/medium.h"
 #include "own_rpc.h"
 #include "spdk/bdev_private.h"
 #include "spdk/keyring.h"

@@ -53,11 +53,11 @@ static void try_pool(struct pool_record *record)
 {
 	struct pvfs_error before = record->why, error;
 
-	if (!remake_base(&record->base, &record->why) && !pool_bring_online(record, NULL) &&
+	if (!remake_base(&record->base, &record->why) && !pool_resume(record) &&
 	    pool_match_records(record, &error))
 		SPDK_ERRLOG("pool %s has a volume that cannot be served: %s\n", record->name,
 			    error.text);
-	report("pool", record->name, &before, &record->why, record->pool);
+	report("pool", record->name, &before, &record->why, record->stack);
 }
 
 static void try_volume(struct volume_record *record)
@@ -90,8 +90,11 @@ static void try_volumes(const struct pool_record *pool)
 	struct volume_record *volume;
 
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->pool == pool && !volume->volume && !catalog.stopping)
+		/* Other pools' fibers may remove their own records during a wait. */
+		if (volume->pool == pool && !volume->volume && !catalog.stopping) {
 			try_volume(volume);
+			fiber_pace();
+		}
 	}
 }
 
@@ -99,7 +102,7 @@ static void try_pool_and_volumes(void *argument)
 {
 	struct pool_record *record = argument;
 
-	if (!record->pool && !catalog.stopping)
+	if (!record->stack && !catalog.stopping)
 		try_pool(record);
 	try_volumes(record);
 	waiter_done(&record->tried, 0);
@@ -112,7 +115,7 @@ static unsigned int count_offline(void)
 	unsigned int count = 0;
 
 	TAILQ_FOREACH(pool, &catalog.pools, link)
-		count += !pool->pool;
+		count += !pool->stack;
 	TAILQ_FOREACH(volume, &catalog.volumes, link)
 		count += !volume->volume;
 	return count;

@@ -6,6 +6,8 @@
 struct catalog catalog = {
 	.pools = TAILQ_HEAD_INITIALIZER(catalog.pools),
 	.volumes = TAILQ_HEAD_INITIALIZER(catalog.volumes),
+	/* For a program that names no folder of its own. */
+	.journal_folder = "/dev/shm",
 	.lock = { .waiters = STAILQ_HEAD_INITIALIZER(catalog.lock.waiters) },
 };
 
@@ -171,6 +173,7 @@ struct volume_record *volume_record_add(const struct volume_spec *spec, struct p
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
 	TAILQ_INSERT_TAIL(&catalog.volumes, record, link);
 	catalog.volume_count++;
+	record->order = ++catalog.volumes_added;
 	if (base_init(&record->base, &spec->base, error)) {
 		volume_record_remove(record);
 		return NULL;
@@ -186,6 +189,20 @@ void volume_record_remove(struct volume_record *record)
 	counters_put(record->counters);
 	base_free(&record->base);
 	free(record);
+}
+
+const struct volume_record *volume_record_next_paced(const struct volume_record *record)
+{
+	uint64_t order = record->order, removed = catalog.volumes_added - catalog.volume_count;
+
+	fiber_pace();
+	if (removed == catalog.volumes_added - catalog.volume_count)
+		return TAILQ_NEXT(record, link);
+	TAILQ_FOREACH(record, &catalog.volumes, link) {
+		if (record->order > order)
+			break;
+	}
+	return record;
 }
 
 void pool_record_remove(struct pool_record *record)
@@ -264,8 +281,8 @@ int refuse_if_attached(const struct volume_record *record, struct pvfs_error *er
 
 struct pool *pool_if_online(const struct pool_record *record, struct pvfs_error *error)
 {
-	if (!record->pool)
+	if (!record->stack)
 		pvfs_fail(error, -ENODEV, "pool '%s' is offline: %s", record->name,
 			  record->why.text);
-	return record->pool;
+	return record->stack ? record->stack->pool : NULL;
 }

@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The pools and volumes that should exist, online or not. The state file is a copy of this, except
- * that a pool's own table has the last word on its volumes.
+ * that a pool's own metadata has the last word on its volumes.
  *
  * All of catalog/ is for the application thread, and the catalog owns its records. A fiber holds
  * `catalog.lock` through any change. Listings take no lock.
  */
 #pragma once
 
-#include "volume/volume.h"
+#include "pool/disks.h"
+#include "stack.h"
 
 /* A base bdev, and how to make it again. */
 struct base {
@@ -29,9 +30,9 @@ struct pool_record {
 	char name[PVFS_NAME_MAX + 1];
 	struct spdk_uuid uuid;
 	struct base base;
-	bool leaving;	       /* to be left out of the state file */
-	struct pool *pool;     /* NULL while offline, */
-	struct pvfs_error why; /* for this reason */
+	bool leaving;		  /* to be left out of the state file */
+	struct pool_stack *stack; /* NULL while offline, */
+	struct pvfs_error why;	  /* for this reason */
 	struct snapshot_names snapshots;
 	struct waiter tried; /* the reconciler's */
 	TAILQ_ENTRY(pool_record) link;
@@ -48,12 +49,14 @@ struct volume_record {
 	bool read_only, thin;
 	struct pvfs_grant grant;
 	struct pool_record *pool; /* or NULL, for `base` */
+	struct pool_disk *disk;	  /* while that pool is online */
 	struct base base;
 	bool leaving;			  /* to be left out of the state file */
 	struct pvfs_volume *volume;	  /* NULL while offline, */
 	struct pvfs_error why;		  /* for this reason */
 	char draft_of[PVFS_NAME_MAX + 1]; /* the name that its import will give it, or empty */
 	const void *importer;		  /* a draft's, or NULL once that has gone */
+	uint64_t order;			  /* grows along the list */
 	TAILQ_ENTRY(volume_record) link;
 };
 
@@ -66,9 +69,11 @@ extern struct catalog {
 	TAILQ_HEAD(, pool_record) pools;
 	TAILQ_HEAD(, volume_record) volumes;
 	unsigned int volume_count;
+	uint64_t volumes_added;
 	struct fiber_lock lock;
-	bool stopping;		       /* no further change may begin */
-	char *state_path, *rpc_socket; /* NULL in a program that keeps no state */
+	bool stopping;	  /* no further change may begin */
+	char *state_path; /* NULL in a program that keeps no state */
+	const char *journal_folder;
 } catalog;
 
 /* A spec is what a new record is made from. The caller keeps its strings. */
@@ -112,6 +117,10 @@ void pool_record_write(const struct pool_record *record, struct spdk_json_write_
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w);
 void base_write(const struct base *base, struct spdk_json_write_ctx *w);
 void grant_write(const struct pvfs_grant *grant, struct spdk_json_write_ctx *w);
+
+/* For a fiber without the lock: paces it, and gives the record after this one, which may be gone.
+ */
+const struct volume_record *volume_record_next_paced(const struct volume_record *record);
 
 /* Each fails with the reason that an operator is given. */
 int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error);

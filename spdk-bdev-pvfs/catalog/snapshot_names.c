@@ -3,21 +3,26 @@
 
 #include "support/json_text.h"
 
+static bool is_snapshot(const struct pool_disk *disk)
+{
+	return disk->entry.kind == DISK_SNAPSHOT && !disk->entry.draft;
+}
+
 static struct pool_disk *find_in(const struct pool *pool, const char *name)
 {
 	struct pool_disk *disk;
 
-	TAILQ_FOREACH(disk, &pool->disks, link) {
-		if (disk->entry->kind == DISK_SNAPSHOT && strcmp(disk->entry->name, name) == 0)
-			break;
+	POOL_FOR_EACH_DISK(disk, pool) {
+		if (is_snapshot(disk) && strcmp(disk->entry.name, name) == 0)
+			return disk;
 	}
-	return disk;
+	return NULL;
 }
 
 static bool has_snapshot(const struct pool_record *record, const char *name)
 {
-	if (record->pool)
-		return find_in(record->pool, name);
+	if (record->stack)
+		return find_in(record->stack->pool, name);
 	for (size_t i = 0; i < record->snapshots.count; i++) {
 		if (strcmp(record->snapshots.names[i], name) == 0)
 			return true;
@@ -31,7 +36,7 @@ static struct pool_record *only_pool_with(const char *name, struct pvfs_error *e
 	struct pool_record *record, *found = NULL, *unknown = NULL;
 
 	TAILQ_FOREACH(record, &catalog.pools, link) {
-		if (!record->pool && !record->snapshots.names)
+		if (!record->stack && !record->snapshots.names)
 			unknown = record;
 		if (!has_snapshot(record, name))
 			continue;
@@ -72,7 +77,7 @@ struct pool_disk *snapshot_find(const char *reference, struct pool_record **in,
 	if (!*in || !pool_if_online(*in, error))
 		return NULL;
 
-	struct pool_disk *snapshot = find_in((*in)->pool, name);
+	struct pool_disk *snapshot = find_in((*in)->stack->pool, name);
 
 	if (!snapshot)
 		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in pool '%s'", name,
@@ -90,7 +95,7 @@ int snapshot_name_check_free(const char *name, const struct pool_record *besides
 			return pvfs_fail(error, -EEXIST,
 					 "a snapshot named '%s' already exists, in pool '%s'%s",
 					 name, record->name,
-					 record->pool ? "" : ", which is offline");
+					 record->stack ? "" : ", which is offline");
 	}
 	return 0;
 }
@@ -107,17 +112,12 @@ void snapshot_names_remember(struct pool_record *record)
 {
 	struct snapshot_names *snapshots = &record->snapshots;
 	const struct pool_disk *disk;
-	size_t count = 0;
 
-	if (!record->pool)
+	if (!record->stack || !make_room(snapshots, contents_of(record->stack->pool)->disks.count))
 		return;
-	TAILQ_FOREACH(disk, &record->pool->disks, link)
-		count++;
-	if (!make_room(snapshots, count))
-		return;
-	TAILQ_FOREACH(disk, &record->pool->disks, link) {
-		if (disk->entry->kind == DISK_SNAPSHOT)
-			memcpy(snapshots->names[snapshots->count++], disk->entry->name,
+	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
+		if (is_snapshot(disk))
+			memcpy(snapshots->names[snapshots->count++], disk->entry.name,
 			       sizeof(*snapshots->names));
 	}
 }
@@ -133,7 +133,7 @@ void snapshot_names_write(struct spdk_json_write_ctx *w)
 		spdk_json_write_object_begin(w);
 		spdk_json_write_named_string(w, "pool", record->name);
 		spdk_json_write_named_array_begin(w, "names");
-		for (size_t i = 0; i < record->snapshots.count; i++)
+		for (size_t i = 0; i < record->snapshots.count; i++, fiber_pace())
 			spdk_json_write_string(w, record->snapshots.names[i]);
 		spdk_json_write_array_end(w);
 		spdk_json_write_object_end(w);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * Which snapshot a name means. A pool that is offline keeps its names, or a name could come to
- * mean another VM's snapshot while that pool's drive is away. For the application thread.
+ * mean another VM's snapshot while that pool's drive is away. For a fiber that holds the
+ * catalog's lock, except the reading.
  */
 #pragma once
 

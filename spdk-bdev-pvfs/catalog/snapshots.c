@@ -25,7 +25,7 @@ int catalog_create_snapshot(const char *name, const char *volume, struct pvfs_er
 	spdk_uuid_generate(&entry.uuid);
 	snprintf(entry.name, sizeof(entry.name), "%s", name);
 	memcpy(entry.vm, record->vm->name, sizeof(entry.vm));
-	if (!disk_snapshot(disk, &entry, error))
+	if (!disk_snapshot(record->pool->stack->pool, disk, &entry, error))
 		return error->code;
 	state_save_or_warn();
 	return 0;
@@ -38,7 +38,7 @@ int catalog_delete_snapshot(const char *reference, struct pvfs_error *error)
 
 	if (!snapshot)
 		return error->code;
-	if (disk_delete(snapshot, error))
+	if (disk_delete(in->stack->pool, snapshot, error))
 		return error->code;
 	state_save_or_warn();
 	return 0;

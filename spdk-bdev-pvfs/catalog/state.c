@@ -47,6 +47,7 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 		volume_record_write(volume, w);
 		write_recipe(&volume->base, w);
 		spdk_json_write_object_end(w);
+		fiber_pace();
 	}
 	spdk_json_write_array_end(w);
 

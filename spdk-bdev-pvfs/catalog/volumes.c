@@ -31,15 +31,14 @@ static int make_disk(struct volume_record *record, struct pool_disk *snapshot,
 
 	if (!pool)
 		return error->code;
-	record->block_size = volume_block_size(&pool->device, record->block_size, error);
 	if (!record->block_size)
-		return error->code;
+		record->block_size = volume_default_block_size(&record->pool->stack->device);
 
 	struct disk_entry entry = entry_for(record);
-	const struct pool_disk *disk =
-		snapshot ? disk_clone(snapshot, &entry, error) : disk_create(pool, &entry, error);
 
-	return disk ? 0 : error->code;
+	record->disk = snapshot ? disk_clone(pool, snapshot, &entry, error) :
+				  disk_create(pool, &entry, error);
+	return record->disk ? 0 : error->code;
 }
 
 static int open_new_volume(struct volume_record *record, struct pool_disk *snapshot,
@@ -68,13 +67,12 @@ static int add_volume(const struct volume_spec *spec, struct pool_disk *snapshot
 	if (open_new_volume(record, snapshot, policy, error) == 0)
 		return 0;
 
-	struct pool_disk *disk = volume_disk(record);
 	struct pvfs_error ignored;
 
 	sched_vm_set(&record->vm->sched, &before);
 	volume_take_offline(record);
-	if (disk)
-		disk_delete(disk, &ignored);
+	if (record->disk)
+		disk_delete(record->pool->stack->pool, record->disk, &ignored);
 	volume_record_remove(record);
 	return error->code;
 }
@@ -120,7 +118,7 @@ int catalog_clone_volume(const struct volume_spec *spec, const char *reference,
 	if (!snapshot)
 		return error->code;
 	clone.pool = pool->name;
-	clone.block_size = snapshot->entry->block_size;
+	clone.block_size = snapshot->entry.block_size;
 	clone.thin = true;
 	return add_volume(&clone, snapshot, policy, error);
 }
@@ -142,7 +140,7 @@ int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *er
 				 record->size >> MIB_SHIFT);
 	if (size == record->size)
 		return 0;
-	if (disk_grow(disk, size, error))
+	if (disk_grow(record->pool->stack->pool, disk, size, error))
 		return error->code;
 
 	record->size = size;
@@ -159,7 +157,7 @@ static int delete_from_pool(struct volume_record *record, struct pvfs_error *err
 	if (!disk)
 		return error->code;
 	volume_take_offline(record);
-	if (disk_delete(disk, error)) {
+	if (disk_delete(record->pool->stack->pool, disk, error)) {
 		reconcile_soon();
 		return error->code;
 	}
@@ -177,8 +175,8 @@ int catalog_delete_volume(const char *name, struct pvfs_error *error)
 	if (record->pool)
 		return delete_from_pool(record, error);
 	/* Closing it would wait for that, and hold up all other changes. */
-	if (record->volume && record->volume->device.lease &&
-	    !lease_comes_to_rest(record->volume->device.lease))
+	if (record->volume && record->volume->device->lease &&
+	    !lease_comes_to_rest(record->volume->device->lease))
 		return pvfs_fail(error, -EBUSY, "volume '%s' is waiting for its storage to answer",
 				 record->name);
 

@@ -1,218 +1,404 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * A pool volume's data path. A request goes to the device one cluster after another, as itself:
- * its range and buffers are narrowed to each piece, and put back at the end.
- */
-#include "pool.h"
+#include "io.h"
+
+#include "drain.h"
+#include "io/split.h"
+#include "request.h"
 #include "spdk/likely.h"
 #include "spdk/util.h"
 
-/* Filling more of a read with zeros waits until the reactor's other work has had a turn. */
-#define ZEROS_PER_TURN (UINT64_C(4) << 20)
+/* After so many zeros for one part of a read, the thread's other work has a turn. */
+#define ZEROS_AT_ONCE (UINT64_C(128) << 10)
 
-static void advance(struct pvfs_io *io);
+/* A request for a whole block, on behalf of one for part of it. */
+struct block_io {
+	struct pvfs_io io;
+	struct pvfs_io *part;
+	struct iovec buffer;
+	uint8_t bytes[BLOCK_BYTES];
+};
 
-/* Narrows the buffers to `io->length` bytes, after those that are done. */
-static void narrow(struct pvfs_io *io)
+static void submit(struct layer_channel *layer_channel, struct pvfs_io *io);
+
+static struct disk_channel *channel_of(struct layer_channel *channel)
 {
-	struct pvfs_io_whole *whole = &io->internal.whole;
-	struct iovec *first = whole->iov, *last;
-	uint64_t skip = whole->progress, end;
-
-	for (; skip >= first->iov_len; first++)
-		skip -= first->iov_len;
-	for (last = first, end = skip + io->length; end > last->iov_len; last++)
-		end -= last->iov_len;
-
-	whole->first = *first;
-	whole->last = *last;
-	last->iov_len = end;
-	first->iov_base = (uint8_t *)first->iov_base + skip;
-	first->iov_len -= skip;
-	io->iov = first;
-	io->iov_count = (int)(last - first) + 1;
+	return SPDK_CONTAINEROF(channel, struct disk_channel, channel);
 }
 
-static inline bool is_narrowed(const struct pvfs_io *io)
+static inline void back_from_device(struct pvfs_io *io)
 {
-	return io->length != io->internal.whole.length && io->internal.whole.op <= PVFS_OP_WRITE;
+	const struct pvfs_io_pool *ours = &io->internal.pool;
+
+	drain_leave(ours->channel->pool, ours->epoch);
+	io->offset = ours->offset;
+	io->done = ours->done;
 }
 
-static inline void end_piece(struct pvfs_io *io)
+static void device_done(struct pvfs_io *io, int status)
 {
-	if (spdk_unlikely(is_narrowed(io))) {
-		io->iov[io->iov_count - 1] = io->internal.whole.last;
-		io->iov[0] = io->internal.whole.first;
-	}
-	io->internal.whole.progress += io->length;
-}
-
-static inline void finish(struct pvfs_io *io, int status)
-{
-	const struct pvfs_io_whole *whole = &io->internal.whole;
-
-	io->done = whole->done;
-	io->op = whole->op;
-	io->offset = whole->offset;
-	io->length = whole->length;
-	io->iov = whole->iov;
-	io->iov_count = whole->iov_count;
+	back_from_device(io);
 	io->done(io, status);
 }
 
-static void piece_done(struct pvfs_io *io, int status)
+static inline void send_to_device(struct disk_channel *channel, struct pvfs_io *io, uint64_t offset,
+				  void (*done)(struct pvfs_io *, int))
 {
-	const struct pvfs_io_whole *whole = &io->internal.whole;
-	struct pool_channel *channel = whole->channel;
+	struct pvfs_io_pool *ours = &io->internal.pool;
 
-	if (--channel->in_device[whole->epoch] == 0 && spdk_unlikely(channel->drain != NULL) &&
-	    whole->epoch != channel->epoch) {
-		spdk_for_each_channel_continue(channel->drain, 0);
-		channel->drain = NULL;
-	}
-	end_piece(io);
-	if (status || whole->progress == whole->length)
-		finish(io, status);
+	ours->channel = channel;
+	ours->done = io->done;
+	ours->offset = io->offset;
+	ours->epoch = drain_enter(channel->pool);
+	io->offset = offset;
+	io->done = done;
+	layer_submit(channel->pool->below, io);
+}
+
+static void ask(struct disk_channel *channel, struct pvfs_io *io, enum request_step step)
+{
+	io->internal.pool.channel = channel;
+	io->internal.pool.step = step;
+	io->internal.pool.give_up_at = 0;
+	mailbox_post(&channel->disk->pool->requests, io);
+}
+
+/* As much of a range as is whole units, or else is part of one unit. */
+static uint64_t whole_units_or_part(uint64_t offset, uint64_t length, uint64_t unit)
+{
+	if (offset % unit || length < unit)
+		return spdk_min(length, unit - offset % unit);
+	return length - length % unit;
+}
+
+static struct block_io *new_block_io(struct pvfs_io *part, uint64_t size,
+				     void (*done)(struct pvfs_io *, int))
+{
+	struct block_io *block = malloc(sizeof(*block));
+
+	if (!block)
+		return NULL;
+	block->part = part;
+	block->buffer = (struct iovec){ block->bytes, size };
+	block->io = (struct pvfs_io){ .done = done,
+				      .op = PVFS_OP_READ,
+				      .offset = part->offset - part->offset % size,
+				      .length = size,
+				      .iov = &block->buffer,
+				      .iov_count = 1,
+				      .must_copy = true };
+	return block;
+}
+
+/* Reads. */
+
+static void read_block_done(struct pvfs_io *io, int status)
+{
+	struct block_io *block = SPDK_CONTAINEROF(io, struct block_io, io);
+	struct pvfs_io *part = block->part;
+
+	if (!status)
+		io_copy(part, part->offset, block->bytes + (part->offset - io->offset),
+			part->length);
+	part->internal.overhead.bytes += io->length - part->length;
+	free(block);
+	part->done(part, status);
+}
+
+static void read_part_of_device_block(struct disk_channel *channel, struct pvfs_io *io,
+				      uint64_t offset)
+{
+	struct block_io *block = new_block_io(io, channel->device_block, read_block_done);
+
+	if (block)
+		send_to_device(channel, &block->io, offset - offset % channel->device_block,
+			       device_done);
 	else
-		advance(io);
+		io->done(io, -ENOMEM);
 }
 
-bool pool_wants_release(const struct pvfs_io *io)
+static inline uint64_t read_length(const struct disk_channel *channel, uint64_t offset,
+				   struct mapping mapping)
 {
-	const struct pvfs_io_whole *whole = &io->internal.whole;
-
-	return whole->op == PVFS_OP_DISCARD && io->length >> whole->disk->pool->cluster_shift &&
-	       whole->disk->releases;
+	if (spdk_unlikely(!mapping.offset))
+		return spdk_min(mapping.length, ZEROS_AT_ONCE);
+	if (spdk_unlikely(channel->always_claims))
+		return whole_units_or_part(offset, mapping.length, channel->device_block);
+	return mapping.length;
 }
 
-/* The scheduler must not take this request's latency for the drive's. */
-static void say_nothing_of_the_drive(struct pvfs_io *io)
+static uint64_t next_read(struct layer_channel *layer_channel, const struct pvfs_io *whole,
+			  uint64_t offset, uint64_t left)
 {
-	io->internal.turn.ticket.sampled = false;
+	const struct disk_channel *channel = channel_of(layer_channel);
+
+	return read_length(channel, offset, map_look_up(&channel->disk->map, offset, left));
 }
 
-static void advance(struct pvfs_io *io)
+static inline void submit_read(struct disk_channel *channel, struct pvfs_io *io)
 {
-	struct pvfs_io_whole *whole = &io->internal.whole;
-	struct pool_channel *channel = whole->channel;
-	struct pool *pool = whole->disk->pool;
-	uint64_t cluster_bytes = UINT64_C(1) << pool->cluster_shift, begun_at = whole->progress;
+	struct mapping mapping = map_look_up(&channel->disk->map, io->offset, io->length);
 
-	do {
-		if (spdk_unlikely(whole->progress - begun_at >= ZEROS_PER_TURN) &&
-		    whole->op == PVFS_OP_READ) {
-			pool_resume(io, 0);
-			return;
-		}
-
-		uint64_t position = whole->offset + whole->progress,
-			 within = position & (cluster_bytes - 1);
-		uint32_t element = whole->disk->map[position >> pool->cluster_shift];
-		bool stays_zero = !element && whole->op != PVFS_OP_WRITE;
-
-		io->length = spdk_min(whole->length - whole->progress, cluster_bytes - within);
-		if (spdk_unlikely(!stays_zero && whole->op != PVFS_OP_READ &&
-				  (!(element & MAP_OWNED) || pool_wants_release(io)))) {
-			say_nothing_of_the_drive(io);
-			mailbox_post(&pool->allocator_mail, io);
-			return;
-		}
-		if (spdk_unlikely(is_narrowed(io)))
-			narrow(io);
-
-		if (spdk_likely(!stays_zero)) {
-			io->offset = pool->data_offset +
-				     ((uint64_t)MAP_PLACE(element) << pool->cluster_shift) + within;
-			whole->epoch = channel->epoch;
-			channel->in_device[channel->epoch]++;
-			device_submit(&channel->device, io);
-			return;
-		}
-		say_nothing_of_the_drive(io);
-		if (whole->op == PVFS_OP_READ)
-			spdk_iov_memset(io->iov, io->iov_count, 0);
-		end_piece(io);
-	} while (whole->progress < whole->length);
-	finish(io, 0);
-}
-
-void pool_submit(struct pool_channel *channel, struct pool_disk *disk, struct pvfs_io *io)
-{
-	struct pvfs_io_whole *whole = &io->internal.whole;
-
-	/* Every cluster in a map is committed already, so only data is left to flush. */
-	if (io->op == PVFS_OP_FLUSH) {
-		device_submit(&channel->device, io);
-		return;
+	if (spdk_unlikely(read_length(channel, io->offset, mapping) < io->length)) {
+		io_split(&channel->channel, io, next_read);
+	} else if (spdk_likely(mapping.offset && io->length >= channel->device_block)) {
+		send_to_device(channel, io, mapping.offset, device_done);
+	} else if (mapping.offset) {
+		read_part_of_device_block(channel, io, mapping.offset);
+	} else {
+		spdk_iov_memset(io->iov, io->iov_count, 0);
+		io->internal.overhead.hides_drive = true;
+		io->internal.pool.channel = channel;
+		if (io->length == ZEROS_AT_ONCE)
+			request_reply(io, STEP_COMPLETE, 0);
+		else
+			io->done(io, 0);
 	}
-
-	whole->done = io->done;
-	whole->op = io->op;
-	whole->offset = io->offset;
-	whole->length = io->length;
-	whole->iov = io->iov;
-	whole->iov_count = io->iov_count;
-	whole->progress = 0;
-	whole->disk = disk;
-	whole->channel = channel;
-	io->done = piece_done;
-	/* A discard goes down as zeros, since a drive's own may leave the old data readable. */
-	io->may_deallocate = io->op == PVFS_OP_DISCARD;
-	if (io->op == PVFS_OP_DISCARD)
-		io->op = PVFS_OP_WRITE_ZEROES;
-	advance(io);
 }
 
-void pool_resume(struct pvfs_io *io, int status)
+/* Writes, and zeroings that are written. */
+
+/*
+ * On a device whose blocks are larger than the volume's sectors, a write to part of a block writes
+ * all of it. Any other write to that block must wait meanwhile, so none goes without a claim.
+ */
+static inline struct mapping look_up_for_write(const struct disk_channel *channel, uint64_t offset,
+					       uint64_t length)
+{
+	/* In this order: a snapshot thaws the volume only after it has changed the map. */
+	bool must_claim = channel->always_claims || channel->disk->is_frozen;
+	struct mapping mapping = map_look_up(&channel->disk->map, offset, length);
+
+	mapping.is_writable &= !must_claim;
+	return mapping;
+}
+
+static inline uint64_t write_length(enum pvfs_op op, uint64_t offset, uint64_t left,
+				    struct mapping mapping)
+{
+	if (spdk_likely(mapping.is_writable) || (op != PVFS_OP_WRITE && !mapping.offset))
+		return mapping.length;
+	return whole_units_or_part(offset, spdk_min(left, CLUSTER_BYTES - offset % CLUSTER_BYTES),
+				   BLOCK_BYTES);
+}
+
+static uint64_t next_write(struct layer_channel *layer_channel, const struct pvfs_io *whole,
+			   uint64_t offset, uint64_t left)
+{
+	return write_length(whole->op, offset, left,
+			    look_up_for_write(whole->internal.pool.channel, offset, left));
+}
+
+static inline void submit_write(struct disk_channel *channel, struct layer_channel *for_parts,
+				struct pvfs_io *io)
+{
+	struct mapping mapping = look_up_for_write(channel, io->offset, io->length);
+
+	if (spdk_unlikely(write_length(io->op, io->offset, io->length, mapping) < io->length)) {
+		io->internal.pool.channel = channel;
+		io_split(for_parts, io, next_write);
+	} else if (spdk_likely(mapping.is_writable)) {
+		send_to_device(channel, io, mapping.offset, device_done);
+	} else if (io->op != PVFS_OP_WRITE && !mapping.offset) {
+		io->done(io, 0);
+	} else {
+		ask(channel, io, STEP_CLAIM);
+	}
+}
+
+static void submit_zeros(struct layer_channel *for_zeros, struct pvfs_io *io)
+{
+	io->op = PVFS_OP_WRITE_ZEROES;
+	submit_write(SPDK_CONTAINEROF(for_zeros, struct disk_channel, for_zeros), for_zeros, io);
+}
+
+static uint64_t claimed_offset(const struct pvfs_io *io)
+{
+	return io->internal.pool.claim->place * CLUSTER_BYTES + io->offset % CLUSTER_BYTES;
+}
+
+static void report_written(struct pvfs_io *io, int status)
 {
 	io->internal.status = status;
-	mailbox_post(&io->internal.whole.channel->resumed, io);
+	ask(io->internal.pool.channel, io, STEP_WRITTEN);
 }
 
-static void resumed(struct pvfs_io *io)
+static void claimed_write_done(struct pvfs_io *io, int status)
 {
-	if (io->internal.status)
-		finish(io, io->internal.status);
-	else
-		advance(io);
+	back_from_device(io);
+	report_written(io, status);
 }
 
-static void drain_channel(struct spdk_io_channel_iter *iterator)
+static void filled_block_done(struct pvfs_io *io, int status)
 {
-	struct pool_channel *channel =
-		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iterator));
+	struct block_io *block = SPDK_CONTAINEROF(io, struct block_io, io);
+	struct pvfs_io *part = block->part;
 
-	if (channel->in_device[channel->epoch] == 0) {
-		spdk_for_each_channel_continue(iterator, 0);
+	free(block);
+	report_written(part, status);
+}
+
+static void old_block_read(struct pvfs_io *io, int status)
+{
+	struct block_io *block = SPDK_CONTAINEROF(io, struct block_io, io);
+	struct pvfs_io *part = block->part;
+	struct pvfs_io_overhead *overhead = &part->internal.overhead;
+	uint64_t within = part->offset - io->offset;
+	bool was_read = !io->internal.overhead.hides_drive;
+
+	if (status) {
+		filled_block_done(io, status);
 		return;
 	}
-	channel->drain = iterator;
-	channel->epoch ^= 1;
+	if (part->op == PVFS_OP_WRITE)
+		io_copy(part, part->offset, block->bytes + within, part->length);
+	else
+		memset(block->bytes + within, 0, part->length);
+	overhead->requests += was_read;
+	overhead->bytes += (1 + was_read) * BLOCK_BYTES - part->length;
+	overhead->hides_drive = true;
+	io->op = PVFS_OP_WRITE;
+	io->done = filled_block_done;
+	send_to_device(part->internal.pool.channel, io, claimed_offset(part) - within, device_done);
 }
 
-static void drained(struct spdk_io_channel_iter *iterator, int status)
+static void fill_block(struct pvfs_io *io)
 {
-	waiter_done(spdk_io_channel_iter_get_ctx(iterator), status);
+	struct block_io *block = new_block_io(io, BLOCK_BYTES, old_block_read);
+
+	if (block)
+		submit(&io->internal.pool.channel->channel, &block->io);
+	else
+		report_written(io, -ENOMEM);
 }
 
-void pool_drain(struct pool *pool)
-{
-	struct waiter waiter = { 0 };
+/* Discards and zeroings, which mostly change only the map. */
 
-	spdk_for_each_channel(pool, drain_channel, &waiter, drained);
-	waiter_wait(&waiter);
+static uint64_t next_clearing(struct layer_channel *channel, const struct pvfs_io *whole,
+			      uint64_t offset, uint64_t left)
+{
+	left = spdk_min(left, LEAF_BYTES - offset % LEAF_BYTES);
+
+	/* Whole clusters go apart from the rest: even a pool that is short of room frees those. */
+	uint64_t length = whole_units_or_part(offset, left, CLUSTER_BYTES);
+
+	return whole_units_or_part(offset, length, BLOCK_BYTES);
+}
+
+static void submit_clearing(struct disk_channel *channel, struct pvfs_io *io)
+{
+	if (next_clearing(&channel->channel, io, io->offset, io->length) < io->length) {
+		io_split(&channel->channel, io, next_clearing);
+		return;
+	}
+
+	struct mapping mapping = map_look_up(&channel->disk->map, io->offset, io->length);
+
+	io->internal.overhead.hides_drive = true;
+	if (!mapping.offset && mapping.length == io->length)
+		io->done(io, 0);
+	else
+		ask(channel, io, STEP_CLEAR);
+}
+
+static void submit_flush(struct disk_channel *channel, struct pvfs_io *io)
+{
+	struct pool *pool = channel->disk->pool;
+
+	if (channel->disk->changed_until <= pool->durable_until) {
+		layer_submit(channel->pool->below, io);
+		return;
+	}
+	io->internal.pool.channel = channel;
+	mailbox_post(&pool->flushes, io);
+}
+
+static void submit(struct layer_channel *layer_channel, struct pvfs_io *io)
+{
+	struct disk_channel *channel = channel_of(layer_channel);
+
+	if (io->op == PVFS_OP_READ)
+		submit_read(channel, io);
+	else if (io->op == PVFS_OP_WRITE)
+		submit_write(channel, layer_channel, io);
+	else if (io->op == PVFS_OP_FLUSH)
+		submit_flush(channel, io);
+	else
+		submit_clearing(channel, io);
+}
+
+static void receive_reply(struct pvfs_io *io)
+{
+	struct disk_channel *channel = io->internal.pool.channel;
+
+	switch (io->internal.pool.step) {
+	case STEP_WRITE:
+		send_to_device(channel, io, claimed_offset(io), claimed_write_done);
+		break;
+	case STEP_FILL_BLOCK:
+		fill_block(io);
+		break;
+	case STEP_WRITE_ZEROS:
+		/* As parts even if there is only one, since those may change their op. */
+		io->internal.overhead.bytes += io->length;
+		io_split(&channel->for_zeros, io, next_write);
+		break;
+	default:
+		io->done(io, io->internal.status);
+	}
+}
+
+static void close_channel(struct layer_channel *channel)
+{
+	spdk_put_io_channel(channel_of(channel)->pool_handle);
+	free(channel_of(channel));
+}
+
+static struct layer_channel *open_channel(struct layer *layer)
+{
+	struct pool_disk *disk = SPDK_CONTAINEROF(layer, struct pool_disk, layer);
+	struct disk_channel *channel = malloc(sizeof(*channel));
+	struct spdk_io_channel *handle = channel ? spdk_get_io_channel(disk->pool) : NULL;
+
+	if (!handle) {
+		free(channel);
+		return NULL;
+	}
+	*channel = (struct disk_channel){
+		.channel = { submit, close_channel },
+		.for_zeros.submit = submit_zeros,
+		.disk = disk,
+		.pool = spdk_io_channel_get_ctx(handle),
+		.pool_handle = handle,
+		.device_block = disk->pool->base.layer->block_size,
+		.always_claims = layer->block_size < disk->pool->base.layer->block_size,
+	};
+	return &channel->channel;
+}
+
+struct layer *disk_layer(struct pool *pool, struct pool_disk *disk)
+{
+	disk->pool = pool;
+	disk->layer = (struct layer){ .open_channel = open_channel,
+				      .block_size = disk->entry.block_size,
+				      .zeroing_costs_as = PVFS_OP_DISCARD };
+	return &disk->layer;
 }
 
 int pool_channel_create(void *pool, void *channel)
 {
+	struct layer *below = ((struct pool *)pool)->base.layer;
 	struct pool_channel *ours = channel;
 
-	*ours = (struct pool_channel){ .resumed = { .thread = spdk_get_thread(),
-						    .receive = resumed } };
-	return device_channel_open(&ours->device, &((struct pool *)pool)->device);
+	*ours = (struct pool_channel){
+		.below = below->open_channel(below),
+		.replies = { .thread = spdk_get_thread(), .receive = receive_reply },
+	};
+	return ours->below ? 0 : -ENOMEM;
 }
 
 void pool_channel_destroy(void *pool, void *channel)
 {
-	device_channel_close(&((struct pool_channel *)channel)->device);
+	struct layer_channel *below = ((struct pool_channel *)channel)->below;
+
+	below->close(below);
 }

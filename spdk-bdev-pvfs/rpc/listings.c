@@ -2,7 +2,8 @@
 #include "listings.h"
 
 #include "catalog/records.h"
-#include "spdk/string.h"
+#include "jobs/job.h"
+#include "pool/capacity.h"
 
 static void write_condition(bool online, const struct pvfs_error *why,
 			    struct spdk_json_write_ctx *w)
@@ -14,10 +15,9 @@ static void write_condition(bool online, const struct pvfs_error *why,
 
 void list_volumes(struct spdk_json_write_ctx *w)
 {
-	const struct volume_record *record;
-
-	TAILQ_FOREACH(record, &catalog.volumes, link) {
-		const struct pool_disk *disk = record->volume ? record->volume->disk : NULL;
+	for (const struct volume_record *record = TAILQ_FIRST(&catalog.volumes); record;
+	     record = volume_record_next_paced(record)) {
+		const struct pool_disk *disk = record->volume ? record->disk : NULL;
 
 		spdk_json_write_object_begin(w);
 		volume_record_write(record, w);
@@ -34,19 +34,20 @@ void list_volumes(struct spdk_json_write_ctx *w)
 	}
 }
 
-static void describe_pool(const struct pool *pool, struct spdk_json_write_ctx *w)
+static void describe_pool(const struct pool_stack *stack, struct spdk_json_write_ctx *w)
 {
-	struct pool_space space = pool_space(pool);
+	struct pool_space space = pool_space(stack->pool);
+	const char *failure = stack_failure(stack);
 
 	spdk_json_write_named_uint64(w, "size_bytes", space.size);
 	spdk_json_write_named_uint64(w, "used_bytes", space.used);
 	spdk_json_write_named_uint64(w, "reserved_bytes", space.reserved);
-	spdk_json_write_named_uint64(w, "available_bytes", pool_space_available(space));
-	spdk_json_write_named_uint32(w, "cluster_kib", pool->image.header.cluster_bytes >> 10);
-	spdk_json_write_named_uint32(w, "block_size", pool->device.block_size);
-	device_describe(&pool->device, w);
-	if (pool->failure)
-		spdk_json_write_named_string(w, "failure", spdk_strerror(-pool->failure));
+	spdk_json_write_named_uint64(w, "available_bytes", space.available);
+	spdk_json_write_named_uint32(w, "cluster_kib", CLUSTER_BYTES >> 10);
+	spdk_json_write_named_uint32(w, "block_size", stack->device.block_size);
+	device_describe(&stack->device, w);
+	if (failure)
+		spdk_json_write_named_string(w, "failure", failure);
 }
 
 void list_pools(struct spdk_json_write_ctx *w)
@@ -56,9 +57,9 @@ void list_pools(struct spdk_json_write_ctx *w)
 	TAILQ_FOREACH(record, &catalog.pools, link) {
 		spdk_json_write_object_begin(w);
 		pool_record_write(record, w);
-		write_condition(record->pool, &record->why, w);
-		if (record->pool)
-			describe_pool(record->pool, w);
+		write_condition(record->stack, &record->why, w);
+		if (record->stack)
+			describe_pool(record->stack, w);
 		spdk_json_write_object_end(w);
 	}
 }
@@ -67,28 +68,52 @@ static void describe_snapshot(const struct pool_record *pool, const struct pool_
 			      struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "name", disk->entry->name);
+	spdk_json_write_named_string(w, "name", disk->entry.name);
 	spdk_json_write_named_string(w, "pool", pool->name);
-	spdk_json_write_named_string(w, "volume", disk->entry->origin);
-	spdk_json_write_named_string(w, "vm", disk->entry->vm);
-	spdk_json_write_named_uint64(w, "size_bytes", disk->entry->size);
+	spdk_json_write_named_string(w, "volume", disk->entry.origin);
+	spdk_json_write_named_string(w, "vm", disk->entry.vm);
+	spdk_json_write_named_uint64(w, "size_bytes", disk->entry.size);
 	spdk_json_write_named_uint64(w, "allocated_bytes", disk_allocated_bytes(disk));
-	spdk_json_write_named_uint64(w, "created", disk->entry->created);
+	spdk_json_write_named_uint64(w, "created", disk->entry.created);
 	spdk_json_write_object_end(w);
+}
+
+/* As its user we keep the pool open, and so its record too. */
+static void list_snapshots_of(const struct pool_record *record, struct pool *pool,
+			      struct spdk_json_write_ctx *w)
+{
+	const struct pool_disk *disk;
+
+	pool->users++;
+	for (uint32_t id = 0; (disk = contents_next(contents_of(pool), id)); fiber_pace()) {
+		id = disk->id;
+		if (disk->entry.kind == DISK_SNAPSHOT && !disk->entry.draft)
+			describe_snapshot(record, disk, w);
+	}
+	pool->users--;
 }
 
 void list_snapshots(struct spdk_json_write_ctx *w)
 {
 	const struct pool_record *record;
-	const struct pool_disk *disk;
 
 	TAILQ_FOREACH(record, &catalog.pools, link) {
-		if (!record->pool)
-			continue;
-		TAILQ_FOREACH(disk, &record->pool->disks, link) {
-			if (disk->entry->kind == DISK_SNAPSHOT)
-				describe_snapshot(record, disk, w);
-		}
+		if (record->stack)
+			list_snapshots_of(record, record->stack->pool, w);
+	}
+}
+
+void list_jobs(struct spdk_json_write_ctx *w)
+{
+	for (const struct job *job = NULL; (job = job_next(job));) {
+		spdk_json_write_object_begin(w);
+		spdk_json_write_named_uint64(w, "id", job->id);
+		spdk_json_write_named_string(w, "kind", job->kind);
+		spdk_json_write_named_string(w, "pool", job->pool);
+		spdk_json_write_named_uint64(w, "done_bytes", job->done_bytes);
+		if (job->total_bytes)
+			spdk_json_write_named_uint64(w, "total_bytes", job->total_bytes);
+		spdk_json_write_object_end(w);
 	}
 }
 

@@ -7,4 +7,5 @@
 void list_volumes(struct spdk_json_write_ctx *w);
 void list_pools(struct spdk_json_write_ctx *w);
 void list_snapshots(struct spdk_json_write_ctx *w);
+void list_jobs(struct spdk_json_write_ctx *w);
 void list_vms(struct spdk_json_write_ctx *w);

@@ -5,51 +5,89 @@
 #include "catalog/params.h"
 #include "guards.h"
 #include "listings.h"
+#include "pool/check.h"
 
-struct create_params {
+struct pool_params {
 	struct pool_spec spec;
-	struct pool_format format;
+	struct pool_options options;
+	uint32_t largest_cluster_kib; /* every pool meets this */
 };
 
-static const struct param create_table[] = {
-	PARAM_REQUIRED("name", param_name, struct create_params, spec.name),
-	PARAM_REQUIRED("base_bdev", param_string, struct create_params, spec.base.bdev),
-	PARAM_OPTIONAL("device", param_name, struct create_params, spec.base.device),
-	PARAM_OPTIONAL("cluster_kib", param_cluster_kib, struct create_params,
-		       format.cluster_bytes),
-	PARAM_OPTIONAL("force", param_bool, struct create_params, format.force),
-	PARAMS_END,
-};
-
-static int create_pool(struct rpc_call *call, struct pvfs_error *error)
+static int add_pool(struct rpc_call *call, enum pool_intent intent, struct pvfs_error *error)
 {
-	const struct create_params *params = call->params;
+	struct pool_params *params = call->params;
 
-	if (catalog_create_pool(&params->spec, params->format, error))
-		return error->code;
-	return rpc_reply_string(call, params->spec.name);
-}
-PVFS_RPC(pvfs_pool_create, .handler = create_pool, .guard = with_catalog_lock,
-	 RPC_PARAMS(struct create_params, create_table))
+	params->options.intent = intent;
 
-static const struct param import_table[] = {
-	PARAM_REQUIRED("base_bdev", param_string, struct pool_spec, base.bdev),
-	PARAM_OPTIONAL("name", param_name, struct pool_spec, name),
-	PARAM_OPTIONAL("device", param_name, struct pool_spec, base.device),
-	PARAMS_END,
-};
-
-static int import_pool(struct rpc_call *call, struct pvfs_error *error)
-{
-	const struct pool_spec *params = call->params;
-	const struct pool_record *record = catalog_import_pool(params, error);
+	const struct pool_record *record = catalog_add_pool(&params->spec, params->options, error);
 
 	if (!record)
 		return error->code;
 	return rpc_reply_string(call, record->name);
 }
+
+static const struct param create_table[] = {
+	PARAM_REQUIRED("name", param_name, struct pool_params, spec.name),
+	PARAM_REQUIRED("base_bdev", param_string, struct pool_params, spec.base.bdev),
+	PARAM_OPTIONAL("device", param_name, struct pool_params, spec.base.device),
+	PARAM_OPTIONAL("cluster_kib", param_cluster_kib, struct pool_params, largest_cluster_kib),
+	PARAM_OPTIONAL("force", param_bool, struct pool_params, options.force),
+	PARAM_OPTIONAL("sparse", param_bool, struct pool_params, options.is_sparse),
+	PARAMS_END,
+};
+
+static int create_pool(struct rpc_call *call, struct pvfs_error *error)
+{
+	return add_pool(call, POOL_CREATE, error);
+}
+PVFS_RPC(pvfs_pool_create, .handler = create_pool, .guard = with_catalog_lock,
+	 RPC_PARAMS(struct pool_params, create_table))
+
+static const struct param import_table[] = {
+	PARAM_REQUIRED("base_bdev", param_string, struct pool_params, spec.base.bdev),
+	PARAM_OPTIONAL("name", param_name, struct pool_params, spec.name),
+	PARAM_OPTIONAL("device", param_name, struct pool_params, spec.base.device),
+	PARAM_OPTIONAL("force", param_bool, struct pool_params, options.force),
+	PARAMS_END,
+};
+
+static int import_pool(struct rpc_call *call, struct pvfs_error *error)
+{
+	return add_pool(call, POOL_IMPORT, error);
+}
 PVFS_RPC(pvfs_pool_import, .handler = import_pool, .guard = with_catalog_lock,
-	 RPC_PARAMS(struct pool_spec, import_table))
+	 RPC_PARAMS(struct pool_params, import_table))
+
+static int grow_pool(struct rpc_call *call, struct pvfs_error *error)
+{
+	const struct name_params *params = call->params;
+
+	return catalog_grow_pool(params->name, error);
+}
+PVFS_RPC(pvfs_pool_grow, .handler = grow_pool, .guard = with_catalog_lock,
+	 RPC_PARAMS(struct name_params, name_table))
+
+static int check_pool(struct rpc_call *call, struct pvfs_error *error)
+{
+	const struct name_params *params = call->params;
+	const struct pool_record *record = pool_record_find(params->name, error);
+	struct pool *pool = record ? pool_if_online(record, error) : NULL;
+	struct pool_report report;
+
+	if (!pool || pool_check(pool, &report, error))
+		return error->code;
+
+	struct spdk_json_write_ctx *w = rpc_reply(call);
+
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_uint64(w, "pages", report.pages);
+	spdk_json_write_named_uint64(w, "repaired_pages", report.repaired);
+	spdk_json_write_named_uint64(w, "volumes_and_snapshots", report.disks);
+	spdk_json_write_object_end(w);
+	return 0;
+}
+PVFS_RPC(pvfs_pool_check, .handler = check_pool, .guard = without_catalog_lock,
+	 RPC_PARAMS(struct name_params, name_table))
 
 static int remove_pool(struct rpc_call *call, struct pvfs_error *error)
 {

@@ -41,15 +41,25 @@ static uint64_t book(_Atomic uint64_t *until, uint64_t span, uint64_t now_ns)
 	return start / FRACTION;
 }
 
+uint64_t caps_charge_bytes(struct sched_vm *vm, uint64_t bytes, uint64_t now_ns)
+{
+	uint32_t mbps = vm->max_mbps;
+
+	if (!mbps)
+		return 0;
+	return book(&vm->bytes_until, bytes * NS_PER_BYTE_AT_1_MBPS * FRACTION / mbps, now_ns);
+}
+
 uint64_t caps_charge(struct sched_vm *vm, const struct sched_request *request, uint64_t now_ns)
 {
-	uint32_t iops = vm->max_iops, mbps = vm->max_mbps;
+	uint32_t iops = vm->max_iops;
 	uint64_t by_count = 0, by_bytes = 0;
 
 	if (iops)
 		by_count = book(&vm->requests_until, NS_PER_SECOND * FRACTION / iops, now_ns);
-	if (mbps && request->op <= PVFS_OP_WRITE)
-		by_bytes = book(&vm->bytes_until,
-				request->length * NS_PER_BYTE_AT_1_MBPS * FRACTION / mbps, now_ns);
+	/* A zeroing moves no bytes itself, but waits for those that earlier ones have caused. */
+	if (request->op != PVFS_OP_FLUSH)
+		by_bytes = caps_charge_bytes(vm, request->op <= PVFS_OP_WRITE ? request->length : 0,
+					     now_ns);
 	return by_count > by_bytes ? by_count : by_bytes;
 }

@@ -33,3 +33,5 @@ struct sched_policy sched_vm_policy(const struct sched_vm *vm);
 
 /* Charges a request to the caps, and returns when it may start. */
 uint64_t caps_charge(struct sched_vm *vm, const struct sched_request *request, uint64_t now_ns);
+/* The same for bytes alone. */
+uint64_t caps_charge_bytes(struct sched_vm *vm, uint64_t bytes, uint64_t now_ns);

@@ -224,6 +224,16 @@ static void sort_again(struct sched_lane *lane, uint64_t now_ns)
 	}
 }
 
+void sched_surcharge(struct sched_queue *queue, uint32_t requests, uint32_t bytes, uint64_t now_ns)
+{
+	uint64_t cost = (uint64_t)requests * sched_cost(PVFS_OP_READ, 0) + 2 * (uint64_t)bytes;
+
+	caps_charge_bytes(queue->flow->vm, bytes, now_ns);
+	/* Without a bound, its requests themselves are free. */
+	if (LOAD(class_of(queue)->bound))
+		queue->flow->next_tag[queue->policy.priority] += span(queue, cost);
+}
+
 void sched_hurry(struct sched_queue *queue, uint64_t now_ns)
 {
 	bool sorted = queue->hurried || !queue->count;

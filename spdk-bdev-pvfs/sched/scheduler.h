@@ -123,6 +123,9 @@ struct sched_request *sched_next(struct sched_lane *lane, bool may_cut, uint64_t
 /* Clear the ticket's `sampled` first, if its latency says nothing of the device's queue. */
 void sched_done(struct sched_queue *queue, const struct sched_ticket *ticket, uint64_t now_ns);
 
+/* Charges the VM for more requests and bytes, which one of its own has turned out to need. */
+void sched_surcharge(struct sched_queue *queue, uint32_t requests, uint32_t bytes, uint64_t now_ns);
+
 /*
  * For a VM that stops: what the queue holds now goes past its caps, and ahead of its priority's
  * other VMs. It is charged all the same. Take no new requests from a VM that then starts again

@@ -6,6 +6,7 @@
 
 #include "pvfs/thread.h"
 #include "pvfs/volume.h"
+#include "spdk/env.h"
 #include "spdk/thread.h"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -26,6 +27,7 @@
 #endif
 
 #define STACK_BYTES (UINT64_C(1) << 20)
+#define TURNS_PER_SECOND 20000
 
 struct fiber {
 	ucontext_t context, reactor;
@@ -42,10 +44,16 @@ struct fiber {
 
 static struct fiber *current;
 static atomic_uint steps;
+static uint64_t turn_ends_tick;
 
 unsigned int pvfs_management_steps(void)
 {
 	return steps;
+}
+
+void management_step(void)
+{
+	atomic_store_explicit(&steps, steps + 1, memory_order_relaxed);
 }
 
 /* Always by message, so that a fiber never runs inside one of SPDK's callbacks. */
@@ -53,7 +61,8 @@ static void resume(void *argument)
 {
 	struct fiber *fiber = current = argument;
 
-	steps++;
+	management_step();
+	turn_ends_tick = spdk_get_ticks() + spdk_get_ticks_hz() / TURNS_PER_SECOND;
 	__sanitizer_start_switch_fiber(&fiber->reactor_frames, fiber->stack, STACK_BYTES);
 	fiber->reactor_thread = __tsan_get_current_fiber();
 	__tsan_switch_to_fiber(fiber->own_thread, 0);
@@ -152,6 +161,19 @@ int waiter_wait_for(struct waiter *waiter, uint64_t microseconds)
 
 	spdk_poller_unregister(&timer);
 	return result;
+}
+
+void fiber_sleep(uint64_t microseconds)
+{
+	waiter_wait_for(&(struct waiter){ 0 }, microseconds);
+}
+
+void fiber_pace(void)
+{
+	if (!current || spdk_get_ticks() < turn_ends_tick)
+		return;
+	spdk_thread_send_msg(spdk_thread_get_app_thread(), resume, current);
+	suspend(current);
 }
 
 struct offload {

@@ -29,6 +29,15 @@ int waiter_wait(struct waiter *waiter);
 /* Gives -ETIMEDOUT if no result comes in time. */
 int waiter_wait_for(struct waiter *waiter, uint64_t microseconds);
 
+void fiber_sleep(uint64_t microseconds);
+
+/* For long computations: lets the reactor's other work have a turn, if this one has lasted 50 µs.
+ */
+void fiber_pace(void);
+
+/* Counts work on the application thread that no fiber does: see pvfs_management_steps(). */
+void management_step(void);
+
 /* Runs a function that blocks on a thread of its own, and waits for its result. */
 int fiber_offload(int (*function)(void *), void *argument);
 

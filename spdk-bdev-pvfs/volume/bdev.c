@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* A volume as a bdev, for SPDK's own targets and tools. */
-#include "volume.h"
+#include "bdev.h"
+
+#include "support/bdev_module.h"
 
 enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type)
 {
@@ -23,7 +24,7 @@ enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type)
 void pvfs_io_from(struct pvfs_io *io, const struct spdk_bdev_io *bdev_io)
 {
 	io->op = pvfs_op_of(bdev_io->type);
-	io->implied = io->must_copy = io->may_deallocate = false;
+	io->implied = io->must_copy = false;
 	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
 	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
 	io->iov = bdev_io->u.bdev.iovs;
@@ -60,7 +61,7 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 
 static bool io_type_supported(void *context, enum spdk_bdev_io_type type)
 {
-	const struct pvfs_volume_info *info = pvfs_volume_info(context);
+	const struct pvfs_volume_info *info = &((const struct pvfs_volume *)context)->info;
 
 	switch (pvfs_op_of(type)) {
 	case PVFS_OP_READ:
@@ -89,7 +90,7 @@ static int dump_info_json(void *context, struct spdk_json_write_ctx *w)
 	spdk_json_write_named_object_begin(w, "pvfs");
 	spdk_json_write_named_string(w, "vm", volume->info.vm);
 	spdk_json_write_named_string(w, "serial", volume->info.serial);
-	spdk_json_write_named_string(w, "base_bdev", volume_device(volume)->bdev->name);
+	spdk_json_write_named_string(w, "base_bdev", volume->device->bdev->name);
 	spdk_json_write_object_end(w);
 	return 0;
 }
@@ -116,6 +117,6 @@ int volume_register_bdev(struct pvfs_volume *volume)
 	bdev->blocklen = volume->info.block_size;
 	bdev->phys_blocklen = volume->info.physical_block_size;
 	bdev->blockcnt = volume->info.size / volume->info.block_size;
-	bdev->numa = volume_device(volume)->bdev->numa;
+	bdev->numa = volume->device->bdev->numa;
 	return spdk_bdev_register(bdev);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "counters.h"
 
-#include "dispatch/drive.h"
+#include "drive.h"
 
 bool counters_timing;
 

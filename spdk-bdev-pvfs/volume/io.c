@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The one way into a volume, for guests and for the bdev API alike. */
-#include "counters.h"
-#include "dispatch/dispatch.h"
-#include "dispatch/drive.h"
+#include "io.h"
+
 #include "spdk/likely.h"
-#include "volume.h"
+#include "support/clock.h"
 
 const char *pvfs_op_name(enum pvfs_op op)
 {
@@ -41,53 +39,47 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 	int rc = io->op == PVFS_OP_FLUSH ? 0 : check(info, io);
 
 	if (spdk_unlikely(rc || (io->op == PVFS_OP_FLUSH && info->read_only)))
-		dispatch_answer(ours, io, rc);
+		dispatch_answer(ours->dispatch, io, rc);
 	else
-		dispatch_submit(ours, io);
+		dispatch_submit(ours->dispatch, io);
+}
+
+static struct dispatch_channel *dispatch_of(struct spdk_io_channel *channel)
+{
+	return ((struct volume_channel *)spdk_io_channel_get_ctx(channel))->dispatch;
 }
 
 struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channel)
 {
-	return ((struct volume_channel *)spdk_io_channel_get_ctx(channel))->counters;
+	return dispatch_of(channel)->counters;
 }
 
-static int open_storage(struct volume_channel *ours)
+void pvfs_hurry(struct spdk_io_channel *channel)
 {
-	if (!ours->volume->disk)
-		return device_channel_open(&ours->device, &ours->volume->device);
-	ours->pool = spdk_get_io_channel(ours->volume->disk->pool);
-	return ours->pool ? 0 : -ENOMEM;
+	sched_hurry(dispatch_of(channel)->queue, clock_now_ns());
 }
 
-int volume_channel_create(void *volume, void *channel)
+bool pvfs_owes(struct spdk_io_channel *channel)
 {
-	struct volume_channel *ours = channel;
+	return sched_owes(dispatch_of(channel)->queue, clock_now_ns());
+}
 
-	ours->volume = volume;
-	ours->flow = spdk_get_io_channel(ours->volume->flow);
-	if (!ours->flow)
+int volume_channel_create(void *io_device, void *channel)
+{
+	struct pvfs_volume *volume = io_device;
+	struct layer_channel *opened =
+		volume->dispatcher.layer.open_channel(&volume->dispatcher.layer);
+
+	if (!opened)
 		return -ENOMEM;
-	ours->queue = &((struct flow_channel *)spdk_io_channel_get_ctx(ours->flow))->queue;
-
-	const struct sched_lane *lane = ours->queue->lane;
-
-	ours->counters = counters_of_seat(ours->volume->info.counters,
-					  (unsigned int)(lane->seat - lane->device->seats));
-
-	int rc = ours->counters ? open_storage(ours) : -ENOMEM;
-
-	if (rc)
-		spdk_put_io_channel(ours->flow);
-	return rc;
+	*(struct volume_channel *)channel =
+		(struct volume_channel){ volume, dispatch_channel_of(opened) };
+	return 0;
 }
 
-void volume_channel_destroy(void *volume, void *channel)
+void volume_channel_destroy(void *io_device, void *channel)
 {
-	struct volume_channel *ours = channel;
+	struct layer_channel *opened = &((struct volume_channel *)channel)->dispatch->layer;
 
-	spdk_put_io_channel(ours->flow);
-	if (ours->pool)
-		spdk_put_io_channel(ours->pool);
-	else
-		device_channel_close(&ours->device);
+	opened->close(opened);
 }

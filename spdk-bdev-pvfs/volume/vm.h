@@ -11,7 +11,7 @@
 struct vm {
 	char name[PVFS_VM_NAME_MAX + 1];
 	struct sched_vm sched;
-	unsigned int references, census_index;
+	unsigned int references, inventory_index;
 	TAILQ_ENTRY(vm) link;
 };
 

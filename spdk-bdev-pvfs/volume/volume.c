@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "volume.h"
 
-#include "device/file.h"
-#include "dispatch/drive.h"
+#include "bdev.h"
+#include "io.h"
 #include "spdk/env.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
@@ -24,11 +24,6 @@ const struct pvfs_volume_info *pvfs_volume_info(const struct pvfs_volume *volume
 	return &volume->info;
 }
 
-const struct pvfs_device *volume_device(const struct pvfs_volume *volume)
-{
-	return volume->disk ? &volume->disk->pool->device : &volume->device;
-}
-
 void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH + 1])
 {
 	char text[SPDK_UUID_STRING_LEN];
@@ -38,30 +33,26 @@ void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH 
 	snprintf(serial, PVFS_SERIAL_LENGTH + 1, "pvfs-%.8s%.4s%.3s", text, text + 9, text + 14);
 }
 
-uint32_t volume_block_size(const struct pvfs_device *device, uint32_t wanted,
-			   struct pvfs_error *error)
+uint32_t volume_default_block_size(const struct pvfs_device *device)
 {
-	if (wanted == 0)
-		return device->block_size == 512 ? 512 : 4096;
-	if (wanted >= device->block_size)
-		return wanted;
-	pvfs_fail(error, -EINVAL, "'block_size' %u is below the %u-byte blocks of bdev '%s'",
-		  wanted, device->block_size, device->bdev->name);
-	return 0;
+	return device->block_size == 512 ? 512 : 4096;
 }
 
 static int fill_info(struct pvfs_volume *volume, const struct volume_options *options,
 		     struct pvfs_error *error)
 {
-	const struct pvfs_device *device = volume_device(volume);
+	const struct pvfs_device *device = volume->device;
+	const struct volume_in_pool *in_pool = options->in_pool;
 	uint32_t physical = spdk_bdev_get_physical_block_size(device->bdev);
-	uint32_t block_size = volume_block_size(device, options->block_size, error);
+	uint32_t block_size = options->block_size ?: volume_default_block_size(device);
 	struct pvfs_volume_info *info = &volume->info;
 
-	if (!block_size)
-		return error->code;
-	info->size =
-		volume->disk ? volume->disk->entry->size : device->size / block_size * block_size;
+	if (!in_pool && block_size < device->block_size)
+		return pvfs_fail(
+			error, -EINVAL,
+			"'block_size' %u is below the %u-byte blocks of bdev '%s': only a pool can give that",
+			block_size, device->block_size, device->bdev->name);
+	info->size = in_pool ? in_pool->size : device->size / block_size * block_size;
 	if (info->size == 0)
 		return pvfs_fail(error, -EINVAL, "bdev '%s' is smaller than one block",
 				 device->bdev->name);
@@ -74,11 +65,11 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 	info->physical_block_size =
 		spdk_u32_is_pow2(physical) ? spdk_max(block_size, physical) : block_size;
 	info->read_only = options->read_only;
-	info->can_discard = (volume->disk || device->can_discard) && !options->read_only;
+	info->can_discard = (in_pool || device->can_discard) && !options->read_only;
 	info->needs_dma = device->pci.present;
 	info->max_threads = device->pci.present ? device->pci.queues : UINT32_MAX;
 	info->numa_node = device->pci.present ? device->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
-	info->disk_sequence = device->file ? file_worker_disk_sequence(device->file) : 0;
+	info->disk_sequence = in_pool ? in_pool->disk_sequence : device_disk_sequence(device);
 	info->remote = device->lease != NULL;
 	return 0;
 }
@@ -86,7 +77,8 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 static void follow_growth(void *context)
 {
 	struct pvfs_volume *volume = context;
-	uint64_t size = spdk_bdev_get_num_blocks(volume->device.bdev) << volume->device.block_shift;
+	uint64_t size = spdk_bdev_get_num_blocks(volume->device->bdev)
+			<< volume->device->block_shift;
 
 	size -= size % volume->info.block_size;
 	if (size > volume->info.size)
@@ -95,7 +87,7 @@ static void follow_growth(void *context)
 
 void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
 {
-	struct lease *lease = volume->device.lease;
+	struct lease *lease = volume->device->lease;
 
 	lease->look_at_size = follow_growth;
 	lease->context = volume;
@@ -104,27 +96,27 @@ void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
 
 void pvfs_let_go(struct pvfs_volume *volume)
 {
-	lease_let_go(volume->device.lease);
+	lease_let_go(volume->device->lease);
 }
 
 void pvfs_deny_lease(struct pvfs_volume *volume, const char *why)
 {
-	lease_deny(volume->device.lease, why);
+	lease_deny(volume->device->lease, why);
 }
 
 bool pvfs_lease_is_denied(const struct pvfs_volume *volume)
 {
-	return volume->device.lease && volume->device.lease->state == LEASE_DENIED;
+	return volume->device->lease && volume->device->lease->state == LEASE_DENIED;
 }
 
 bool pvfs_awaits_lease(const struct pvfs_volume *volume)
 {
-	return volume->device.lease && volume->device.lease->state == LEASE_TAKING;
+	return volume->device->lease && volume->device->lease->state == LEASE_TAKING;
 }
 
 bool pvfs_drive_is_gone(const struct pvfs_volume *volume)
 {
-	return volume->info.needs_dma && volume_device(volume)->removed;
+	return volume->info.needs_dma && volume->device->removed;
 }
 
 /* So the volume has one serial on all hosts. */
@@ -139,12 +131,12 @@ static int check_remote(const struct pvfs_volume *volume, struct pvfs_error *err
 {
 	struct spdk_uuid uuid;
 
-	if (!volume->device.lease)
+	if (!volume->device->lease)
 		return 0;
-	volume_remote_uuid(volume->device.bdev, &uuid);
+	volume_remote_uuid(volume->device->bdev, &uuid);
 	if (spdk_uuid_compare(&uuid, &volume->bdev.uuid))
 		return pvfs_fail(error, -EXDEV, "bdev '%s' is not the disk that has this UUID",
-				 volume->device.bdev->name);
+				 volume->device->bdev->name);
 	return frontend ? 0 : pvfs_fail(error, -ENOTSUP, "only pvfsd serves remote volumes");
 }
 
@@ -157,11 +149,31 @@ static void dismantle(struct pvfs_volume *volume)
 {
 	spdk_io_device_unregister(volume, channels_gone);
 	waiter_wait(&volume->unregistered);
-	if (volume->flow)
-		flow_put(volume->flow);
-	if (!volume->disk)
-		device_close(&volume->device);
+	dispatcher_close(&volume->dispatcher);
+	if (volume->device == &volume->own_device)
+		device_close(&volume->own_device);
 	free(volume);
+}
+
+static int assemble(struct pvfs_volume *volume, const struct volume_options *options,
+		    struct pvfs_error *error)
+{
+	struct layer *below =
+		options->in_pool ? options->in_pool->layer : &volume->own_device.layer;
+
+	if (check_remote(volume, error) || fill_info(volume, options, error))
+		return error->code;
+	if (dispatcher_open(&volume->dispatcher, below,
+			    options->drive ?: volume->device->medium_name, &options->vm->sched,
+			    options->counters, error))
+		return error->code;
+
+	int rc = volume_register_bdev(volume);
+
+	if (rc)
+		return pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name,
+				 spdk_strerror(-rc));
+	return 0;
 }
 
 struct pvfs_volume *volume_open(const struct volume_options *options, struct pvfs_error *error)
@@ -172,28 +184,15 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 		pvfs_fail(error, -ENOMEM, "out of memory");
 		return NULL;
 	}
-	volume->disk = options->disk;
 	volume->bdev.uuid = options->uuid;
-	if (!volume->disk && device_open(&volume->device, &options->base, error)) {
+	volume->device = options->in_pool ? options->in_pool->device : &volume->own_device;
+	if (!options->in_pool && device_open(&volume->own_device, &options->base, error)) {
 		free(volume);
 		return NULL;
 	}
 	spdk_io_device_register(volume, volume_channel_create, volume_channel_destroy,
 				sizeof(struct volume_channel), options->name);
-	volume->flow = flow_get(options->drive ?: volume_device(volume)->medium_name,
-				&options->vm->sched, error);
-
-	int rc = !volume->flow		     ? error->code :
-		 check_remote(volume, error) ?:
-					       fill_info(volume, options, error);
-
-	if (!rc) {
-		rc = volume_register_bdev(volume);
-		if (rc)
-			pvfs_fail(error, rc, "cannot register bdev '%s': %s", options->name,
-				  spdk_strerror(-rc));
-	}
-	if (rc) {
+	if (assemble(volume, options, error)) {
 		dismantle(volume);
 		return NULL;
 	}
@@ -232,11 +231,11 @@ int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *gran
 
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w)
 {
-	device_describe(volume_device(volume), w);
-	spdk_json_write_named_string(w, "scheduled_on", flow_drive_name(volume->flow));
-	spdk_json_write_named_uint64(w, "bound", flow_bound(volume->flow));
+	device_describe(volume->device, w);
+	spdk_json_write_named_string(w, "scheduled_on", flow_drive_name(volume->dispatcher.flow));
+	spdk_json_write_named_uint64(w, "bound", flow_bound(volume->dispatcher.flow));
 
-	const struct lease *lease = volume->device.lease;
+	const struct lease *lease = volume->device->lease;
 
 	if (lease) {
 		spdk_json_write_named_string(w, "remote", lease->ops->kind);

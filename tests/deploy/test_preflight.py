@@ -146,7 +146,7 @@ def test_another_drive_at_the_address_is_left_alone_at_boot(root):
         ({"volumes": [VOLUME | {"pool": "slow"}]}, "one of those declared: fast"),
         ({"volumes": [VOLUME | {"image": "/x"}]}, "never guessed"),
         ({"volumes": [VOLUME, {"name": "db", "state": "absent"}]}, "declared 2 times"),
-        ({"volumes": [VOLUME] * 1025}, "the limit is 1024"),
+        ({"volumes": [VOLUME] * 10241}, "the limit is 10240"),
         ({"vms": [{"name": "db"}]}, "has no volume"),
         ({"volumes": [VOLUME], "vms": [{"name": "db", "weight": 0}]}, "from 1 to 10000"),
     ],

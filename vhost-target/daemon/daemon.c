@@ -85,7 +85,7 @@ static void set_spdk_defaults(void)
 	struct spdk_bdev_nvme_opts nvme;
 	struct spdk_bdev_opts bdev;
 
-	/* Otherwise gpt, lvol and raid would parse what guests wrote, and claim their disks. */
+	/* Otherwise gpt and raid would parse what guests wrote, and claim their disks. */
 	spdk_bdev_get_opts(&bdev, sizeof(bdev));
 	bdev.bdev_auto_examine = false;
 

@@ -12,7 +12,7 @@ from .share_file import LISTS, SWITCHES, TEXTS, Share, ShareError, file_of
 from .source import SourceError, parse_source
 from .units import MIB, parse_size, whole_mib
 
-MAX_VOLUMES = 1024
+MAX_VOLUMES = 10240
 DEFAULT_POLICY = {
     "priority": "normal",
     "weight": 100,

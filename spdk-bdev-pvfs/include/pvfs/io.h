@@ -10,7 +10,7 @@ struct pvfs_io;
 /* A request on its way through the scheduler. */
 struct pvfs_io_turn {
 	void (*done)(struct pvfs_io *io, int status);
-	struct volume_channel *channel;
+	struct dispatch_channel *channel;
 	uint64_t arrived_ns, sent_ns; /* the second is of its last piece */
 	struct sched_ticket ticket;
 	/* Only if it was held. */
@@ -19,17 +19,21 @@ struct pvfs_io_turn {
 	int status;
 };
 
-/* A request to a pool's volume as it was submitted, while it goes to the device in pieces. */
-struct pvfs_io_whole {
+/* What a request has cost beyond itself. Each layer adds its part, and the VM is charged for it. */
+struct pvfs_io_overhead {
+	uint32_t requests, bytes;
+	bool hides_drive; /* its latency says nothing of the drive's */
+};
+
+/* A request to a pool's volume: see pool/request.h. */
+struct pvfs_io_pool {
 	void (*done)(struct pvfs_io *io, int status);
-	uint64_t offset, length, progress;
-	struct iovec *iov;
-	int iov_count;
-	enum pvfs_op op;
-	struct pool_disk *disk;
-	struct pool_channel *channel;
-	unsigned int epoch;
-	struct iovec first, last; /* the buffers at the piece's ends, as they were */
+	struct disk_channel *channel;
+	uint64_t offset; /* in the volume, while the request is in the device */
+	struct claim *claim;
+	uint32_t give_up_at; /* a count of the pool's reclaims, if it waits for space */
+	uint8_t step, epoch;
+	bool changes_map;
 };
 
 /* A write or zeroing on a PCI drive, until it is sure to last. */
@@ -43,7 +47,16 @@ struct pvfs_io_change {
 struct pvfs_io_bounce {
 	uint64_t left;	     /* bytes that no piece has taken yet */
 	unsigned int pieces; /* under way */
-	bool only_checks;    /* of a zeroing */
+};
+
+struct pvfs_io_device {
+	struct pvfs_device_channel *channel;
+	uint8_t retries;
+	bool waits_for_reset; /* until `give_up_tick` */
+	struct pvfs_io_change change;
+	struct pvfs_io_bounce bounce;
+	uint64_t give_up_tick;
+	struct spdk_bdev_io_wait_entry wait;
 };
 
 struct pvfs_io {
@@ -53,23 +66,19 @@ struct pvfs_io {
 	struct iovec *iov;	 /* `length` bytes in all, cut anywhere */
 	int iov_count;
 	enum pvfs_op op;
-	bool implied;	     /* by another request, and so not counted */
-	bool must_copy;	     /* the base is not to see the buffers */
-	bool may_deallocate; /* of a zeroing */
+	bool implied;	/* by another request, and so not counted */
+	bool must_copy; /* the base is not to see the buffers */
 
 	/* The module's, from submission until done(). */
 	struct {
-		struct pvfs_device_channel *channel;
+		/* Whichever layer has the request at the moment. */
 		struct pvfs_io *next;
 		int status;
-		uint8_t retries;
-		bool waits_for_reset; /* until `give_up_tick` */
+		struct pvfs_io_overhead overhead;
+		/* Each layer's own. */
 		struct pvfs_io_turn turn;
-		struct pvfs_io_whole whole;
-		struct pvfs_io_change change;
-		struct pvfs_io_bounce bounce;
-		uint64_t give_up_tick;
-		struct spdk_bdev_io_wait_entry wait;
+		struct pvfs_io_pool pool;
+		struct pvfs_io_device device;
 	} internal;
 };
 

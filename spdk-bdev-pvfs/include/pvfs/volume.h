@@ -14,7 +14,7 @@
 #include "spdk/json.h"
 #include "spdk/uuid.h"
 
-#define PVFS_MAX_VOLUMES 1024
+#define PVFS_MAX_VOLUMES 10240
 #define PVFS_NAME_MAX 63
 #define PVFS_VM_NAME_MAX 255
 #define PVFS_DEVICE_NAME_MAX 255
@@ -39,7 +39,10 @@ struct pvfs_volume_info {
 	bool remote;	      /* other hosts reach it too */
 	uint32_t max_threads; /* that its drive has queues for, the application's among them */
 	int32_t numa_node;    /* its drive's, or SPDK_ENV_NUMA_ID_ANY */
-	/* Linux's number for the disk under it, which is new each time that is plugged in; or 0. */
+	/*
+	 * It changes when writes that were not flushed may have been lost, as when the Linux disk
+	 * under it is plugged in anew. 0 if that cannot be known.
+	 */
 	uint64_t disk_sequence;
 };
 
@@ -96,7 +99,8 @@ bool pvfs_uses_network(void);
 
 /*
  * From now on keeps the pools and volumes in `directory`/state.json, and brings back those that
- * are there. Their bases are made again by calls to `rpc_socket`, this program's own. Fails if the
+ * are there. Their bases are made again by calls to `rpc_socket`, this program's own, beside
+ * which the pools' journals are kept. Fails if the
  * file is damaged or too new, and then leaves it alone.
  */
 int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error);

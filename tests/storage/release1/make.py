@@ -93,7 +93,9 @@ class Builder:
         Path("expected.json").write_text(json.dumps(expected, indent=1))
         with tarfile.open(HERE / f"{name}.tar.xz", "w:xz") as archive:
             for member in ("pool.img", "state/state.json", "expected.json"):
-                archive.add(member, filter=lambda info: info.replace(uname="", gname="", deep=False))
+                archive.add(
+                    member, filter=lambda info: info.replace(uname="", gname="", deep=False)
+                )
 
 
 def family(pool, mib, writes):

@@ -1,0 +1,317 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+#include "claims.h"
+
+#include "capacity.h"
+#include "log.h"
+#include "request.h"
+#include "spdk/util.h"
+
+#define STALL_RETRY_US 500
+
+/* What a thick volume leaves for the log even when it takes the metadata's room. */
+#define LAST_PLACES 8
+
+/* More than one change can add to a checkpoint. */
+#define CHANGE_BYTES MAX_SAVED_NODE_BYTES
+
+static void serve(struct pvfs_io *io);
+
+static struct pool_disk *disk_of(const struct pvfs_io *io)
+{
+	return io->internal.pool.channel->disk;
+}
+
+static void serve_all(struct io_queue queue)
+{
+	for (struct pvfs_io *io; (io = io_queue_take(&queue));)
+		serve(io);
+}
+
+static int retry_stalled(void *context)
+{
+	struct pool *pool = context;
+
+	spdk_poller_unregister(&pool->stall_timer);
+	for (struct pvfs_io *io; (io = io_queue_take(&pool->stalled));)
+		mailbox_post(&pool->requests, io);
+	return SPDK_POLLER_BUSY;
+}
+
+/* -EAGAIN is for what passes by itself: a snapshot, a full journal, space on its way back. */
+static void stall_or_fail(struct pvfs_io *io, int rc)
+{
+	struct pool *pool = disk_of(io)->pool;
+
+	io->internal.overhead.hides_drive = true;
+	if (rc == -EAGAIN && !pool->stall_timer)
+		pool->stall_timer = SPDK_POLLER_REGISTER(retry_stalled, pool, STALL_RETRY_US);
+	if (rc == -EAGAIN && pool->stall_timer)
+		io_queue_add(&pool->stalled, io);
+	else
+		request_reply(io, STEP_COMPLETE, rc == -EAGAIN ? -ENOMEM : rc);
+}
+
+static struct claim_list *bucket_of(const struct pool_disk *disk, uint64_t cluster)
+{
+	return &disk->pool->claims[((uint64_t)disk->id * 61 + cluster / CLUSTERS_PER_LEAF) %
+				   CLAIM_BUCKETS];
+}
+
+/* Any claim in the request's range, which lies within one leaf. */
+static struct claim *find_claim(const struct pvfs_io *io)
+{
+	uint64_t first = io->offset / CLUSTER_BYTES,
+		 last = (io->offset + io->length - 1) / CLUSTER_BYTES;
+	struct claim *claim;
+
+	LIST_FOREACH(claim, bucket_of(disk_of(io), first), link) {
+		if (claim->disk == disk_of(io) && claim->cluster >= first && claim->cluster <= last)
+			break;
+	}
+	return claim;
+}
+
+static void wait_for_claim(struct claim *claim, struct pvfs_io *io)
+{
+	io->internal.overhead.hides_drive = true;
+	io_queue_add(&claim->waiting, io);
+}
+
+static bool is_compacted(const struct pool_disk *disk, uint64_t cluster)
+{
+	const struct compaction *compaction = &disk->pool->compaction;
+
+	return compaction->family == disk->family &&
+	       compaction->leaf == cluster / CLUSTERS_PER_LEAF;
+}
+
+void claims_touch_compaction(struct pool *pool)
+{
+	const struct claim *claim;
+
+	for (int i = 0; i < CLAIM_BUCKETS; i++) {
+		LIST_FOREACH(claim, &pool->claims[i], link) {
+			if (is_compacted(claim->disk, claim->cluster))
+				pool->compaction.touched[claim->cluster % CLUSTERS_PER_LEAF] = true;
+		}
+	}
+}
+
+/* Whether the request's range may change now. If so, compaction leaves it alone from here on. */
+static bool may_change(const struct pvfs_io *io)
+{
+	const struct pool_disk *disk = disk_of(io);
+	struct compaction *compaction = &disk->pool->compaction;
+	uint64_t first = io->offset / CLUSTER_BYTES,
+		 last = (io->offset + io->length - 1) / CLUSTER_BYTES;
+
+	if (disk->is_frozen)
+		return false;
+	if (!is_compacted(disk, first))
+		return true;
+	if (compaction->is_moving)
+		return false;
+	memset(compaction->touched + first % CLUSTERS_PER_LEAF, true, last + 1 - first);
+	return true;
+}
+
+static void record_change(struct pvfs_io *io, uint64_t offset, uint64_t length, uint64_t place)
+{
+	struct pool_disk *disk = disk_of(io);
+	union any_record record;
+
+	record.change = (struct change_record){
+		{ RECORD_CHANGE, sizeof(record.change) }, disk->id, offset, length, place
+	};
+	log_record(disk->pool, disk, &record);
+	io->internal.overhead.bytes += CHUNK_COPIES * sizeof(record.change);
+}
+
+/* Gives -EAGAIN while a reclaim may yet help. With `is_sure`, one will. */
+static int await_space(struct pool *pool, struct pvfs_io *io, bool is_sure)
+{
+	uint32_t *give_up_at = &io->internal.pool.give_up_at;
+
+	if (pool->failure ||
+	    !(forest_of(pool)->dropped.count || contents_of(pool)->deleted.count || pool->trimming))
+		return -ENOSPC;
+	/* The one that is under way may have begun too early. */
+	if (!*give_up_at)
+		*give_up_at = pool->reclaims + 2;
+	if (!is_sure && (int32_t)(pool->reclaims - *give_up_at) >= 0)
+		return -ENOSPC;
+	worker_wake(&pool->reclaimer);
+	return -EAGAIN;
+}
+
+static int check_space(struct pvfs_io *io)
+{
+	const struct pool_disk *disk = disk_of(io);
+	struct pool *pool = disk->pool;
+
+	if (disk->entry.thin && capacity_spare(pool) < 1)
+		return await_space(pool, io, false);
+	if (capacity_ready(pool) > 0)
+		return 0;
+
+	int rc = await_space(pool, io, true);
+
+	return rc == -ENOSPC && !disk->entry.thin && capacity_free(pool) > LAST_PLACES ? 0 : rc;
+}
+
+/* With a `place` of 0 it takes a new one. */
+static struct claim *begin_claim(struct pool_disk *disk, uint64_t cluster, uint64_t place)
+{
+	struct claim *claim = memory_allocate(sizeof(*claim));
+
+	*claim = (struct claim){ .disk = disk, .cluster = cluster, .place = place };
+	if (!place) {
+		claim->place = space_allocate(space_of(disk->pool), &disk->map.cursor);
+		claim->holds_place = true;
+		disk->new_places++;
+		contents_account(contents_of(disk->pool), disk);
+		if (disk->entry.thin)
+			capacity_warn(disk->pool);
+	}
+	disk->claims++;
+	LIST_INSERT_HEAD(bucket_of(disk, cluster), claim, link);
+	return claim;
+}
+
+static void let_go_of_place(struct claim *claim)
+{
+	struct pool_disk *disk = claim->disk;
+
+	if (!claim->holds_place)
+		return;
+	claim->holds_place = false;
+	space_give_back(space_of(disk->pool), (struct place_run){ claim->place, 1 });
+	disk->new_places--;
+	contents_account(contents_of(disk->pool), disk);
+}
+
+/* The whole blocks that a write touches. */
+static uint64_t blocks_of(const struct pvfs_io *io, uint64_t *length)
+{
+	*length = SPDK_ALIGN_CEIL(io->length, BLOCK_BYTES);
+	return io->offset - io->offset % BLOCK_BYTES;
+}
+
+static bool may_share(const struct claim *claim, uint64_t place, bool fills_block)
+{
+	return !claim->waiting.first && !claim->is_exclusive && !fills_block &&
+	       (place ? place == claim->place : claim->holds_place);
+}
+
+static void serve_claim(struct pvfs_io *io)
+{
+	struct pool_disk *disk = disk_of(io);
+	struct pool *pool = disk->pool;
+	uint64_t length, offset = blocks_of(io, &length);
+	uint64_t place = map_own_place(forest_of(pool), &disk->map, offset, length);
+	struct mapping now = map_look_up(&disk->map, offset, length);
+	bool is_there = place && now.offset / CLUSTER_BYTES == place && now.length == length;
+	bool is_ragged = (io->offset | io->length) % io->internal.pool.channel->device_block;
+	bool fills_block = io->length < BLOCK_BYTES && (!is_there || is_ragged);
+	bool changes_map = !is_there || !now.is_writable;
+	struct claim *claim = find_claim(io);
+
+	if (claim && !may_share(claim, place, fills_block)) {
+		wait_for_claim(claim, io);
+		return;
+	}
+
+	int rc = changes_map ? log_has_room(pool, sizeof(struct change_record)) : 0;
+
+	if (!rc && !claim && !place)
+		rc = check_space(io);
+	if (rc) {
+		stall_or_fail(io, rc);
+		return;
+	}
+	if (!claim)
+		claim = begin_claim(disk, offset / CLUSTER_BYTES, place);
+	claim->users++;
+	claim->is_exclusive = fills_block;
+	pool->records_promised += changes_map;
+	io->internal.pool.claim = claim;
+	io->internal.pool.changes_map = changes_map;
+	request_reply(io, fills_block ? STEP_FILL_BLOCK : STEP_WRITE, 0);
+}
+
+static void serve_written(struct pvfs_io *io)
+{
+	struct claim *claim = io->internal.pool.claim;
+	uint64_t length, offset = blocks_of(io, &length);
+
+	claim->disk->pool->records_promised -= io->internal.pool.changes_map;
+	if (io->internal.status == 0 && io->internal.pool.changes_map) {
+		let_go_of_place(claim);
+		record_change(io, offset, length, claim->place);
+	}
+	request_reply(io, STEP_COMPLETE, io->internal.status);
+	if (--claim->users)
+		return;
+
+	struct io_queue waiting = claim->waiting;
+
+	let_go_of_place(claim);
+	claim->disk->claims--;
+	LIST_REMOVE(claim, link);
+	free(claim);
+	serve_all(waiting);
+}
+
+/* When the metadata has no room to grow, only what frees whole places is still cleared. */
+static bool may_clear(const struct pvfs_io *io)
+{
+	const struct pool_disk *disk = disk_of(io);
+
+	if (io->length < BLOCK_BYTES && !map_may_clear_part(&disk->map, io->offset))
+		return false;
+	return capacity_has_room_for(disk->pool, CHANGE_BYTES) ||
+	       ((io->offset | io->length) % CLUSTER_BYTES == 0 &&
+		tree_leaf_is_private(&disk->map.tree, io->offset / LEAF_BYTES));
+}
+
+static void serve_clear(struct pvfs_io *io)
+{
+	struct claim *claim = find_claim(io);
+
+	if (claim) {
+		wait_for_claim(claim, io);
+		return;
+	}
+	if (!may_clear(io)) {
+		request_reply(io, STEP_WRITE_ZEROS, 0);
+		return;
+	}
+
+	int rc = log_has_room(disk_of(io)->pool, sizeof(struct change_record));
+
+	if (rc) {
+		stall_or_fail(io, rc);
+		return;
+	}
+	record_change(io, io->offset, io->length, 0);
+	request_reply(io, STEP_COMPLETE, 0);
+}
+
+static void serve(struct pvfs_io *io)
+{
+	if (!may_change(io))
+		stall_or_fail(io, -EAGAIN);
+	else if (io->internal.pool.step == STEP_CLAIM)
+		serve_claim(io);
+	else
+		serve_clear(io);
+}
+
+void claims_receive(struct pvfs_io *io)
+{
+	management_step();
+	if (io->internal.pool.step == STEP_WRITTEN)
+		serve_written(io);
+	else
+		serve(io);
+}

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What a pool holds: its *disks*, which are its volumes and snapshots, and their maps. Records are
+ * the only way to change it, so that reading them again gives the same.
+ *
+ * For the application thread. Reactors read only what is atomic, and look up in maps.
+ */
+#pragma once
+
+#include "format/records.h"
+#include "io/layer.h"
+#include "map/compaction.h"
+#include "map/saving.h"
+
+#define POOL_MAX_DISKS 16384
+
+struct disk_entry {
+	struct spdk_uuid uuid;
+	uint64_t size;
+	uint64_t created; /* Unix time */
+	uint32_t block_size;
+	enum disk_kind kind;
+	bool thin, read_only;
+	bool draft; /* half made or half deleted: it goes when the pool is next opened */
+	char name[PVFS_NAME_MAX + 1];
+	char vm[PVFS_VM_NAME_MAX + 1];
+	char origin[PVFS_NAME_MAX + 1]; /* the volume of a snapshot, or the snapshot of a clone */
+};
+
+/* The disks that descend from one volume. Only they can share places. */
+struct family {
+	uint32_t id;
+	uint32_t references; /* its disks, deleted ones too, and whoever else holds it */
+	TAILQ_HEAD(, pool_disk) disks;
+	/* A bit for each leaf in which compaction may find work. */
+	ARRAY_OF(uint64_t) marked;
+	uint64_t marked_count;
+	LIST_ENTRY(family) link;
+};
+
+struct pool_disk {
+	struct map map;
+	atomic_bool is_frozen;		/* for a snapshot: changes wait */
+	_Atomic uint64_t changed_until; /* the journal's position after its last record */
+	struct layer layer;		/* of a volume that is served */
+	struct pool *pool;
+
+	uint32_t id;
+	uint32_t parent; /* the snapshot that last had its whole map, or 0 */
+	struct family *family;
+	struct disk_entry entry;
+	unsigned int claims, new_places; /* see request.h */
+	/* Its part of the sums below. */
+	uint64_t reserved, record_bytes, promised_bytes;
+	TAILQ_ENTRY(pool_disk) link;
+};
+
+struct deleted_map {
+	struct tree tree;
+	struct family *family;
+	bool may_leave_gaps; /* in places that other maps keep */
+};
+
+/* Zeros make an empty one. */
+struct contents {
+	struct forest forest;
+	ARRAY_OF(struct pool_disk *) disks; /* by id */
+	LIST_HEAD(, family) families;
+	uint32_t last_id;
+	/* They keep their places until their deletion is durable. */
+	ARRAY_OF(struct deleted_map) deleted;
+	uint64_t reserved;	 /* places that thick volumes may yet need */
+	uint64_t record_bytes;	 /* that a checkpoint needs for the disks' records */
+	uint64_t promised_bytes; /* and may yet need for thick volumes' maps */
+	/* A measure of the time that applying the records has taken. */
+	uint64_t steps;
+};
+
+/* The disk with the lowest id above `id`, or NULL. Unlike a pointer, an id outlasts a wait. */
+struct pool_disk *contents_next(const struct contents *contents, uint32_t id);
+struct pool_disk *contents_find(const struct contents *contents, uint32_t id);
+
+/* A record that makes a disk with that entry, or describes it anew. */
+void disk_record_make(struct disk_record *record, uint32_t id, const struct disk_entry *entry);
+
+/* -EUCLEAN if it is not valid here. A disk's record in a checkpoint needs the loader. */
+int contents_apply(struct contents *contents, const union any_record *record,
+		   struct map_loader *loader);
+
+/* For the reader of format 1: the disk starts with its parent's map. NULL if the entry is bad. */
+struct pool_disk *contents_add(struct contents *contents, const struct disk_entry *entry,
+			       const struct pool_disk *parent);
+
+/* After a disk's map or its `new_places` has changed. */
+void contents_account(struct contents *contents, struct pool_disk *disk);
+
+void family_mark(struct family *family, uint64_t leaf);
+/* Clears the first mark from `*leaf` on, and moves `*leaf` to it. */
+bool family_take_mark(struct family *family, uint64_t *leaf);
+void family_put(struct family *family);
+
+/* The rest is for fibers. This releases the oldest deleted map. Put the family that it gives. */
+struct family *contents_release_deleted(struct contents *contents);
+/* Finds what the volumes of a family, or with NULL of all, now have to themselves. */
+void contents_recount(struct contents *contents, const struct family *family);
+/* Only for contents that no reactor reads, and whose records are all durable. */
+void contents_settle(struct contents *contents);
+void contents_destroy(struct contents *contents);

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* A volume that is online: the state that this folder's files share. */
+#pragma once
+
+#include "dispatch.h"
+#include "layers/device/device.h"
+
+/* Its address is also its SPDK io_device, whose channels are `struct volume_channel`. */
+struct pvfs_volume {
+	struct pvfs_volume_info info;
+	struct dispatcher dispatcher;
+	const struct pvfs_device *device; /* its pool's, or else the next */
+	struct pvfs_device own_device;
+	struct spdk_bdev bdev;
+	void *port; /* the front end's, while it serves the volume */
+	struct waiter unregistered;
+};
+
+struct volume_channel {
+	const struct pvfs_volume *volume;
+	struct dispatch_channel *dispatch;
+};
