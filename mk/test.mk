@@ -2,7 +2,7 @@
 
 includes.tests/client := -Ivhost-target/vhost
 includes.tests/sim := -Ispdk-bdev-pvfs/sched -Ispdk-bdev-pvfs/include
-includes.tests/unit := -Ivhost-target/ring
+includes.tests/unit := -Ivhost-target/ring -iquote spdk-bdev-pvfs/map
 includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd -Ivhost-target/share
 includes.tests/scheduling := $(SPDK_INCLUDES)
 includes.tests/powercut := $(SPDK_INCLUDES)
@@ -21,6 +21,14 @@ build/tests/ringload build/tests/ringcheck build/tests/fuseload build/tests/smal
 
 build/tests/ring_test: $(call asan_objects,tests/unit/ring_test.c $(RING_SOURCES))
 	$(call link,$(SANITIZE),-lcmocka)
+
+MAP_SOURCES := $(wildcard spdk-bdev-pvfs/map/*.c)
+
+build/tests/map_test: $(call asan_objects,tests/unit/map_test.c $(MAP_SOURCES))
+	$(call link,$(SANITIZE),-lcmocka)
+
+build/tests/map_memory: $(call objects,tests/unit/map_memory.c $(MAP_SOURCES))
+	$(call link,$(RELEASE))
 
 build/tests/simulate: $(call objects,$(wildcard tests/sim/*.c spdk-bdev-pvfs/sched/*.c))
 	$(call link,$(RELEASE),-lm)
@@ -71,7 +79,8 @@ dashboards:
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
 test: all deb $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
-		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate)
+		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
+		map_test map_memory)
 	$(Q)exec env $(CRATES) $(LAB_QEMU) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
 test-conformance: $(GUEST)
@@ -82,7 +91,7 @@ test-lab: deb build/bin/peer-spdk-vhost
 		--exitfirst --verbose --timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
 bench: $(GUEST) build/bin/peer-spdk-vhost \
-		$(addprefix build/tests/,ringload ringcheck simulate fuseload smallfiles)
+		$(addprefix build/tests/,ringload ringcheck simulate fuseload smallfiles map_memory)
 	$(Q)exec env $(LAB_QEMU) $(PYTHON) -m bench $(BENCH)
 
 demo: $(GUEST)

@@ -13,6 +13,8 @@ struct layer_channel {
 	void (*submit)(struct layer_channel *channel, struct pvfs_io *io);
 	/* No request may be under way. */
 	void (*close)(struct layer_channel *channel);
+	/* Optional: see pvfs_has_uncommitted(). */
+	bool (*has_uncommitted)(struct layer_channel *channel);
 };
 
 struct layer {

@@ -61,6 +61,8 @@ static inline struct mapping within_extent(const struct extent *extent, uint64_t
 static inline struct mapping look_up_once(const struct map *map, uint64_t offset)
 {
 	const struct node *leaf = tree_find(&map->tree, offset / LEAF_BYTES);
+	/* In this order: a watch ends only after compaction has changed the extents. */
+	bool is_watched = leaf && leaf->is_watched;
 	const struct extent_list *list = leaf ? leaf->extents : NULL;
 	unsigned int cluster = cluster_in_leaf(offset), present = 0;
 	uint32_t at = extents_find(list, cluster), count = list ? list->count : 0;
@@ -71,7 +73,7 @@ static inline struct mapping look_up_once(const struct map *map, uint64_t offset
 		if (extent->blocks >> block_in_cluster(offset) & 1) {
 			struct mapping mapping = within_extent(extent, offset, map->generation);
 
-			mapping.is_writable &= !leaf->is_watched;
+			mapping.is_writable &= !is_watched;
 			return mapping;
 		}
 		present |= extent->blocks;

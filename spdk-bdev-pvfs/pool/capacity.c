@@ -41,7 +41,7 @@ static uint64_t metadata_held(const struct pool *pool)
 	return HEADER_COPIES + stream_places(&pool->metadata.checkpoint) +
 	       stream_places(&pool->metadata.log) + stream_places(&pool->new_checkpoint) +
 	       stream_places(&pool->new_log) + stream_places(&pool->obsolete) +
-	       pool->old_image.count;
+	       stream_places(&pool->unwritable) + pool->old_image.count;
 }
 
 /* What is about to be free counts as free. */
@@ -60,12 +60,12 @@ int64_t capacity_spare(const struct pool *pool)
 			 data_places(pool) - contents->reserved);
 }
 
-bool capacity_has_room_for(const struct pool *pool, uint64_t bytes)
+bool capacity_has_room_for(const struct pool *pool, uint64_t bytes, uint64_t leaving)
 {
 	uint64_t room = metadata_room(pool, bytes);
 
 	return room == pool->metadata.header.body.metadata_places ||
-	       capacity_spare(pool) >= (int64_t)(room - metadata_room(pool, 0));
+	       capacity_spare(pool) >= (int64_t)(room - metadata_room(pool, 0) + leaving);
 }
 
 uint64_t capacity_free(const struct pool *pool)
@@ -75,11 +75,27 @@ uint64_t capacity_free(const struct pool *pool)
 	return space->places - space->used;
 }
 
+uint64_t capacity_checkpoint(const struct pool *pool)
+{
+	const struct contents *contents = &pool->metadata.contents;
+
+	return chunks_for(contents->forest.saved_bytes + contents->record_bytes);
+}
+
+int64_t capacity_beyond_checkpoint(const struct pool *pool)
+{
+	uint64_t needed = CHUNK_COPIES * (capacity_checkpoint(pool) + STREAM_ENDS);
+
+	return (int64_t)(capacity_free(pool) - needed +
+			 spdk_min(stream_places(&pool->new_checkpoint), needed));
+}
+
 int64_t capacity_ready(const struct pool *pool)
 {
-	uint64_t room = metadata_room(pool, 0), held = metadata_held(pool);
+	int64_t beyond_room = (int64_t)(capacity_free(pool) + metadata_held(pool) - metadata_room(pool, 0));
 
-	return (int64_t)(capacity_free(pool) - (room > held ? room - held : 0));
+	/* The last checkpoint may be from when the maps were much larger. */
+	return spdk_min(beyond_room, capacity_beyond_checkpoint(pool));
 }
 
 struct pool_space pool_space(const struct pool *pool)
@@ -98,22 +114,10 @@ struct pool_space pool_space(const struct pool *pool)
 	};
 }
 
-uint64_t capacity_checkpoint(const struct pool *pool)
-{
-	const struct contents *contents = &pool->metadata.contents;
-
-	return chunks_for(contents->forest.saved_bytes + contents->record_bytes);
-}
-
 uint64_t capacity_log_limit(const struct pool *pool)
 {
 	return (metadata_room(pool, 0) - HEADER_COPIES) / CHUNK_COPIES -
 	       2 * capacity_checkpoint(pool) - STREAM_ENDS;
-}
-
-bool capacity_fits_checkpoint(const struct pool *pool)
-{
-	return capacity_free(pool) >= CHUNK_COPIES * (capacity_checkpoint(pool) + STREAM_ENDS);
 }
 
 /* Once for each step down, so that a guest cannot flood the log. */

@@ -24,8 +24,8 @@ uint64_t capacity_for_metadata(uint64_t places);
 /* Places that thin volumes may still take. It may be negative. */
 int64_t capacity_spare(const struct pool *pool);
 
-/* Whether the metadata may grow by so much. */
-bool capacity_has_room_for(const struct pool *pool, uint64_t bytes);
+/* Whether the metadata may grow by so much: within its fixed part, or `leaving` so many spare. */
+bool capacity_has_room_for(const struct pool *pool, uint64_t bytes, uint64_t leaving);
 
 /* Places that can be written at once and leave the metadata its room. It may be negative. */
 int64_t capacity_ready(const struct pool *pool);
@@ -35,7 +35,13 @@ uint64_t capacity_free(const struct pool *pool);
 uint64_t capacity_checkpoint(const struct pool *pool);
 uint64_t capacity_log_limit(const struct pool *pool);
 
-bool capacity_fits_checkpoint(const struct pool *pool);
+/* Free places that the next checkpoint does not need. Without it, no failure can be mended. */
+int64_t capacity_beyond_checkpoint(const struct pool *pool);
+
+static inline bool capacity_fits_checkpoint(const struct pool *pool)
+{
+	return capacity_beyond_checkpoint(pool) >= 0;
+}
 
 /* Logs it if the pool has come to be full, or nearly. */
 void capacity_warn(struct pool *pool);

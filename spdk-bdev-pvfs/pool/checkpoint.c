@@ -7,6 +7,8 @@
 #include "spdk/log.h"
 #include "spdk/util.h"
 
+#define MAX_UNWRITABLE 3
+
 /* Packs records into pages. Unlike the log's, they may span several. */
 struct writer {
 	struct pool *pool;
@@ -96,6 +98,30 @@ static int write_contents(struct pool *pool, struct header_body *body)
 	return rc;
 }
 
+/* Or the next stream would take the same places, and a bad sector would fail them all. */
+static void avoid_failed_chunk(struct pool *pool, struct stream *stream)
+{
+	if (stream->has_failed)
+		ARRAY_APPEND(pool->unwritable.chunks, stream->chunks.items[--stream->chunks.count]);
+}
+
+/* The whole drive may have been failing. Only while the header on the drive is the pool's own. */
+static void forgive_oldest_chunk(struct pool *pool)
+{
+	struct stream forgiven = { 0 };
+
+	if (pool->unwritable.chunks.count > MAX_UNWRITABLE || !capacity_fits_checkpoint(pool))
+		stream_hand_over(&pool->unwritable, &forgiven, 1);
+	stream_free(&forgiven, space_of(pool));
+}
+
+static void abandon(struct pool *pool, struct stream *stream)
+{
+	avoid_failed_chunk(pool, stream);
+	stream_free(stream, space_of(pool));
+	forgive_oldest_chunk(pool);
+}
+
 int checkpoint_write_header(struct pool *pool)
 {
 	int rc = header_write(pool->channel, &pool->metadata.header);
@@ -106,11 +132,13 @@ int checkpoint_write_header(struct pool *pool)
 	space_give_back(space_of(pool), pool->old_image);
 	pool->old_image.count = 0;
 	stream_free(&pool->obsolete, space_of(pool));
+	forgive_oldest_chunk(pool);
 	return 0;
 }
 
 static void replace_stream(struct pool *pool, struct stream *old, struct stream *new)
 {
+	avoid_failed_chunk(pool, old);
 	stream_hand_over(old, &pool->obsolete, SIZE_MAX);
 	stream_free(old, space_of(pool));
 	*old = *new;
@@ -177,8 +205,8 @@ int checkpoint_write(struct pool *pool)
 				       write_beside_log(pool, &body);
 
 	if (rc) {
-		stream_free(&pool->new_checkpoint, space_of(pool));
-		stream_free(&pool->new_log, space_of(pool));
+		abandon(pool, &pool->new_checkpoint);
+		abandon(pool, &pool->new_log);
 		return log_fail(pool, rc);
 	}
 	replace_stream(pool, &pool->metadata.checkpoint, &pool->new_checkpoint);

@@ -8,8 +8,8 @@
 
 #define STALL_RETRY_US 500
 
-/* What a thick volume leaves for the log even when it takes the metadata's room. */
-#define LAST_PLACES 8
+/* Discards may make the metadata take from what is available, but not this part of the pool. */
+#define LEFT_BY_DISCARDS 20
 
 /* More than one change can add to a checkpoint. */
 #define CHANGE_BYTES MAX_SAVED_NODE_BYTES
@@ -19,12 +19,6 @@ static void serve(struct pvfs_io *io);
 static struct pool_disk *disk_of(const struct pvfs_io *io)
 {
 	return io->internal.pool.channel->disk;
-}
-
-static void serve_all(struct io_queue queue)
-{
-	for (struct pvfs_io *io; (io = io_queue_take(&queue));)
-		serve(io);
 }
 
 static int retry_stalled(void *context)
@@ -57,15 +51,14 @@ static struct claim_list *bucket_of(const struct pool_disk *disk, uint64_t clust
 				   CLAIM_BUCKETS];
 }
 
-/* Any claim in the request's range, which lies within one leaf. */
-static struct claim *find_claim(const struct pvfs_io *io)
+/* Any claim in a range that lies within one leaf. */
+static struct claim *find_claim(const struct pool_disk *disk, uint64_t offset, uint64_t length)
 {
-	uint64_t first = io->offset / CLUSTER_BYTES,
-		 last = (io->offset + io->length - 1) / CLUSTER_BYTES;
+	uint64_t first = offset / CLUSTER_BYTES, last = (offset + length - 1) / CLUSTER_BYTES;
 	struct claim *claim;
 
-	LIST_FOREACH(claim, bucket_of(disk_of(io), first), link) {
-		if (claim->disk == disk_of(io) && claim->cluster >= first && claim->cluster <= last)
+	LIST_FOREACH(claim, bucket_of(disk, first), link) {
+		if (claim->disk == disk && claim->cluster >= first && claim->cluster <= last)
 			break;
 	}
 	return claim;
@@ -127,23 +120,31 @@ static void record_change(struct pvfs_io *io, uint64_t offset, uint64_t length, 
 	io->internal.overhead.bytes += CHUNK_COPIES * sizeof(record.change);
 }
 
-/* Gives -EAGAIN while a reclaim may yet help. With `is_sure`, one will. */
-static int await_space(struct pool *pool, struct pvfs_io *io, bool is_sure)
+/* Gives -EAGAIN while a reclaim may yet help. If the space `is_owed`, and on its way, one will. */
+static int await_space(struct pool *pool, struct pvfs_io *io, bool is_owed)
 {
+	const struct forest *forest = forest_of(pool);
 	uint32_t *give_up_at = &io->internal.pool.give_up_at;
 
-	if (pool->failure ||
-	    !(forest_of(pool)->dropped.count || contents_of(pool)->deleted.count || pool->trimming))
+	if (pool->failure)
 		return -ENOSPC;
+	if (is_owed && log_wants_checkpoint(pool) && capacity_fits_checkpoint(pool)) {
+		pool->checkpoint_is_urgent = true;
+		worker_wake(&pool->checkpointer);
+		return -EAGAIN;
+	}
+	if (is_owed && (pool->trimming || pool->obsolete.chunks.count))
+		return -EAGAIN;
 	/* The one that is under way may have begun too early. */
-	if (!*give_up_at)
+	if (!*give_up_at || (is_owed && forest->dropped_unshared))
 		*give_up_at = pool->reclaims + 2;
-	if (!is_sure && (int32_t)(pool->reclaims - *give_up_at) >= 0)
+	if (!forest->dropped.count || (int32_t)(pool->reclaims - *give_up_at) >= 0)
 		return -ENOSPC;
 	worker_wake(&pool->reclaimer);
 	return -EAGAIN;
 }
 
+/* A thick volume may also take what the metadata can do without. */
 static int check_space(struct pvfs_io *io)
 {
 	const struct pool_disk *disk = disk_of(io);
@@ -151,12 +152,10 @@ static int check_space(struct pvfs_io *io)
 
 	if (disk->entry.thin && capacity_spare(pool) < 1)
 		return await_space(pool, io, false);
-	if (capacity_ready(pool) > 0)
+	if (capacity_ready(pool) > 0 ||
+	    (!disk->entry.thin && capacity_beyond_checkpoint(pool) > (int64_t)2 * CHUNK_COPIES))
 		return 0;
-
-	int rc = await_space(pool, io, true);
-
-	return rc == -ENOSPC && !disk->entry.thin && capacity_free(pool) > LAST_PLACES ? 0 : rc;
+	return await_space(pool, io, true);
 }
 
 /* With a `place` of 0 it takes a new one. */
@@ -214,10 +213,16 @@ static void serve_claim(struct pvfs_io *io)
 	bool is_ragged = (io->offset | io->length) % io->internal.pool.channel->device_block;
 	bool fills_block = io->length < BLOCK_BYTES && (!is_there || is_ragged);
 	bool changes_map = !is_there || !now.is_writable;
-	struct claim *claim = find_claim(io);
+	struct claim *claim = find_claim(disk_of(io), io->offset, io->length);
 
 	if (claim && !may_share(claim, place, fills_block)) {
 		wait_for_claim(claim, io);
+		return;
+	}
+
+	/* A discard takes no space, even if that leaves a snapshot's data to be read. */
+	if (io->op == PVFS_OP_DISCARD && !place && !claim) {
+		request_reply(io, STEP_COMPLETE, 0);
 		return;
 	}
 
@@ -239,6 +244,31 @@ static void serve_claim(struct pvfs_io *io)
 	request_reply(io, fills_block ? STEP_FILL_BLOCK : STEP_WRITE, 0);
 }
 
+/* Once one of them has to wait again, so do those behind it. */
+static void serve_waiting(const struct pool_disk *disk, uint64_t cluster, struct io_queue waiting)
+{
+	for (struct pvfs_io *io; (io = io_queue_take(&waiting));) {
+		serve(io);
+
+		struct claim *claim = waiting.first ? find_claim(disk, cluster * CLUSTER_BYTES, 1) : NULL;
+
+		if (claim && claim->waiting.first) {
+			claim->waiting.last->internal.next = waiting.first;
+			claim->waiting.last = waiting.last;
+			return;
+		}
+	}
+}
+
+static void end_claim(struct claim *claim)
+{
+	let_go_of_place(claim);
+	claim->disk->claims--;
+	LIST_REMOVE(claim, link);
+	serve_waiting(claim->disk, claim->cluster, claim->waiting);
+	free(claim);
+}
+
 static void serve_written(struct pvfs_io *io)
 {
 	struct claim *claim = io->internal.pool.claim;
@@ -249,17 +279,9 @@ static void serve_written(struct pvfs_io *io)
 		let_go_of_place(claim);
 		record_change(io, offset, length, claim->place);
 	}
+	if (--claim->users == 0)
+		end_claim(claim);
 	request_reply(io, STEP_COMPLETE, io->internal.status);
-	if (--claim->users)
-		return;
-
-	struct io_queue waiting = claim->waiting;
-
-	let_go_of_place(claim);
-	claim->disk->claims--;
-	LIST_REMOVE(claim, link);
-	free(claim);
-	serve_all(waiting);
 }
 
 /* When the metadata has no room to grow, only what frees whole places is still cleared. */
@@ -269,14 +291,14 @@ static bool may_clear(const struct pvfs_io *io)
 
 	if (io->length < BLOCK_BYTES && !map_may_clear_part(&disk->map, io->offset))
 		return false;
-	return capacity_has_room_for(disk->pool, CHANGE_BYTES) ||
+	return capacity_has_room_for(disk->pool, CHANGE_BYTES, space_of(disk->pool)->places / LEFT_BY_DISCARDS) ||
 	       ((io->offset | io->length) % CLUSTER_BYTES == 0 &&
 		tree_leaf_is_private(&disk->map.tree, io->offset / LEAF_BYTES));
 }
 
 static void serve_clear(struct pvfs_io *io)
 {
-	struct claim *claim = find_claim(io);
+	struct claim *claim = find_claim(disk_of(io), io->offset, io->length);
 
 	if (claim) {
 		wait_for_claim(claim, io);

@@ -6,6 +6,7 @@
 #include "io/awaited.h"
 #include "jobs/job.h"
 #include "log.h"
+#include "reclaim.h"
 #include "spdk/env.h"
 
 #define COPIES_AT_ONCE 8
@@ -194,6 +195,8 @@ void compact_work(void *context)
 	struct job job;
 
 	job_begin(&job, "compact", round.pool->name);
+	if (contents_of(round.pool)->deleted.count)
+		reclaim_deleted(round.pool);
 	LIST_FOREACH(round.family, &contents_of(round.pool)->families, link) {
 		if (!round.family->marked_count)
 			continue;

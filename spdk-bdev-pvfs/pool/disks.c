@@ -11,7 +11,7 @@
 #include "spdk/util.h"
 
 #define MIB (UINT64_C(1) << 20)
-#define CLAIMS_POLL_US 20
+#define WRITES_POLL_US 20
 
 uint64_t disk_allocated_bytes(const struct pool_disk *disk)
 {
@@ -88,7 +88,7 @@ static int check_one_more(struct pool *pool, const struct pool_disk *from, struc
 			error, -EOVERFLOW,
 			"pool '%s' has numbered all the snapshots that it can: copy the volume to a new pool",
 			pool->name);
-	if (!capacity_has_room_for(pool, sizeof(struct disk_record)))
+	if (!capacity_has_room_for(pool, sizeof(struct disk_record), 0))
 		return pvfs_fail(
 			error, -ENOSPC,
 			"pool '%s' is full, and has no room to record another volume or snapshot",
@@ -158,9 +158,8 @@ struct pool_disk *disk_snapshot(struct pool *pool, struct pool_disk *from,
 
 	/* The volume's writes wait only for those that are under way, and not for the commit. */
 	from->is_frozen = true;
-	drain_requests(pool);
-	while (from->claims)
-		fiber_sleep(CLAIMS_POLL_US);
+	while (drain_has_writes(pool, from) || from->claims)
+		fiber_sleep(WRITES_POLL_US);
 	/* A thick volume gives up its places, and must be sure of getting new ones. */
 	if (!check_room(pool, from->entry.thin ? 0 : from->map.owned, error))
 		disk = record_new(pool, *entry, DISK_SNAPSHOT, from);
@@ -180,6 +179,8 @@ static int change_entry(struct pool *pool, struct pool_disk *disk, const struct 
 	if (!rc)
 		return 0;
 	record_entry(pool, disk->id, &before, 0);
+	/* The drive may have the first record, so the volume's next flush must commit the second. */
+	disk->changed_until = pool->journal.file->head;
 	return cannot_write(pool, rc, error);
 }
 
@@ -226,7 +227,7 @@ int disk_delete(struct pool *pool, struct pool_disk *disk, struct pvfs_error *er
 	fiber_unlock(&pool->lock);
 	if (failed)
 		return error->code;
-	reclaim_places(pool);
+	reclaim_deleted(pool);
 	return 0;
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "drain.h"
 
+#include "request.h"
+
 static void pass_channel(struct spdk_io_channel_iter *iterator)
 {
 	spdk_for_each_channel_continue(iterator, 0);
@@ -19,27 +21,50 @@ static void drain_channel(struct spdk_io_channel_iter *iterator)
 	channel->epoch ^= 1;
 }
 
-static void all_visited(struct spdk_io_channel_iter *iterator, int status)
+struct visit {
+	struct waiter ended;
+	const struct pool_disk *disk;
+};
+
+static void look_for_writes(struct spdk_io_channel_iter *iterator)
 {
-	waiter_done(spdk_io_channel_iter_get_ctx(iterator), status);
+	const struct visit *visit = spdk_io_channel_iter_get_ctx(iterator);
+	const struct pool_channel *channel =
+		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iterator));
+	const struct disk_channel *disk;
+	bool found = false;
+
+	LIST_FOREACH(disk, &channel->disks, link)
+		found |= disk->disk == visit->disk && disk->writes;
+	spdk_for_each_channel_continue(iterator, found);
 }
 
-static void visit_channels(struct pool *pool, spdk_channel_msg visit)
+static void all_visited(struct spdk_io_channel_iter *iterator, int status)
 {
-	struct waiter visited = { 0 };
+	waiter_done(&((struct visit *)spdk_io_channel_iter_get_ctx(iterator))->ended, status);
+}
 
-	spdk_for_each_channel(pool, visit, &visited, all_visited);
-	waiter_wait(&visited);
+static int visit_channels(struct pool *pool, spdk_channel_msg call, const struct pool_disk *disk)
+{
+	struct visit visit = { .disk = disk };
+
+	spdk_for_each_channel(pool, call, &visit, all_visited);
+	return waiter_wait(&visit.ended);
 }
 
 void drain_lookups(struct pool *pool)
 {
-	visit_channels(pool, pass_channel);
+	visit_channels(pool, pass_channel, NULL);
 }
 
 void drain_requests(struct pool *pool)
 {
 	fiber_lock(&pool->drain_lock);
-	visit_channels(pool, drain_channel);
+	visit_channels(pool, drain_channel, NULL);
 	fiber_unlock(&pool->drain_lock);
+}
+
+bool drain_has_writes(struct pool *pool, const struct pool_disk *disk)
+{
+	return visit_channels(pool, look_for_writes, disk);
 }

@@ -10,6 +10,9 @@ void drain_lookups(struct pool *pool);
 /* Until the requests that those lookups sent to the device have ended too. */
 void drain_requests(struct pool *pool);
 
+/* Whether any of the volume's writes is in the device, once the lookups have ended. */
+bool drain_has_writes(struct pool *pool, const struct pool_disk *disk);
+
 /* For a request's own thread, as it goes to the device and comes back. */
 static inline uint8_t drain_enter(struct pool_channel *channel)
 {

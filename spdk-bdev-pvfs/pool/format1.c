@@ -130,13 +130,13 @@ static bool next_descriptor(const struct old_pool *old, struct descriptor *at, b
 	return at->next_at <= room;
 }
 
-/* The lengths of its name and of its value come first. NULL unless it has that name and length. */
+/* The lengths of its name and of its value come first. NULL unless it has that name, and is that long. */
 static const uint8_t *attribute_value(const struct descriptor *at, const char *name, size_t length)
 {
 	uint32_t name_length = (uint32_t)strlen(name);
 
-	if (at->length != sizeof(uint32_t) + name_length + length ||
-	    word_at(at->bytes) != (length << 16 | name_length) ||
+	if (at->length < sizeof(uint32_t) + name_length + length ||
+	    (uint16_t)word_at(at->bytes) != name_length ||
 	    memcmp(at->bytes + sizeof(uint32_t), name, name_length) != 0)
 		return NULL;
 	return at->bytes + sizeof(uint32_t) + name_length;

@@ -10,6 +10,9 @@
 /* After so many zeros for one part of a read, the thread's other work has a turn. */
 #define ZEROS_AT_ONCE (UINT64_C(128) << 10)
 
+/* A longer write goes in parts, so that no lookup is long. */
+#define LONGEST_WRITE (UINT64_C(4) << 20)
+
 /* A request for a whole block, on behalf of one for part of it. */
 struct block_io {
 	struct pvfs_io io;
@@ -30,6 +33,7 @@ static inline void back_from_device(struct pvfs_io *io)
 	const struct pvfs_io_pool *ours = &io->internal.pool;
 
 	drain_leave(ours->channel->pool, ours->epoch);
+	ours->channel->writes -= io->op != PVFS_OP_READ;
 	io->offset = ours->offset;
 	io->done = ours->done;
 }
@@ -49,6 +53,10 @@ static inline void send_to_device(struct disk_channel *channel, struct pvfs_io *
 	ours->done = io->done;
 	ours->offset = io->offset;
 	ours->epoch = drain_enter(channel->pool);
+	channel->writes += io->op != PVFS_OP_READ;
+	/* A drive's own discard may leave the old data readable. Only parts of one come here. */
+	if (spdk_unlikely(io->op == PVFS_OP_DISCARD))
+		io->op = PVFS_OP_WRITE_ZEROES;
 	io->offset = offset;
 	io->done = done;
 	layer_submit(channel->pool->below, io);
@@ -166,7 +174,7 @@ static inline struct mapping look_up_for_write(const struct disk_channel *channe
 {
 	/* In this order: a snapshot thaws the volume only after it has changed the map. */
 	bool must_claim = channel->always_claims || channel->disk->is_frozen;
-	struct mapping mapping = map_look_up(&channel->disk->map, offset, length);
+	struct mapping mapping = map_look_up(&channel->disk->map, offset, spdk_min(length, LONGEST_WRITE));
 
 	mapping.is_writable &= !must_claim;
 	return mapping;
@@ -207,7 +215,6 @@ static inline void submit_write(struct disk_channel *channel, struct layer_chann
 
 static void submit_zeros(struct layer_channel *for_zeros, struct pvfs_io *io)
 {
-	io->op = PVFS_OP_WRITE_ZEROES;
 	submit_write(SPDK_CONTAINEROF(for_zeros, struct disk_channel, for_zeros), for_zeros, io);
 }
 
@@ -300,16 +307,34 @@ static void submit_clearing(struct disk_channel *channel, struct pvfs_io *io)
 		ask(channel, io, STEP_CLEAR);
 }
 
+static bool has_uncommitted(struct layer_channel *channel)
+{
+	const struct pool_disk *disk = channel_of(channel)->disk;
+
+	return disk->changed_until > disk->pool->durable_until;
+}
+
+static void flush_done(struct pvfs_io *io, int status)
+{
+	const struct pool *pool = io->internal.pool.channel->disk->pool;
+
+	/* Other volumes' first writes may have been lost with it. */
+	if (status && !pool->base.writes_last)
+		pool->journal.file->is_suspect = true;
+	io->done = io->internal.pool.done;
+	io->done(io, status);
+}
+
 static void submit_flush(struct disk_channel *channel, struct pvfs_io *io)
 {
-	struct pool *pool = channel->disk->pool;
-
-	if (channel->disk->changed_until <= pool->durable_until) {
-		layer_submit(channel->pool->below, io);
+	io->internal.pool.channel = channel;
+	if (has_uncommitted(&channel->channel)) {
+		mailbox_post(&channel->disk->pool->flushes, io);
 		return;
 	}
-	io->internal.pool.channel = channel;
-	mailbox_post(&pool->flushes, io);
+	io->internal.pool.done = io->done;
+	io->done = flush_done;
+	layer_submit(channel->pool->below, io);
 }
 
 static void submit(struct layer_channel *layer_channel, struct pvfs_io *io)
@@ -349,6 +374,7 @@ static void receive_reply(struct pvfs_io *io)
 
 static void close_channel(struct layer_channel *channel)
 {
+	LIST_REMOVE(channel_of(channel), link);
 	spdk_put_io_channel(channel_of(channel)->pool_handle);
 	free(channel_of(channel));
 }
@@ -364,7 +390,7 @@ static struct layer_channel *open_channel(struct layer *layer)
 		return NULL;
 	}
 	*channel = (struct disk_channel){
-		.channel = { submit, close_channel },
+		.channel = { submit, close_channel, has_uncommitted },
 		.for_zeros.submit = submit_zeros,
 		.disk = disk,
 		.pool = spdk_io_channel_get_ctx(handle),
@@ -372,6 +398,7 @@ static struct layer_channel *open_channel(struct layer *layer)
 		.device_block = disk->pool->base.layer->block_size,
 		.always_claims = layer->block_size < disk->pool->base.layer->block_size,
 	};
+	LIST_INSERT_HEAD(&channel->pool->disks, channel, link);
 	return &channel->channel;
 }
 

@@ -41,26 +41,36 @@ void log_record(struct pool *pool, struct pool_disk *disk, const union any_recor
 		worker_wake(&pool->collector);
 }
 
+/* Whether the last checkpoint holds far more than the next one would. */
+static bool checkpoint_is_stale(const struct pool *pool)
+{
+	return pool->metadata.checkpoint.chunks.count > capacity_checkpoint(pool) * 9 / 8 + 1;
+}
+
 int log_has_room(struct pool *pool, uint64_t bytes)
 {
 	uint64_t waiting =
 		waiting_bytes(pool) + pool->records_promised * sizeof(struct change_record) + bytes;
-	uint64_t more_chunks = waiting / CHUNK_PAYLOAD + 1;
+	uint64_t chunks = pool->metadata.log.chunks.count, more = waiting / CHUNK_PAYLOAD + 1;
+	bool fits_journal = waiting <= JOURNAL_BYTES - SPARE_JOURNAL_BYTES;
+	bool fits_log = chunks + more <= capacity_log_limit(pool) &&
+			capacity_beyond_checkpoint(pool) >= (int64_t)(CHUNK_COPIES * more);
 
-	if (waiting > JOURNAL_BYTES - SPARE_JOURNAL_BYTES) {
-		worker_wake(&pool->flusher);
-		return pool->failure ? -EIO : -EAGAIN;
-	}
-	if (pool->failure ||
-	    pool->metadata.log.chunks.count + more_chunks <= capacity_log_limit(pool))
+	if (fits_journal && fits_log)
 		return 0;
-	/* In a pool that was converted when full, the log goes on into whatever is free. */
-	if (!capacity_fits_checkpoint(pool) && !pool->new_checkpoint.chunks.count)
-		return capacity_free(pool) > CHUNK_COPIES * (more_chunks + 2) ? 0 : -ENOSPC;
-	pool->checkpoint_is_urgent |= pool->metadata.log.chunks.count > 1;
-	worker_wake(&pool->flusher);
-	worker_wake(&pool->checkpointer);
-	return -EAGAIN;
+	if (pool->failure)
+		return -EIO;
+	if (!fits_log && capacity_fits_checkpoint(pool) && (chunks > 1 || checkpoint_is_stale(pool))) {
+		pool->checkpoint_is_urgent = true;
+		worker_wake(&pool->checkpointer);
+		return -EAGAIN;
+	}
+	if (more > 1) {
+		worker_wake(&pool->flusher);
+		return -EAGAIN;
+	}
+	/* No checkpoint would help, as in a pool that was converted when full. Some is for deletions. */
+	return capacity_free(pool) > CHUNK_COPIES * (more + 2) ? 0 : -ENOSPC;
 }
 
 bool log_wants_checkpoint(const struct pool *pool)
@@ -69,7 +79,8 @@ bool log_wants_checkpoint(const struct pool *pool)
 	uint64_t chunks = pool->metadata.log.chunks.count;
 	uint64_t steps = contents->steps - pool->steps_at_checkpoint;
 
-	return pool->checkpoint_is_urgent || chunks > capacity_log_limit(pool) / 2 ||
+	return pool->checkpoint_is_urgent || checkpoint_is_stale(pool) ||
+	       chunks > capacity_log_limit(pool) / 2 ||
 	       chunks > spdk_max(4 * capacity_checkpoint(pool), QUICK_LOG_CHUNKS) ||
 	       steps > spdk_max(contents->forest.saved_bytes / (4 * sizeof(struct extent)),
 				QUICK_LOG_STEPS);

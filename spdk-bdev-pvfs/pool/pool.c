@@ -177,6 +177,7 @@ struct pool *pool_open(const struct pool_options *options, struct pvfs_error *er
 	fiber_lock_init(&pool->lock);
 	fiber_lock_init(&pool->log_lock);
 	fiber_lock_init(&pool->reclaim_lock);
+	fiber_lock_init(&pool->release_lock);
 	fiber_lock_init(&pool->drain_lock);
 	LIST_INSERT_HEAD(&open_pools, pool, link);
 	spdk_io_device_register(pool, pool_channel_create, pool_channel_destroy,
@@ -251,8 +252,8 @@ static int write_again(struct pool *pool, struct pvfs_error *error)
 		metadata->header.body.log_end = metadata->log.end.number;
 		rc = checkpoint_write_header(pool);
 	}
-	if (!rc)
-		rc = log_commit(pool);
+	if (!rc && log_commit(pool))
+		rc = checkpoint_recover(pool);
 	if (!rc && metadata->bad_copies && capacity_fits_checkpoint(pool)) {
 		SPDK_WARNLOG(
 			"pool %s has %u metadata pages with a bad copy, and is writing them anew\n",
@@ -283,7 +284,7 @@ int pool_start(struct pool *pool, struct pvfs_error *error)
 							write_again(pool, error))
 		return error->code;
 	disks_delete_drafts(pool);
-	reclaim_places(pool);
+	reclaim_deleted(pool);
 	contents_recount(contents_of(pool), NULL);
 	pool->is_started = true;
 	worker_wake(&pool->compactor);
@@ -300,18 +301,18 @@ int pool_grow(struct pool *pool, uint64_t size, struct pvfs_error *error)
 	if (places <= body->places)
 		return 0;
 
+	/* Also if it has failed, which may have been for lack of space. */
 	fiber_lock(&pool->lock);
-	int rc = checkpoint_recover(pool);
 	struct header header = pool->metadata.header;
 
 	/* The pool's own header says what its space has, also while this one is being written. */
 	header.body.metadata_places +=
 		capacity_for_metadata(places) - capacity_for_metadata(body->places);
 	header.body.places = places;
-	if (!rc) {
-		rc = header_write(pool->channel, &header);
-		pool->metadata.header.prefix = header.prefix;
-	}
+
+	int rc = header_write(pool->channel, &header);
+
+	pool->metadata.header.prefix = header.prefix;
 	if (rc) {
 		pool->needs_header = true;
 		log_fail(pool, rc);
@@ -362,8 +363,15 @@ static void channels_gone(void *pool)
 void pool_close(struct pool *pool, bool leaves)
 {
 	stop_workers(pool);
+
 	/* A new pool that could not be written will never be opened again. */
-	journal_close(&pool->journal, pool->is_started ? end_session(pool, leaves) : pool->is_new);
+	bool is_over = pool->is_started ? end_session(pool, leaves) : pool->is_new;
+
+	/* The drive may be going away with its cache. */
+	if (!is_over && pool->journal.file && !pool->journal.file->is_suspect &&
+	    (pool->is_started || pool->continues_session))
+		log_flush_drive(pool);
+	journal_close(&pool->journal, is_over);
 	spdk_io_device_unregister(pool, channels_gone);
 	waiter_wait(&pool->unregistered);
 	if (pool->channel)
@@ -371,6 +379,7 @@ void pool_close(struct pool *pool, bool leaves)
 	if (pool->job_channel)
 		pool->job_channel->close(pool->job_channel);
 	stream_free(&pool->obsolete, space_of(pool));
+	stream_free(&pool->unwritable, space_of(pool));
 	metadata_destroy(&pool->metadata);
 	spdk_dma_free(pool->log_pages);
 	LIST_REMOVE(pool, link);

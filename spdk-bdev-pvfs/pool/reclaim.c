@@ -26,6 +26,36 @@ static void release_dropped(struct forest *forest, size_t count, uint64_t unshar
 			forest->dropped.count * sizeof(struct place_run));
 }
 
+static void wake_tidiers(struct pool *pool)
+{
+	if (forest_of(pool)->retired.count)
+		worker_wake(&pool->collector);
+	if (space_of(pool)->has_untrimmed && pool->base.wants_trims)
+		worker_wake(&pool->trimmer);
+	if (log_wants_checkpoint(pool))
+		worker_wake(&pool->checkpointer);
+}
+
+static int reclaim_dropped(struct pool *pool)
+{
+	fiber_lock(&pool->reclaim_lock);
+
+	struct forest *forest = forest_of(pool);
+	size_t dropped = forest->dropped.count;
+	uint64_t unshared = forest->dropped_unshared;
+	int rc = log_commit(pool);
+
+	if (!rc) {
+		if (dropped)
+			drain_requests(pool);
+		release_dropped(forest, dropped, unshared);
+		pool->reclaims++;
+		wake_tidiers(pool);
+	}
+	fiber_unlock(&pool->reclaim_lock);
+	return rc;
+}
+
 static void release_deleted(struct pool *pool)
 {
 	pool->releases++;
@@ -36,43 +66,31 @@ static void release_deleted(struct pool *pool)
 		contents_recount(contents_of(pool), family);
 	family_put(family);
 	pool->releases++;
+	wake_tidiers(pool);
 	worker_wake(&pool->compactor);
 }
 
-static int reclaim(struct pool *pool)
+/* It may take seconds, so it has a lock of its own, for which no guest waits. */
+void reclaim_deleted(struct pool *pool)
 {
-	struct forest *forest = forest_of(pool);
-	size_t dropped = forest->dropped.count, deleted = contents_of(pool)->deleted.count;
-	uint64_t unshared = forest->dropped_unshared;
-	int rc = log_commit(pool);
+	fiber_lock(&pool->release_lock);
 
-	if (rc)
-		return rc;
-	if (dropped)
-		drain_requests(pool);
-	release_dropped(forest, dropped, unshared);
-	while (deleted--)
-		release_deleted(pool);
-	pool->reclaims++;
-	if (forest->retired.count)
-		worker_wake(&pool->collector);
-	if (forest->space.has_untrimmed && pool->base.wants_trims)
-		worker_wake(&pool->trimmer);
-	return 0;
+	size_t deleted = contents_of(pool)->deleted.count;
+
+	if (reclaim_dropped(pool) == 0) {
+		while (deleted--)
+			release_deleted(pool);
+	}
+	fiber_unlock(&pool->release_lock);
 }
 
-int reclaim_places(struct pool *pool)
+void reclaim_work(void *context)
 {
-	fiber_lock(&pool->reclaim_lock);
-	int rc = reclaim(pool);
+	struct pool *pool = context;
 
-	fiber_unlock(&pool->reclaim_lock);
-	return rc;
-}
-
-void reclaim_work(void *pool)
-{
-	reclaim_places(pool);
+	/* A deletion whose commit failed has left its map. */
+	if (reclaim_dropped(pool) == 0 && contents_of(pool)->deleted.count)
+		worker_wake(&pool->compactor);
 }
 
 void reclaim_memory(void *context)

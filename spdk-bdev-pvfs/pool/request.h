@@ -35,10 +35,12 @@ struct claim {
 /* One thread's way to a volume. */
 struct disk_channel {
 	struct layer_channel channel;
-	struct layer_channel for_zeros; /* where a zeroing is a write */
+	struct layer_channel for_zeros; /* where a discard or a zeroing is a write */
 	struct pool_disk *disk;
 	struct pool_channel *pool;
 	struct spdk_io_channel *pool_handle;
+	LIST_ENTRY(disk_channel) link;
+	unsigned int writes; /* in the device */
 	uint32_t device_block;
 	bool always_claims; /* its sectors are smaller than the device's */
 };

@@ -66,7 +66,7 @@ struct pool {
 
 	/* Keeps checkpoints, changes to the set of disks and compaction's moves apart. */
 	struct fiber_lock lock;
-	struct fiber_lock log_lock, reclaim_lock, drain_lock;
+	struct fiber_lock log_lock, reclaim_lock, release_lock, drain_lock;
 
 	/* Why the metadata could not be written, or 0. Recovery does what these two ask for. */
 	int failure;
@@ -75,6 +75,7 @@ struct pool {
 	struct stream new_checkpoint; /* that is being written, */
 	struct stream new_log;	      /* with this if the log is to begin anew */
 	uint64_t new_log_ends_at;     /* in the journal; the header may not name that log yet */
+	struct stream unwritable; /* the chunks whose writes failed last, which we avoid */
 	struct place_run old_image;   /* of format 1, until the header no longer names it */
 	uint32_t checkpoints;	      /* begun */
 	uint64_t steps_at_checkpoint; /* see `struct contents` */
@@ -103,6 +104,7 @@ struct pool {
 struct pool_channel {
 	struct layer_channel *below;
 	struct mailbox replies;
+	LIST_HEAD(, disk_channel) disks;
 	unsigned int epoch;
 	unsigned int in_device[2];	    /* requests, by the epoch in which they read a map */
 	struct spdk_io_channel_iter *drain; /* waits for the other epoch's */

@@ -273,7 +273,7 @@ static struct layer_channel *open_channel(struct layer *layer)
 		return NULL;
 	}
 	*channel = (struct dispatch_channel){
-		.layer = { submit, close_channel },
+		.layer = { .submit = submit, .close = close_channel },
 		.queue = &((struct flow_channel *)spdk_io_channel_get_ctx(flow))->queue,
 		.flow = flow,
 		.block_size = layer->block_size,

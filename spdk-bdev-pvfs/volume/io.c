@@ -54,6 +54,13 @@ struct pvfs_thread_counters *pvfs_thread_counters(struct spdk_io_channel *channe
 	return dispatch_of(channel)->counters;
 }
 
+bool pvfs_has_uncommitted(struct spdk_io_channel *channel)
+{
+	struct layer_channel *below = dispatch_of(channel)->below;
+
+	return below->has_uncommitted && below->has_uncommitted(below);
+}
+
 void pvfs_hurry(struct spdk_io_channel *channel)
 {
 	sched_hurry(dispatch_of(channel)->queue, clock_now_ns());

@@ -57,7 +57,6 @@ def domain(start_domain, folder, key):
     domain = start_domain()
     domain.add_pool(domain.add_file_bdev("file", make_file(folder / "file", 128)))
     domain.add_volume("disk", 16)
-    domain.wait_until_allocated("disk")
     allow(domain, "disk", A, key)
     return domain
 

@@ -70,7 +70,6 @@ def target(folder, key):
         domain.call("bdev_powercut_create")
         domain.add_pool("drive", cluster_kib=256, force=True)
         domain.call("construct_pvfs_bdev", name="disk", vm="vm", pool="pool", size_mib=4)
-        domain.wait_until_allocated("disk")
         allow(domain, "disk", host_nqn("a"), key)
         yield domain
 

@@ -115,14 +115,12 @@ class Pvfsd(SpdkProgram):
         self.wait_for(lambda: self.volume(name)["online"], f"volume {name}")
         return Path(self.volume(name)["socket"])
 
-    def wait_until_allocated(self, name: str) -> None:
-        """A thick volume gets its clusters in the background."""
+    def add_clone(self, snapshot: str, name: str, **params: Any) -> Path:
+        self.call("bdev_pvfs_clone", snapshot=snapshot, name=name, **{"vm": "vm"} | params)
+        return Path(self.volume(name)["socket"])
 
-        def allocated() -> bool:
-            volume = self.volume(name)
-            return bool(volume["allocated_bytes"] >= volume["size_bytes"])
-
-        self.wait_for(allocated, f"the clusters of {name}")
+    def wait_for_jobs(self) -> None:
+        self.wait_for(lambda: not self.call("pvfs_job_list"), "the jobs")
 
     def volume(self, name: str) -> dict[str, Any]:
         return next(volume for volume in self.call("bdev_pvfs_list") if volume["name"] == name)

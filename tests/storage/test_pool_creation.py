@@ -19,12 +19,14 @@ def test_a_refusal_leaves_the_device_as_it_was(start_daemon, folder):
     (daemon.state_dir / "state.json.new").rmdir()
     assert (folder / "drive").read_bytes() == content
 
-    # Leaves no memory for a cluster's buffer.
-    with pytest.raises(RpcError):  # noqa: PT012
-        for number in range(100):
-            daemon.add_memory_bdev(f"hog{number}", 32)
+    # Leaves SPDK no memory for the pool's buffers.
+    for blocks in (65536, 4096, 256, 16):
+        with pytest.raises(RpcError):  # noqa: PT012
+            for number in range(100):
+                name = f"hog{blocks}-{number}"
+                daemon.call("bdev_malloc_create", name=name, num_blocks=blocks, block_size=512)
     with pytest.raises(RpcError, match="memory"):
-        daemon.add_pool(base, force=True, cluster_kib=65536)
+        daemon.add_pool(base, force=True)
     assert (folder / "drive").read_bytes() == content
     assert daemon.call("pvfs_pool_list") == []
 

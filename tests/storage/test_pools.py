@@ -1,27 +1,22 @@
 """Pools, their volumes and their snapshots."""
 
 import os
-import random
+import signal
 import socket
 import struct
 
 import pytest
 
 from harness.frontend import Message
-from harness.process import CPUS, run, wait_until
+from harness.process import run, wait_until
 from harness.targets import MIB, RpcError, make_file
 from harness.vring import Status, Type
 
-CLUSTER = 256 * 1024
+CLUSTER = 64 * 1024
 
 
 def pool(daemon):
     return daemon.call("pvfs_pool_list")[0]
-
-
-def clone(daemon, snapshot, name):
-    daemon.call("bdev_pvfs_clone", snapshot=snapshot, name=name, vm="vm")
-    return daemon.volume(name)["socket"]
 
 
 @pytest.mark.parametrize("mark", ["ext4", "last sector"])
@@ -39,11 +34,11 @@ def test_a_device_that_holds_data_is_refused_unless_forced(daemon, folder, mark)
         daemon.call("pvfs_pool_import", base_bdev="base")
     assert path.read_bytes() == before
     daemon.add_pool("base", force=True)
-    assert pool(daemon)["available_bytes"] == 56 * MIB
+    assert pool(daemon)["available_bytes"] == 61.5 * MIB
 
 
-def test_refusals_name_their_cause(daemon, pool_file):
-    daemon.add_volume("thick", 40)
+def test_refusals_name_their_cause(daemon, pool_file, connect):
+    assert connect(daemon.add_volume("thick", 40)).ring.write(0, bytes(30 * MIB)) == Status.OK
     daemon.export("whole", daemon.add_memory_bdev("small", 3))
     volume = {"name": "new", "vm": "vm", "pool": "pool"}
     for method, params, cause in [
@@ -51,19 +46,22 @@ def test_refusals_name_their_cause(daemon, pool_file):
         ("pvfs_pool_create", {"name": "p", "base_bdev": "base"}, "in use"),
         (
             "pvfs_pool_create",
-            {"name": "p", "base_bdev": daemon.add_memory_bdev("m", 5)},
+            {"name": "p", "base_bdev": daemon.add_memory_bdev("m", 3)},
             "too small",
         ),
         ("pvfs_pool_create", {"name": "p", "base_bdev": "m", "cluster_kib": 100}, "power of two"),
         ("construct_pvfs_bdev", volume | {"size_mib": 30}, "MiB available"),
-        ("construct_pvfs_bdev", volume | {"size_mib": 1 << 20, "thin": True}, "no room to record"),
-        ("construct_pvfs_bdev", volume | {"size_mib": 1 << 30, "thin": True}, "at most"),
+        ("construct_pvfs_bdev", volume | {"size_mib": 1 << 31, "thin": True}, r"to 2\^30"),
         ("construct_pvfs_bdev", volume | {"size_mib": 1, "name": "base"}, "already exists"),
         ("bdev_pvfs_resize", {"name": "thick", "size_mib": 39}, "never shrink"),
         ("bdev_pvfs_resize", {"name": "thick", "size_mib": 70}, "MiB available"),
         ("bdev_pvfs_resize", {"name": "whole", "size_mib": 9}, "needs one in a pool"),
         ("pvfs_snapshot_create", {"name": "s", "volume": "absent"}, "no volume"),
+        ("pvfs_snapshot_create", {"name": "s", "volume": "thick"}, "MiB available"),
         ("pvfs_snapshot_delete", {"name": "s"}, "no snapshot"),
+        ("pvfs_pool_grow", {"name": "absent"}, "no pool"),
+        ("pvfs_pool_check", {"name": "absent"}, "no pool"),
+        ("pvfs_job_cancel", {"id": 1 << 40}, "no job"),
         ("pvfs_vm_set", {"vm": "absent", "weight": 3}, "no volume belongs"),
     ]:
         with pytest.raises(RpcError, match=cause):
@@ -72,21 +70,11 @@ def test_refusals_name_their_cause(daemon, pool_file):
     assert pool(daemon)["used_bytes"] + pool(daemon)["reserved_bytes"] == 40 * MIB
 
 
-def test_the_table_fills_and_empties(daemon, pool_file):
-    daemon.add_volume("disk", 1, thin=True)
-    for number in range(63):
-        daemon.call("pvfs_snapshot_create", volume="disk", name=f"s{number}")
-    with pytest.raises(RpcError, match="limit of 64"):
-        daemon.add_volume("more", 1)
-    daemon.call("pvfs_snapshot_delete", name="s30")
-    assert daemon.add_volume("more", 1).exists()
-
-
 @pytest.mark.parametrize("thin", [False, True])
 def test_new_and_discarded_space_reads_as_zeros(daemon, folder, connect, thin):
     """The base has no discard, so an earlier tenant's data is still on it."""
     base = daemon.add_file_bdev("file", make_file(folder / "file", 12))
-    daemon.add_pool(daemon.add_delay_bdev("base", base, 0), cluster_kib=256)
+    daemon.add_pool(daemon.add_delay_bdev("base", base, 0))
     size = pool(daemon)["available_bytes"] // MIB
     tenant = connect(daemon.add_volume("tenant", size))
     assert tenant.ring.write(0, b"secret!!" * (size * MIB // 8)) == Status.OK
@@ -105,8 +93,8 @@ def test_new_and_discarded_space_reads_as_zeros(daemon, folder, connect, thin):
 
 
 def test_a_full_pool_fails_only_new_thin_clusters(daemon, pool_file, connect):
-    thick = connect(daemon.add_volume("thick", 26)).ring
-    daemon.wait_until_allocated("thick")
+    thick = connect(daemon.add_volume("thick", 26), memory=128 * MIB).ring
+    assert thick.write(0, b"s" * 26 * MIB) == Status.OK
     daemon.call("pvfs_snapshot_create", volume="thick", name="s")
     thin = connect(daemon.add_volume("thin", 100, thin=True)).ring
     room = pool(daemon)["available_bytes"]
@@ -122,57 +110,14 @@ def test_a_full_pool_fails_only_new_thin_clusters(daemon, pool_file, connect):
 
     assert thin.clear(Type.DISCARD, 0, CLUSTER) == Status.OK
     assert thin.write(room, bytes(512)) == Status.OK
+    assert pool(daemon)["available_bytes"] == 0
 
-
-def test_snapshots_and_clones(daemon, pool_file, connect):
-    first, second = os.urandom(2 * MIB), os.urandom(4096)
-    origin = connect(daemon.add_volume("origin", 2, block_size=4096))
-    origin.ring.write(0, first)
-    daemon.call("pvfs_snapshot_create", volume="origin", name="s")
-    origin.ring.write(4096, second)
-
-    copy = connect(clone(daemon, "s", "copy"))
-    assert copy.config(20, "<I") == 4096
-    assert daemon.volume("copy")["serial"] != daemon.volume("origin")["serial"]
-    assert copy.ring.clear(Type.DISCARD, MIB, CLUSTER) == Status.OK
-    assert origin.ring.read(0, 2 * MIB) == first[:4096] + second + first[8192:]
-    with pytest.raises(RpcError, match="depend on snapshot"):
-        daemon.call("pvfs_snapshot_delete", name="s")
-
-    origin.close()
-    daemon.call("bdev_pvfs_delete", name="origin")
+    # It gives its places up and needs others at once, with none to spare.
+    assert thick.clear(Type.DISCARD, 0, 26 * MIB) == Status.OK
+    assert thin.write(room + CLUSTER, bytes(512)) == Status.IOERR
+    assert thick.write(0, b"u" * 26 * MIB) == Status.OK
     daemon.call("pvfs_snapshot_delete", name="s")
-    assert copy.ring.read(0, 2 * MIB) == first[:MIB] + bytes(CLUSTER) + first[MIB + CLUSTER :]
-    assert pool(daemon)["used_bytes"] == 2 * MIB
-
-
-def test_seeded_traffic_on_two_reactors_beside_snapshots(start_daemon, connect):
-    daemon = start_daemon(cores=CPUS[-2:])
-    daemon.add_pool(
-        daemon.add_delay_bdev("base", daemon.add_memory_bdev("m", 32), 200), cluster_kib=64
-    )
-    client = connect(daemon.add_volume("disk", 2, thin=True), queues=2)
-    rng, model, step = random.Random(7), bytearray(2 * MIB), 48 * 1024
-
-    for round_number in range(25):
-        requests = []
-        for offset in rng.sample(range(0, 2 * MIB - step, step), 20):
-            ring = rng.choice(client.rings)
-            model[offset : offset + step] = data = rng.randbytes(step)
-            requests.append(
-                (ring, ring.submit(Type.WRITE, offset // 512, client.memory.readable(data)))
-            )
-        daemon.call(
-            "pvfs_snapshot_delete" if round_number % 2 else "pvfs_snapshot_create",
-            **({} if round_number % 2 else {"volume": "disk"}),
-            name="s",
-        )
-        assert {ring.wait(request) for ring, request in requests} == {Status.OK}
-        start = rng.randrange(0, MIB, 512)
-        assert client.ring.clear(Type.DISCARD, start, 200 * 1024) == Status.OK
-        model[start : start + 200 * 1024] = bytes(200 * 1024)
-        client.memory.top = 16 * MIB
-        assert client.rings[1].read(0, 2 * MIB) == model
+    assert pool(daemon)["available_bytes"] == 26 * MIB
 
 
 def test_growth_is_announced(daemon, pool_file, connect):
@@ -219,63 +164,129 @@ def test_a_pool_moves_to_another_daemon_by_its_drive_alone(
     after = other.volume("disk")
     for key in ("vm", "serial", "uuid", "size_bytes", "thin", "block_size"):
         assert after[key] == before[key]
-    assert connect(clone(other, "s", "copy")).ring.read(MIB, 4096) == b"m" * 4096
+    assert connect(other.add_clone("s", "copy")).ring.read(MIB, 4096) == b"m" * 4096
 
 
-def test_damage_is_survived_or_named_and_never_written_over(daemon, pool_file):
-    daemon.add_volume("disk", 1, thin=True)
-    daemon.call("pvfs_pool_remove", name="pool")
-    whole = pool_file.read_bytes()
+def test_a_second_host_is_refused(daemon, start_daemon, folder, pool_file, connect):
+    """A copy of the file stands for the same device on another host, where no lock reaches."""
+    ring = connect(daemon.add_volume("disk", 1)).ring
+    assert (ring.write(0, b"h" * 512), ring.run(Type.FLUSH)) == (Status.OK, Status.OK)
+    shared = folder / "shared"
+    shared.write_bytes(before := pool_file.read_bytes())
+    other = start_daemon(folder / "other")
+    other.add_file_bdev("base", shared)
+    with pytest.raises(RpcError, match=f"open on another host, '{socket.gethostname()}'"):
+        other.call("pvfs_pool_import", base_bdev="base")
+    assert shared.read_bytes() == before
 
-    def import_with(*flips):
-        damaged = bytearray(whole)
-        for offset in flips:
-            damaged[offset] ^= 1
-        with pool_file.open("r+b") as file:
-            file.write(damaged)
-        try:
-            daemon.call("pvfs_pool_import", base_bdev="base")
-        finally:
-            assert pool_file.read_bytes() == damaged
+    daemon.stop(signal.SIGKILL)
+    other.call("pvfs_pool_import", base_bdev="base", force=True)
+    assert connect(other.volume("disk")["socket"]).ring.read(0, 512) == b"h" * 512
+    pool_file.write_bytes(shared.read_bytes())
+    returned = start_daemon()
+    wait_until(lambda: "open on another host" in pool(returned)["reason"], "the refusal")
 
-    with pytest.raises(RpcError, match="damaged headers"):
-        import_with(20, MIB // 2 + 20)
-    with pytest.raises(RpcError, match="damaged metadata"):
-        import_with(whole.index(b"disk\0"))
-    import_with(20)
-    assert daemon.volume("disk")["online"]
+    # It does not take the pool back while the other host is only restarting.
+    assert other.stop() == 0
+    pool_file.write_bytes(shared.read_bytes())
+    wait_until(lambda: "belongs to another host" in pool(returned)["reason"], "the refusal")
+    returned.call("pvfs_pool_remove", name="pool")
+    assert returned.call("pvfs_pool_import", base_bdev="base") == "pool"
 
 
-def test_a_failing_drive_fails_only_its_own_pool(daemon, pool_file, connect):
-    daemon.call("bdev_error_create", base_name=daemon.add_memory_bdev("memory", 32))
-    daemon.add_pool("EE_memory", "failing", cluster_kib=256)
-    ring = connect(daemon.add_volume("victim", 4, "failing", thin=True)).ring
-    assert ring.write(0, b"v" * 512) == Status.OK
+def test_a_host_that_lost_its_state_file_keeps_its_writes(daemon, start_daemon, pool_file, connect):
+    assert connect(daemon.add_volume("disk", 1)).ring.write(0, b"k" * 4096) == Status.OK
+    daemon.stop(signal.SIGKILL)
+    (daemon.state_dir / "state.json").unlink()
+    daemon = start_daemon()
+    daemon.ctl("pool", "import", pool_file)
+    assert connect(daemon.volume("disk")["socket"]).ring.read(0, 4096) == b"k" * 4096
 
-    daemon.call("bdev_error_inject_error", name="EE_memory", io_type="flush", error_type="failure")
-    assert ring.write(MIB, bytes(512)) == Status.IOERR
-    assert ring.read(0, 512) == b"v" * 512
-    with pytest.raises(RpcError, match="cannot write its metadata"):
-        daemon.add_volume("more", 1, "failing")
-    assert connect(daemon.add_volume("other", 1)).ring.write(0, bytes(512)) == Status.OK
 
-    daemon.call("bdev_malloc_delete", name="memory")
-    wait_until(lambda: not daemon.volume("victim")["online"], "the volume to go offline")
-    assert daemon.volume("other")["connected"]
+def test_a_guest_is_told_that_the_journal_was_lost(daemon, start_daemon, pool_file, connect):
+    client = connect(daemon.add_volume("disk", 1), log=True)
+    assert (client.ring.write(0, b"f" * 512), client.ring.run(Type.FLUSH)) == (Status.OK,) * 2
+    for is_lost in (False, True):
+        daemon.stop(signal.SIGKILL)
+        (journal,) = daemon.run_dir.glob("*.journal")
+        if is_lost:
+            journal.unlink()
+        daemon = start_daemon()
+        client.reconnect(daemon.wait_until_online("disk"))
+        assert client.ring.run(Type.FLUSH) == (Status.IOERR if is_lost else Status.OK)
+        assert client.ring.read(0, 512) == b"f" * 512
+    assert daemon.stop() == 0
+    assert not journal.exists()
+
+
+def test_a_pool_grows_under_a_client(daemon, start_daemon, pool_file, connect):
+    ring = connect(daemon.add_volume("disk", 100, thin=True), memory=256 * MIB).ring
+    data = os.urandom(100 * MIB)
+    assert ring.write(0, data[: 50 * MIB]) == Status.OK
+    daemon.call("pvfs_pool_grow", name="pool")
+    assert pool(daemon)["size_bytes"] == 61.5 * MIB
+
+    os.truncate(pool_file, 128 * MIB)
+    daemon.call("pvfs_pool_grow", name="pool")
+    assert pool(daemon)["size_bytes"] == 125 * MIB
+    assert pool_file.stat().st_blocks * 512 >= 128 * MIB
+    assert ring.write(50 * MIB, data[50 * MIB :]) == Status.OK
+    daemon.stop(signal.SIGKILL)
+
+    daemon = start_daemon()
+    ring = connect(daemon.wait_until_online("disk"), memory=128 * MIB).ring
+    assert ring.read(0, 100 * MIB) == data
+    assert pool(daemon)["size_bytes"] == 125 * MIB
+
+
+@pytest.fixture
+def small_file_system(folder):
+    path = folder / "small"
+    path.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=24M", "small", path)
+    yield path
+    run("umount", "--lazy", path)
+
+
+def test_a_sparse_file_is_allocated_or_refused(daemon, small_file_system, connect):
+    large, small = make_file(small_file_system / "large", 64), make_file(small_file_system / "s", 16)
+    with pytest.raises(RpcError, match="is sparse: it lacks 64 MiB, and its file system has 24"):
+        daemon.add_pool(daemon.add_file_bdev("large", large), "risky")
+    assert not any(large.read_bytes())
+    assert daemon.call("pvfs_pool_list") == []
+    daemon.add_pool("large", "risky", sparse=True)
+    daemon.add_pool(daemon.add_file_bdev("small", small), "safe")
+
+    risky = connect(daemon.add_volume("risky", 32, "risky")).ring
+    assert risky.write(0, b"r" * 16 * MIB) == Status.IOERR
+    assert "its file system is full" in daemon.log
+    assert pool(daemon)["failure"] == "the file system that holds the pool is full"
+    assert connect(daemon.add_volume("safe", 13, "safe")).ring.write(0, b"s" * 13 * MIB) == Status.OK
+
+    run("mount", "-o", "remount,size=64M", small_file_system)
+    assert (risky.write(0, b"r" * 16 * MIB), risky.run(Type.FLUSH)) == (Status.OK, Status.OK)
+    assert "failure" not in pool(daemon)
 
 
 @pytest.mark.parametrize("drive", [512, 4096])
-def test_each_pairing_of_sector_sizes_works_or_is_refused(daemon, folder, connect, drive):
+@pytest.mark.parametrize("sector", [512, 4096])
+def test_each_pairing_of_sector_sizes(daemon, folder, connect, drive, sector):
+    """All of a block's sectors at once, each by a request of its own: new, and then shared."""
     daemon.add_pool(daemon.add_file_bdev("base", make_file(folder / "file", 64), block=drive))
-    for sector in (512, 4096):
-        if sector < drive:
-            with pytest.raises(RpcError, match="below the 4096-byte blocks"):
-                daemon.add_volume("small", 8, block_size=sector)
-            continue
-        ring = connect(daemon.add_volume(f"v{sector}", 8, block_size=sector, thin=True)).ring
-        data = os.urandom(2 * sector)
-        assert ring.write(4 * MIB - sector, data) == Status.OK
-        assert ring.read(4 * MIB - sector, len(data)) == data
+    client = connect(daemon.add_volume("disk", 8, block_size=sector, thin=True), size=512)
+    assert client.config(20, "<I") == sector
+    ring, start = client.ring, 4 * MIB - 4096 - sector
+
+    for name in ("new", "written", "shared"):
+        if name == "shared":
+            daemon.call("pvfs_snapshot_create", volume="disk", name="s")
+        data = os.urandom(20 * sector)
+        requests = [
+            ring.submit(Type.WRITE, (start + at) // 512, ring.memory.readable(data[at:][:sector]))
+            for at in range(0, len(data), sector)
+        ]
+        assert {ring.wait(request) for request in requests} == {Status.OK}
+        assert ring.read(start - sector, 22 * sector) == bytes(sector) + data + bytes(sector)
 
 
 def test_a_volume_that_outgrew_its_deleted_snapshot_loads(daemon, start_daemon, pool_file, connect):
@@ -297,35 +308,12 @@ def test_a_second_bdev_on_a_pools_file_is_refused(daemon, pool_file):
         daemon.export("window", "twin", read_only=True)
 
 
-def test_a_pools_file_keeps_its_space(daemon, pool_file):
-    daemon.add_volume("disk", 32)
-    daemon.wait_until_allocated("disk")
+def test_a_pools_file_keeps_its_space(daemon, pool_file, connect):
+    client = connect(daemon.add_volume("disk", 32))
+    assert client.ring.write(0, b"d" * 16 * MIB) == Status.OK
+    assert client.ring.clear(Type.DISCARD, 0, 8 * MIB) == Status.OK
+    client.close()
+    wait_until(lambda: not daemon.volume("disk")["connected"], "the client to go")
     daemon.call("bdev_pvfs_delete", name="disk")
-    assert pool_file.stat().st_blocks * 512 >= 32 * MIB
-
-
-def test_an_unreadable_snapshot_fails_only_the_write_that_copies_it(daemon, connect):
-    daemon.call("bdev_error_create", base_name=daemon.add_memory_bdev("memory", 32))
-    daemon.add_pool("EE_memory")
-    ring = connect(daemon.add_volume("disk", 4, thin=True)).ring
-    assert ring.write(0, b"s" * 1024) == Status.OK
-    daemon.call("pvfs_snapshot_create", volume="disk", name="s")
-
-    daemon.call("bdev_error_inject_error", name="EE_memory", io_type="read", error_type="failure")
-    assert [ring.write(0, bytes(512)) for _ in range(2)] == [Status.IOERR, Status.OK]
-    assert ring.read(0, 1024) == bytes(512) + b"s" * 512
-
-
-def test_a_guests_discards_take_turns_with_other_volumes(daemon, connect):
-    base = daemon.add_delay_bdev("slow", daemon.add_memory_bdev("memory", 64), 5000)
-    daemon.add_pool(base, cluster_kib=256)
-    hog = connect(daemon.add_volume("hog", 16, thin=True), size=512)
-    other = connect(daemon.add_volume("other", 1, thin=True)).ring
-    for offset in range(0, 16 * MIB, MIB):
-        assert hog.ring.write(offset, bytes(MIB)) == Status.OK
-
-    extents = [struct.pack("<QII", i * CLUSTER // 512, CLUSTER // 512, 0) for i in range(64)]
-    discards = [hog.ring.submit(Type.DISCARD, 0, hog.memory.readable(e)) for e in extents]
-    assert other.write(0, bytes(512)) == Status.OK
-    assert not hog.ring.done(discards[-1])
-    assert all(hog.ring.wait(discard) == Status.OK for discard in discards)
+    daemon.wait_for_jobs()
+    assert pool_file.stat().st_blocks * 512 >= 64 * MIB

@@ -34,6 +34,15 @@ static void flush_then_finish(struct pvfs_io *io, int error)
 	pvfs_submit(spdk_bdev_io_get_io_channel(spdk_bdev_io_from_ctx(io)), io);
 }
 
+/* A pool's journal ends with this VM, and its hosts would go on without knowing. */
+static void finish_change(struct pvfs_io *io, int error)
+{
+	if (pvfs_has_uncommitted(spdk_bdev_io_get_io_channel(spdk_bdev_io_from_ctx(io))))
+		flush_then_finish(io, error);
+	else
+		finish(io, error);
+}
+
 /* The target's reads come with their buffers. */
 static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io *bdev_io)
 {
@@ -49,7 +58,10 @@ static void submit_request(struct spdk_io_channel *channel, struct spdk_bdev_io 
 	bool forced = io->op == PVFS_OP_WRITE &&
 		      bdev_io->u.bdev.nvme_cdw12.raw & SPDK_NVME_IO_FLAGS_FORCE_UNIT_ACCESS;
 
-	io->done = forced ? flush_then_finish : finish;
+	if (io->op == PVFS_OP_READ || io->op == PVFS_OP_FLUSH)
+		io->done = finish;
+	else
+		io->done = forced ? flush_then_finish : finish_change;
 	pvfs_submit(channel, io);
 }
 

@@ -65,6 +65,12 @@ void pvfs_deny_lease(struct pvfs_volume *volume, const char *why);
 void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io);
 
 /*
+ * Whether some of the volume's completed changes are recorded only in this machine's memory. A
+ * program whose clients outlive the machine must flush before it acknowledges a change, if so.
+ */
+bool pvfs_has_uncommitted(struct spdk_io_channel *channel);
+
+/*
  * For a client that is stopping: what the scheduler holds of its VM on this thread goes first, and
  * past the VM's caps. Submit nothing for a client that starts anew while the VM owes for that.
  */

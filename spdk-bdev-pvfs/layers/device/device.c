@@ -90,7 +90,7 @@ static struct layer_channel *open_channel(struct layer *layer)
 	if (!channel)
 		return NULL;
 	*channel = (struct pvfs_device_channel){
-		.layer = { submit, close_channel },
+		.layer = { .submit = submit, .close = close_channel },
 		.device = device,
 		.base = spdk_bdev_get_io_channel(device->desc),
 		.from_file = { .thread = spdk_get_thread(), .receive = file_done },

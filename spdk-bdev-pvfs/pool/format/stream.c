@@ -81,6 +81,7 @@ int stream_write(struct stream *stream, struct space *space, struct layer_channe
 
 	int rc = io_group_wait(&group);
 
+	stream->has_failed = rc != 0;
 	if (rc)
 		return rc;
 	if (end.number % CHUNK_PAGES == 0) {

@@ -38,7 +38,9 @@ class Builder:
         self.daemon.add_volume(name, mib, **params)
         self.models[name] = {}
         if not params.get("thin"):
-            self.daemon.wait_until_allocated(name)
+            self.daemon.wait_for(
+                lambda: self.daemon.volume(name)["allocated_bytes"] >= mib * MIB, "its clusters"
+            )
 
     def snapshot(self, volume, name):
         self.daemon.call("pvfs_snapshot_create", volume=volume, name=name)
