@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* How much the guest uses each file system that is mounted within the share. Under nodes.c's lock.
- */
+/* How much the guest uses each file system that is mounted within the share. Under nodes_lock. */
 #pragma once
 
 #include <stdbool.h>

@@ -30,7 +30,7 @@ struct node {
 	atomic_bool lacks_setid;	     /* privileged_files.c's */
 	struct guest_cache cache;	     /* guest_cache.c's */
 
-	/* The rest is nodes.c's. */
+	/* The rest is for the files that include nodes_private.h. */
 	uint64_t lookups;
 	uint32_t references; /* holds, children, and one for all lookups */
 	uint32_t holds;
