@@ -40,6 +40,37 @@ def test_a_lock_is_held_back_until_outdated_attributes_have_expired(fuse, file, 
     assert time.monotonic() - asked > 1
 
 
+@pytest.mark.parametrize("flock", [False, True])
+def test_a_held_back_lock_is_not_refused_for_the_number_of_waiters(fuse, file, flock):
+    """The host would find it taken all the same."""
+    _, contested = fuse.create("contested")
+    fuse.lock(contested, 1, F_WRLCK).result()
+    ring = fuse.frontend.rings[1]
+    post = ring.post
+    ring.post = lambda chain, status: post([ring.table(chain)], status)
+    *waiters, last = (fuse.lock(contested, 2, F_WRLCK, op=Op.SETLKW) for _ in range(65))
+    with fails_with(errno.ENOLCK):
+        last.result()
+
+    handle = fuse.open(fuse.lookup("dir/file").node)
+    file.write_text("longer")
+    fuse.lock(handle, 1, F_RDLCK, flock=flock).result()
+    assert not any(waiter.is_done for waiter in waiters)
+
+
+def test_a_held_back_lock_is_not_interrupted(fuse, file):
+    handle = fuse.open(fuse.lookup("dir/file").node)
+    file.write_text("longer")
+    call = fuse.lock(handle, 1, F_RDLCK, op=Op.SETLKW)
+    interrupts = 0
+    while not call.is_done:
+        fuse.call(Op.INTERRUPT, 0, struct.pack("<Q", call.unique))
+        interrupts += 1
+        time.sleep(0.1)
+    call.result()
+    assert interrupts
+
+
 def test_writing_back_a_mapped_page_expires_no_attributes(fuse, file):
     asked = time.monotonic()
     handle = fuse.open(fuse.lookup("dir/file").node)

@@ -9,6 +9,7 @@
 /* What a request may come to, besides the size of its reply or an error. */
 enum {
 	MUST_WAIT = INT32_MIN, /* for a lock or a mapping: carry it out again later */
+	MUST_HOLD_BACK,	       /* likewise, but it has taken effect, and so must not fail */
 	MUST_TRANSFER,	       /* `transfer` is to be done, which waits for a device */
 };
 

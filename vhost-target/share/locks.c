@@ -376,7 +376,7 @@ int op_set_lock(struct request *request)
 		return deadlocks_note_wait(request) ? -EDEADLK : MUST_WAIT;
 	/* The lock stays taken meanwhile, and taking it again changes nothing. */
 	if (!rc && in->lk.type != F_UNLCK && !guest_cache_admit_lock(request->handle->node))
-		return MUST_WAIT;
+		return MUST_HOLD_BACK;
 	return rc;
 }
 

@@ -44,6 +44,7 @@ static bool was_slow[OPCODES], is_leaving;
 
 /* A waiter has no thread, and no pointer into the guest: it is read from its ring for each try. */
 static struct jobs waiters = TAILQ_HEAD_INITIALIZER(waiters); /* the soonest first */
+static unsigned int all_waiters;			      /* but for those that are held back */
 
 /* From former leaders. */
 static pthread_mutex_t handed_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -147,22 +148,48 @@ static void begin(const struct job *job)
 	count(&record->in_flight, 1);
 }
 
+static bool is_unfinished(const struct job *job)
+{
+	return job->result == MUST_WAIT || job->result == MUST_HOLD_BACK;
+}
+
+static void count_parked(const struct job *job, int change)
+{
+	if (job->result == MUST_HOLD_BACK) {
+		job->queue->held_back += change;
+	} else {
+		job->queue->waiters += change;
+		all_waiters += change;
+	}
+	count(&record->waiting_locks, (uint64_t)change);
+}
+
 static void unpark(struct job *job)
 {
 	TAILQ_REMOVE(&waiters, job, link);
-	job->queue->waiters--;
-	count(&record->waiting_locks, UINT64_MAX);
+	count_parked(job, -1);
 }
 
-/* Half of a ring stays free for the requests that will release the lock. */
+/*
+ * Half of a ring stays free for the requests that will release a lock. One that is held back needs
+ * none of those, and only a driver that offers a head twice can have more than its ring holds.
+ */
+static bool has_room_to_park(const struct job *job)
+{
+	const struct queue *queue = job->queue;
+
+	if (job->result == MUST_HOLD_BACK)
+		return queue->held_back <= queue->vhost->ring.mask;
+	return queue->waiters <= queue->vhost->ring.mask / 2U && all_waiters < SHARE_MAX_WAITERS;
+}
+
 static void park(struct job *job, struct workbench *bench)
 {
 	struct queue *queue = job->queue;
 	uint64_t now = clock_ns();
 	struct job *earlier;
 
-	if (queue->waiters > queue->vhost->ring.mask / 2U ||
-	    record->waiting_locks >= SHARE_MAX_WAITERS) {
+	if (!has_room_to_park(job)) {
 		answer(job, -ENOLCK, bench);
 		return;
 	}
@@ -178,9 +205,8 @@ static void park(struct job *job, struct workbench *bench)
 	else
 		TAILQ_INSERT_HEAD(&waiters, job, link);
 	queue->in_flight--;
-	queue->waiters++;
 	count(&record->in_flight, UINT64_MAX);
-	count(&record->waiting_locks, 1);
+	count_parked(job, 1);
 }
 
 static void fail_waiter(struct job *waiter, int error, struct workbench *bench)
@@ -197,7 +223,8 @@ static void interrupt(uint64_t unique, struct workbench *bench)
 	struct job *waiter;
 
 	TAILQ_FOREACH(waiter, &waiters, link) {
-		if (waiter->unique == unique && waiter->queue->vhost) {
+		if (waiter->unique == unique && waiter->result == MUST_WAIT &&
+		    waiter->queue->vhost) {
 			fail_waiter(waiter, -EINTR, bench);
 			return;
 		}
@@ -206,7 +233,7 @@ static void interrupt(uint64_t unique, struct workbench *bench)
 
 static void settle(struct job *job, struct workbench *bench)
 {
-	if (job->result == MUST_WAIT)
+	if (is_unfinished(job))
 		park(job, bench);
 	else
 		complete(job);
@@ -260,7 +287,7 @@ static enum progress carry_out(struct job *job, const struct ring_chain *chain,
 			transfer_now(&request->transfer, request->in.data, request->in.data_count));
 		leads = leads && crew_step_in(ticket);
 	}
-	if (job->result != MUST_WAIT)
+	if (!is_unfinished(job))
 		write_reply(job, chain, request);
 	if (!leads)
 		return hand_in(job);

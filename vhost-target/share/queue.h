@@ -12,7 +12,7 @@ struct queue {
 	struct vhost_queue *vhost; /* NULL while it is stopped */
 	bool stopping, has_failed;
 	unsigned int in_flight; /* not counting those that wait for locks */
-	unsigned int waiters;
+	unsigned int waiters, held_back;
 
 	/* To tell a pause, which the waiters outlast, from a reset. */
 	uint16_t stopped_avail, stopped_used;
