@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pvfsctl import share_file
-from pvfsctl.client import Daemon, pass_daemon
+from pvfsctl.client import Daemon, NoAnswerError, pass_daemon
 from pvfsctl.domain import Definition, Identity, new_share, with_source
 from pvfsctl.hypervisor import (
     CONFIG,
@@ -120,10 +120,11 @@ def _share_meant(daemon: Daemon, word: str) -> str | None:
         return word.removeprefix(share_file.PREFIX)
     if word not in share_file.names():
         return None
-    is_volume = daemon.has_volume(word)
-    if is_volume is None:
+    try:
+        return None if daemon.has_volume(word) else word
+    except NoAnswerError:
         warn(f"pvfsd cannot be asked for a volume '{word}', so this is about the share")
-    return None if is_volume else word
+        return word
 
 
 _device_argument = click.argument(
@@ -151,7 +152,7 @@ def attach(daemon: Daemon, name: str, device: str, only_xml: bool, uri: str) -> 
 
 def _detach_volume(daemon: Daemon, name: str, volume_name: str, uri: str) -> None:
     """The volume need not exist."""
-    exists = any(item["name"] == volume_name for item in daemon.call("bdev_pvfs_list"))
+    exists = daemon.has_volume(volume_name)
     socket = str(daemon.socket_of(volume_name))
     with connect(uri) as connection:
         domain = connection.lookupByName(name)

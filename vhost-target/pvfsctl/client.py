@@ -23,6 +23,20 @@ class Call(Protocol):
     def __call__(self, method: str, /, **params: Any) -> Any: ...
 
 
+def _find(call: Call, listing: str, kind: str, name: str) -> Item:
+    for item in call(listing):
+        if item["name"] == name:
+            return dict(item)
+    raise click.ClickException(f"there is no {kind} '{name}'")
+
+
+def online_volume(call: Call, name: str) -> Item:
+    volume = _find(call, "bdev_pvfs_list", "volume", name)
+    if not volume["online"]:
+        raise click.ClickException(f"volume '{name}' is offline: {volume['reason']}")
+    return volume
+
+
 @dataclass(frozen=True)
 class Daemon:
     run_dir: Path
@@ -71,24 +85,14 @@ class Daemon:
             return call(method, **params)
 
     def find(self, listing: str, kind: str, name: str) -> Item:
-        for item in self.call(listing):
-            if item["name"] == name:
-                return dict(item)
-        raise click.ClickException(f"there is no {kind} '{name}'")
+        return _find(self.call, listing, kind, name)
 
     def volume(self, name: str) -> Item:
-        """A volume that is online."""
-        volume = self.find("bdev_pvfs_list", "volume", name)
-        if not volume["online"]:
-            raise click.ClickException(f"volume '{name}' is offline: {volume['reason']}")
-        return volume
+        return online_volume(self.call, name)
 
-    def has_volume(self, name: str) -> bool | None:
-        """None if pvfsd cannot be asked."""
-        try:
-            return any(volume["name"] == name for volume in self.call("bdev_pvfs_list"))
-        except NoAnswerError:
-            return None
+    def has_volume(self, name: str) -> bool:
+        """Online or not."""
+        return any(volume["name"] == name for volume in self.call("bdev_pvfs_list"))
 
     def undo(self, method: str, name: str) -> None:
         """Removes something that we made. A failure is told, and hides no earlier one."""

@@ -1,5 +1,6 @@
 """pvfsctl share"""
 
+import contextlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import click
 
 from pvfsctl import hypervisor, share_file, share_servers
-from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.client import Daemon, Item, NoAnswerError, pass_daemon
 from pvfsctl.share_file import Share, ShareError
 from pvfsctl.terms import json_option, share_names, show, warn
 
@@ -83,8 +84,9 @@ def _save(changed: Share) -> None:
 def create(daemon: Daemon, /, name: str, **options: Any) -> None:
     """Make a share of a directory that exists. pvfsctl attach gives it to a domain."""
     new = Share.new(name, _given(options))
-    if daemon.has_volume(name):
-        raise ShareError(f"'{name}' is the name of a volume")
+    with contextlib.suppress(NoAnswerError):
+        if daemon.has_volume(name):
+            raise ShareError(f"'{name}' is the name of a volume")
     with share_file.changing():
         if name in share_file.names():
             raise ShareError(f"share '{name}' exists already")
