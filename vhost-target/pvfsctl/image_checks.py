@@ -5,22 +5,21 @@ come first.
 """
 
 import contextlib
-import os
 import re
 import struct
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
 from pvfsctl import qemu_img
+from pvfsctl.image_file import SECTOR, ImageFile
 
 FORMATS = ("raw", "qcow2", "vmdk", "vhdx")
 
-_SECTOR = 512
 _CONVERT = "if you trust it, make a plain copy with qemu-img convert"
 _UNPACK = "unpack it first"
 
@@ -41,7 +40,7 @@ _KINDS = {
     "a tar archive": (rb".{257}ustar[\0 ]", _UNPACK),
 }
 
-_QCOW2_OFFSET = (1 << 56) - _SECTOR
+_QCOW2_OFFSET = (1 << 56) - SECTOR
 _QCOW2_COMPRESSED = 1 << 62
 _QCOW2_DATA_FILE, _QCOW2_NOT_DEFLATE, _QCOW2_SUBCLUSTERS = 1 << 2, 1 << 3, 1 << 4
 _VMDK_COMPRESSED = 1 << 16
@@ -52,36 +51,33 @@ _MAX_GPT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Image:
-    node: str  # its name for qemu-img
-    size: int  # of the disk
+class Node:
+    """An image as qemu-img reads it."""
+
+    name: str
+    file: ImageFile
+    check: Callable[[], int]  # gives the disk's size
+
+    @contextlib.contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """Fails unless the image is sound, and is at the end what it was at the start."""
+        before = self.file.checksum("Reading")
+        # It may have changed since the first check, which only spared a bad image this reading.
+        self.check()
+        yield
+        self.file.refuse_evident_change()
+        if self.file.checksum("Verifying") != before:
+            raise self.file.change()
 
 
 @dataclass(frozen=True)
-class _File:
-    path: Path
-    fd: int
-    size: int
-
-    def refusal(self, text: str) -> click.ClickException:
-        return click.ClickException(f"{self.path} {text}")
-
-    def must_reach(self, end: int, what: str, fix: str = "") -> None:
-        if end > self.size:
-            raise self.refusal(
-                f"was cut short: it has {self.size} bytes, and {what} ends at {end}{fix}"
-            )
-
-    def read(self, offset: int, length: int) -> bytes:
-        """With zeros past the end."""
-        return os.pread(self.fd, length, min(offset, self.size)).ljust(length, b"\0")
-
-    def unpack(self, layout: str, offset: int = 0) -> tuple[int, ...]:
-        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+class Image:
+    node: Node
+    size: int  # of the disk
 
 
-def _partition_ends(file: _File) -> Iterator[int]:
-    for sector in (_SECTOR, 4096):
+def _partition_ends(file: ImageFile) -> Iterator[int]:
+    for sector in (SECTOR, 4096):
         if file.read(sector, 8) == b"EFI PART":
             first, count, size = file.unpack("<QII", sector + 72)
             table = file.read(first * sector, min(count * size, _MAX_GPT_BYTES))
@@ -94,10 +90,10 @@ def _partition_ends(file: _File) -> Iterator[int]:
     # A file system's boot sector has the same mark, and code or text in the table's place.
     if file.read(510, 2) == b"\x55\xaa" and all(entry[0] in (0, 0x80) for entry in entries):
         # A GPT's protective entry may cover more than the disk.
-        yield from ((at + n) * _SECTOR for _, kind, at, n in entries if kind not in (0, 0xEE))
+        yield from ((at + n) * SECTOR for _, kind, at, n in entries if kind not in (0, 0xEE))
 
 
-def _file_system_end(file: _File) -> int:
+def _file_system_end(file: ImageFile) -> int:
     """Of ext2 to ext4 or XFS without a partition table, or 0."""
     if file.read(0, 4) == b"XFSB":
         block, blocks = file.unpack(">4xIQ")
@@ -109,7 +105,7 @@ def _file_system_end(file: _File) -> int:
     return (low | (high << 32 if has_64_bits else 0)) << (10 + shift)
 
 
-def _check_raw(file: _File) -> None:
+def _check_raw(file: ImageFile) -> None:
     fix = "; --force takes it as it is"
     if ends := list(_partition_ends(file)):
         file.must_reach(max(ends), "its last partition", fix)
@@ -117,19 +113,19 @@ def _check_raw(file: _File) -> None:
         file.must_reach(_file_system_end(file), "its file system", fix)
 
 
-def _check_last_compressed(file: _File, offset: int, end: int, cluster: int | None) -> None:
+def _check_last_compressed(file: ImageFile, offset: int, end: int, cluster: int | None) -> None:
     """Its length is in whole sectors, of which a file need not fill the last.
 
     Unlike zstd, deflate can make data of the zeros after a cut. So with `cluster` it is tried.
     """
-    if offset < file.size < end < file.size + _SECTOR:
+    if offset < file.size < end < file.size + SECTOR:
         data = file.read(offset, file.size - offset)
         if not cluster or len(zlib.decompressobj(-12).decompress(data, cluster)) == cluster:
             return
     file.must_reach(end, "a compressed cluster")
 
 
-def _qcow2_tables(file: _File, cluster: int) -> Iterator[tuple[int, tuple[int, ...]]]:
+def _qcow2_tables(file: ImageFile, cluster: int) -> Iterator[tuple[int, tuple[int, ...]]]:
     """With their numbers. Each comes once, so that the work is bounded by the file's size."""
     count, start = file.unpack(">36xIQ")
     file.must_reach(start + 8 * count, "its first table")
@@ -141,7 +137,7 @@ def _qcow2_tables(file: _File, cluster: int) -> Iterator[tuple[int, tuple[int, .
         yield number, file.unpack(f">{cluster // 8}Q", offset)
 
 
-def _check_qcow2_clusters(file: _File, features: int) -> None:
+def _check_qcow2_clusters(file: ImageFile, features: int) -> None:
     cluster_bits, size = file.unpack(">20xIQ")
     cluster, words = 1 << cluster_bits, 2 if features & _QCOW2_SUBCLUSTERS else 1
     offset_bits, last_compressed = 70 - cluster_bits, (0, 0)
@@ -150,7 +146,7 @@ def _check_qcow2_clusters(file: _File, features: int) -> None:
         for index, entry in enumerate(entries[::words]):
             if entry & _QCOW2_COMPRESSED:
                 sectors, offset = divmod(entry % _QCOW2_COMPRESSED, 1 << offset_bits)
-                end = (offset // _SECTOR + sectors + 1) * _SECTOR
+                end = (offset // SECTOR + sectors + 1) * SECTOR
                 last_compressed = max(last_compressed, (offset, end))
             elif (offset := entry & _QCOW2_OFFSET) and offset + cluster > file.size:
                 if words == 2:
@@ -164,7 +160,7 @@ def _check_qcow2_clusters(file: _File, features: int) -> None:
     _check_last_compressed(file, *last_compressed, cluster if is_deflate else None)
 
 
-def _qcow2_features(file: _File) -> int:
+def _qcow2_features(file: ImageFile) -> int:
     version, backing, encryption, features = file.unpack(">4xIQ16xI36xQ")
     features = features if version >= 3 else 0
     for present, what in (
@@ -177,9 +173,9 @@ def _qcow2_features(file: _File) -> int:
     return features
 
 
-def _check_vmdk_stands_alone(file: _File) -> None:
+def _check_vmdk_stands_alone(file: ImageFile) -> None:
     (sectors,) = file.unpack("<12xQ")
-    descriptor = file.read(_SECTOR, 20 * _SECTOR)
+    descriptor = file.read(SECTOR, 20 * SECTOR)
     if b"parentFileNameHint" in descriptor:
         raise file.refusal(f"has a backing file: {_CONVERT}")
     # Without a size, qemu-img would open the files that the descriptor names.
@@ -189,22 +185,22 @@ def _check_vmdk_stands_alone(file: _File) -> None:
         raise file.refusal(f"is one of several files of a disk: {_CONVERT}")
 
 
-def _check_vmdk_grains(file: _File) -> None:
+def _check_vmdk_grains(file: ImageFile) -> None:
     flags, sectors, grain, per_table, directory = file.unpack("<8xIQQ16xI8xQ")
     if flags & _VMDK_COMPRESSED:
         # Its grains have checksums, and its tables come before them or before a footer.
         return
     count = -(-sectors // (grain * per_table))
-    file.must_reach(directory * _SECTOR + 4 * count, "its grain directory")
-    for table in set(file.unpack(f"<{count}I", directory * _SECTOR)) - {0}:
-        file.must_reach(table * _SECTOR + 4 * per_table, "a grain table")
-        last = max(file.unpack(f"<{per_table}I", table * _SECTOR))
+    file.must_reach(directory * SECTOR + 4 * count, "its grain directory")
+    for table in set(file.unpack(f"<{count}I", directory * SECTOR)) - {0}:
+        file.must_reach(table * SECTOR + 4 * per_table, "a grain table")
+        last = max(file.unpack(f"<{per_table}I", table * SECTOR))
         # 1 stands for zeros.
         if last > 1:
-            file.must_reach((last + grain) * _SECTOR, "a grain")
+            file.must_reach((last + grain) * SECTOR, "a grain")
 
 
-def _check_vhdx_blocks(file: _File, size: int, block: int) -> None:
+def _check_vhdx_blocks(file: ImageFile, size: int, block: int) -> None:
     (count,) = file.unpack("<8xI", _VHDX_REGIONS)
     regions = file.read(_VHDX_REGIONS + 16, 32 * min(count, 2047))
     for kind, start, length in struct.iter_unpack("<16sQI4x", regions):
@@ -219,8 +215,8 @@ def _check_vhdx_blocks(file: _File, size: int, block: int) -> None:
                 file.must_reach((entry >> 20 << 20) + stored, "a block")
 
 
-def _check_kind(file: _File, form: str) -> None:
-    start = file.read(0, _SECTOR)
+def _check_kind(file: ImageFile, form: str) -> None:
+    start = file.read(0, SECTOR)
     kind = next((k for k, (mark, _) in _KINDS.items() if re.match(mark, start, re.DOTALL)), None)
     if kind is None and form != "raw":
         raise file.refusal(f"is not a {form} image")
@@ -232,7 +228,7 @@ def _check_kind(file: _File, form: str) -> None:
         raise file.refusal(f"is not a {form} image, but {kind}: {_KINDS[kind][1]}")
 
 
-def _check_container(file: _File, form: str, node: str) -> int:
+def _check_container(file: ImageFile, form: str, node: str) -> int:
     features = _qcow2_features(file) if form == "qcow2" else 0
     if form == "vmdk":
         _check_vmdk_stands_alone(file)
@@ -256,16 +252,26 @@ def checked(path: Path, form: str, force: bool) -> Iterator[Image]:
     """`force` takes a raw image whatever it holds."""
     if not path.is_file() and not path.is_block_device():
         raise click.ClickException(f"{path} is neither a file nor a block device")
-    with path.open("rb") as stream:
-        file = _File(path, stream.fileno(), stream.seek(0, os.SEEK_END))
-        # By our descriptor, since the path may come to name another file.
-        opened = Path(f"/proc/{os.getpid()}/fd/{file.fd}")
-        below = {"driver": "file" if opened.is_file() else "host_device", "filename": str(opened)}
-        no_parent = {"backing": None} if form in ("qcow2", "vmdk") else {}
-        node = qemu_img.node({"driver": form, "file": below} | no_parent)
-
+    with path.open("rb") as stream, contextlib.ExitStack() as closing:
+        file = ImageFile(path, stream.fileno(), closing)
         if form != "raw" or not force:
             _check_kind(file, form)
-        if form == "raw" and not force:
-            _check_raw(file)
-        yield Image(node, file.size if form == "raw" else _check_container(file, form, node))
+        if form in ("qcow2", "vmdk"):
+            options = {"file": file.options_with_fixed_head(), "backing": None}
+        else:
+            options = {"file": file.options()}
+        name = qemu_img.node({"driver": form} | options)
+
+        def check() -> int:
+            if form != "raw":
+                return _check_container(file, form, name)
+            if not force:
+                _check_raw(file)
+            return file.size
+
+        try:
+            yield Image(Node(name, file, check), check())
+        except click.ClickException:
+            # That would be the cause.
+            file.refuse_evident_change()
+            raise

@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from pvfsctl import qemu_img
-from pvfsctl.client import Call, Daemon, Item
+from pvfsctl.client import Daemon, online_volume
 from pvfsctl.devices import sync_with_folder
+from pvfsctl.image_checks import Node
 
 EXPORT_FORMAT = click.Choice(["raw", "qcow2"], case_sensitive=False)
 
@@ -22,25 +23,19 @@ def _volume_node(socket: str, read_only: bool) -> str:
     return qemu_img.node({"driver": "raw", "file": file | {"cache": {"direct": True}}})
 
 
-def _still_online(call: Call, name: str) -> Item:
-    for volume in call("bdev_pvfs_list"):
-        if volume["name"] == name and volume["online"]:
-            return dict(volume)
-    raise click.ClickException("copying failed: the volume went offline")
-
-
-def copy_in(daemon: Daemon, source: str, **volume: Any) -> None:
+def copy_in(daemon: Daemon, source: Node, **volume: Any) -> None:
     """Into a draft, which pvfsd deletes if our connection ends before it has got its name."""
     draft = None
     try:
         with daemon.connection() as call:
             draft = call("bdev_pvfs_import_begin", **volume)
-            target = _volume_node(_still_online(call, draft)["socket"], False)
+            target = _volume_node(online_volume(call, draft)["socket"], False)
             flags = ["-n", "--target-is-zero", "-t", "none", "-W", "-O", "raw"]
-            words = [*flags, source, target]
-            qemu_img.convert("Importing", *words, check=lambda: _still_online(call, draft))
+            words = [*flags, source.name, target]
+            with source.unchanging():
+                qemu_img.convert("Importing", *words, check=lambda: online_volume(call, draft))
             # qemu-img does not report a failure of its last flush.
-            if _still_online(call, draft)["errors"]:
+            if online_volume(call, draft)["errors"]:
                 raise click.ClickException("copying failed: the drive reported an error")
             call("bdev_pvfs_import_finish", name=draft)
     except BaseException:
@@ -58,9 +53,9 @@ def copy_out(daemon: Daemon, name: str, path: Path, form: str) -> None:
         daemon.connection() as call,
     ):
         draft = Path(folder, "image")
-        source = _volume_node(_still_online(call, name)["socket"], True)
+        source = _volume_node(online_volume(call, name)["socket"], True)
         words = ["-T", "none", "-O", form, source, str(draft)]
-        qemu_img.convert("Exporting", *words, check=lambda: _still_online(call, name))
+        qemu_img.convert("Exporting", *words, check=lambda: online_volume(call, name))
         draft.chmod(0o600)
         sync_with_folder(draft)
         refuse_to_replace(path)

@@ -57,7 +57,10 @@ def convert(label: str, *arguments: str, check: Callable[[], object]) -> None:
         try:
             while True:
                 if not select.select([child.stdout], [], [], _CHECK_EVERY_S)[0]:
-                    check()
+                    try:
+                        check()
+                    except click.ClickException as error:
+                        raise QemuImgError(f"copying failed: {error.message}") from error
                 elif not (output := os.read(child.stdout.fileno(), 4096)):
                     break
                 elif percents := re.findall(rb"\((\d+)\.\d+/100%\)", output):
