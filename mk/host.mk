@@ -32,7 +32,8 @@ includes.vhost-target/share := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-
 includes.vhost-target/metrics := -Ivhost-target/share/public -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(UNPACKED)/usr/include
 includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
-	-Ivhost-target/share/public -Ivhost-target/flags -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+	-Ivhost-target/share/public -Ivhost-target/flags -Ispdk-bdev-pvfs/include \
+	-Ispdk-bdev-pvfs/remote/public $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
 includes.spdk-bdev-pvfs/sched := -Ispdk-bdev-pvfs/include

@@ -17,12 +17,14 @@
 /* The last pvfsd that held the lock. */
 struct note {
 	bool is_ours;
+	uint64_t host_bits; /* or 0 */
 	char owner[OWNER_BYTES];
 };
 
 struct errand {
 	struct rbd_bdev *rbd;
-	bool read_only, returning;
+	bool read_only;
+	struct lease_claim claim;
 	const struct lease *lease;
 	unsigned int turn;
 	struct pvfs_error error;
@@ -35,10 +37,12 @@ static int read_note(rbd_image_t image, struct note *note)
 	int rc = rbd_metadata_get(image, NOTE_KEY, text, &(size_t){ sizeof(text) });
 
 	*note = (struct note){ 0 };
-	note->is_ours =
-		rc == 0 &&
-		sscanf(text, SPDK_STRINGIFY(NOTE_VERSION) " %36s %127s", host, note->owner) == 2 &&
-		spdk_uuid_parse(&uuid, host) == 0 && spdk_uuid_compare(&uuid, &lease_host) == 0;
+	if (rc == 0 &&
+	    sscanf(text, SPDK_STRINGIFY(NOTE_VERSION) " %36s %127s", host, note->owner) == 2 &&
+	    spdk_uuid_parse(&uuid, host) == 0) {
+		note->is_ours = spdk_uuid_compare(&uuid, &lease_host) == 0;
+		note->host_bits = lease_host_bits(&uuid);
+	}
 	return rc == -ENOENT ? 0 : rc;
 }
 
@@ -65,14 +69,14 @@ static int read_owner(rbd_image_t image, char *owner, size_t size)
 	return rc == -ENOENT ? 0 : rc;
 }
 
-static int check_note(const struct errand *errand, struct note *note)
+static int check_note(struct errand *errand, struct note *note)
 {
 	int rc = read_note(errand->rbd->connection.image, note);
 
 	/* For a client that has left meanwhile, nobody must be ousted. */
 	if (errand->lease->turn != errand->turn)
 		return -ECANCELED;
-	return !rc && errand->returning && !note->is_ours ? -ESTALE : rc;
+	return !rc && !lease_may_follow(&errand->claim, note->host_bits) ? -ESTALE : rc;
 }
 
 /* -EBUSY while Ceph hears from that owner, or if it has let go meanwhile. */
@@ -110,7 +114,7 @@ static int oust(const struct connection *connection, const char *owner)
 		       rbd_lock_break(connection->image, RBD_LOCK_MODE_EXCLUSIVE, owner);
 }
 
-static int lock_image(const struct errand *errand)
+static int lock_image(struct errand *errand)
 {
 	struct rbd_bdev *rbd = errand->rbd;
 	rbd_image_t image = rbd->connection.image;
@@ -186,11 +190,11 @@ static int close_image(void *argument)
 static int run_errand(struct lease *lease, int (*work)(void *), struct pvfs_error *error)
 {
 	struct rbd_bdev *rbd = spdk_bdev_desc_get_bdev(lease->desc)->ctxt;
-	struct errand errand = {
-		rbd, lease->read_only, lease->returning, lease, lease->turn, { 0 }
-	};
+	struct errand errand = { rbd, lease->read_only, lease->claim, lease, lease->turn, { 0 } };
 	int rc = fiber_offload(work, &errand);
 
+	if (lease->turn == errand.turn)
+		lease->claim.was_met = errand.claim.was_met;
 	if (rc && !errand.error.code)
 		return pvfs_fail(error, -EAGAIN, "cannot start a thread: %s", spdk_strerror(-rc));
 	if (rc)

@@ -134,7 +134,7 @@ void lease_want(struct lease *lease, bool returning)
 {
 	if (lease->state != LEASE_FREE)
 		return;
-	lease->returning = returning;
+	lease->claim.returning = returning;
 	lease->state = LEASE_TAKING;
 	pvfs_fail(&lease->why, -EAGAIN,
 		  "waiting for the storage, or for the last holder to answer");

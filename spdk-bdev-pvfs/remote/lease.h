@@ -3,9 +3,9 @@
  * The right to write to a base that other hosts reach too. The storage itself enforces it, and
  * remembers which host had it last.
  *
- * A new client takes the lease if it is free, or if its holder no longer answers. A returning one,
- * which was running before a restart or a failed migration, gets it only if no other host has had
- * it since: its memory would no longer match the disk.
+ * A new client takes the lease if it is free, or if its holder no longer answers. One that has run
+ * before, here or on the host that it comes from, gets it only if no other host has had it since:
+ * its memory would no longer match the disk.
  *
  * All is for the application thread, except reading `state`, `gone`, `turn` and `sure_until_tick`.
  */
@@ -22,6 +22,13 @@ enum lease_state {
 	LEASE_TAKING,
 	LEASE_HELD,
 	LEASE_DENIED, /* refused or lost, until this client lets go */
+};
+
+/* Which host must have been the last to have it. */
+struct lease_claim {
+	bool returning;	  /* this one, */
+	uint16_t follows; /* or else the one with this tag, or any if it is 0 */
+	bool was_met;	  /* so a try that was cut short may have made this host the last */
 };
 
 struct lease;
@@ -44,7 +51,8 @@ struct lease {
 	struct pvfs_error why; /* it is denied, or still being taken */
 	const struct lease_ops *ops;
 	struct spdk_bdev_desc *desc;
-	bool read_only, returning;
+	bool read_only;
+	struct lease_claim claim;
 	atomic_bool gone; /* the base is being removed, so its link will not return */
 	/* No other host can have it before then. 0 where the storage refuses an ousted host's
 	 * reads. */
@@ -64,6 +72,14 @@ struct lease {
 
 /* It tells this host from others. The state file keeps it. */
 extern struct spdk_uuid lease_host;
+
+/* The part of a host's id that all kinds of storage have room for. */
+#define LEASE_HOST_MASK UINT64_C(0x00ffffffffff0000)
+
+uint64_t lease_host_bits(const struct spdk_uuid *host);
+
+/* Whether the claim allows taking the lease after that host, which is 0 if there was none. */
+bool lease_may_follow(struct lease_claim *claim, uint64_t last_host_bits);
 
 extern const struct lease_ops reservation_ops;
 

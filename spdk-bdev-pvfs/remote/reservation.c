@@ -14,7 +14,6 @@
 /* docs/formats.md describes the key. */
 #define KEY_MARK (UINT64_C(0x70) << 56)
 #define KEY_MARK_MASK (UINT64_C(0xff) << 56)
-#define KEY_HOST_MASK UINT64_C(0x00ffffffffff0000)
 #define KEY_SERIAL_STEP UINT64_C(2)
 #define KEY_FREE UINT64_C(1)
 
@@ -119,25 +118,18 @@ static bool is_registered(const struct report *report, uint64_t key)
 	return false;
 }
 
-static uint64_t host_bits(const struct spdk_uuid *uuid)
-{
-	uint64_t bits;
-
-	memcpy(&bits, uuid->u.raw + sizeof(bits), sizeof(bits));
-	return bits & KEY_HOST_MASK;
-}
-
 static bool is_of_this_host(uint64_t key)
 {
-	return (key & KEY_HOST_MASK) == host_bits(&lease_host);
+	return (key & LEASE_HOST_MASK) == lease_host_bits(&lease_host);
 }
 
-static int may_contend(const struct lease *lease, uint64_t holder, struct pvfs_error *error)
+static int may_contend(struct lease *lease, uint64_t holder, struct pvfs_error *error)
 {
 	if (holder && (holder & KEY_MARK_MASK) != KEY_MARK)
 		return pvfs_fail(error, -EPERM, "another program has reserved it, with key %#lx",
 				 holder);
-	return lease->returning && !is_of_this_host(holder) ? lease_was_taken(error) : 0;
+	return lease_may_follow(&lease->claim, holder & LEASE_HOST_MASK) ? 0 :
+									   lease_was_taken(error);
 }
 
 /* Each pvfsd is a registrant of its own, so ousting the one before us also ends its writes. */
@@ -145,7 +137,7 @@ static int enrol(struct lease *lease, const struct report *report)
 {
 	if (lease->key && is_registered(report, lease->key))
 		return 0;
-	lease->key = KEY_MARK | host_bits(&lease_host);
+	lease->key = KEY_MARK | lease_host_bits(&lease_host);
 	while (is_registered(report, lease->key) || is_registered(report, lease->key | KEY_FREE))
 		lease->key += KEY_SERIAL_STEP;
 

@@ -175,3 +175,49 @@ def test_a_guest_that_left_a_dead_source_is_kept_off_its_disk(a, b, disk, connec
         client.stop_ring(0)
     client.close()
     assert connect(a.socket).ring.read(0, 4096) == OLD
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_paused_guest_moves_only_with_a_disk_that_nobody_has_had_since(a, b, connect, is_taken):
+    """Its own pvfsd ends meanwhile, and so can tell it nothing."""
+    paused = connect(a.socket, log=True)
+    assert write(paused, 0, OLD) == Status.OK
+    paused.stop_ring(0)
+    a.restart(signal.SIGTERM)
+    if is_taken:
+        other = connect(b.socket)
+        assert write(other, 0, NEW) == Status.OK
+        other.close()
+
+    for host in (b, a):
+        host.wait_for_lease("free")
+        paused.move_to(host.socket)
+        assert write(paused, 4096, STALE) == (Status.IOERR if is_taken else Status.OK)
+        assert host.volume["lease"] == ("denied" if is_taken else "held")
+        paused.start_logging().close()
+        paused.stop_ring(0)
+    paused.close()
+    expected = NEW + bytes(4096) if is_taken else OLD + STALE
+    assert connect(b.socket).ring.read(0, 8192) == expected
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_guest_that_moves_on_while_it_waits_for_its_lease(a, b, connect, is_taken):
+    client = connect(a.socket, log=True)
+    assert write(client, 0, OLD) == Status.OK
+    client.stop_ring(0)
+    # The QEMU that a paused VM has left holds on until it ends.
+    with client.socket.dup():
+        client.move_to(b.socket)
+        assert b.volume["lease"] == "taking"
+        client.start_logging().close()
+        client.stop_ring(0)
+        client.socket.close()
+        b.restart(signal.SIGTERM)
+    if is_taken:
+        other = connect(b.socket)
+        assert write(other, 0, NEW) == Status.OK
+        other.close()
+        b.wait_for_lease("free")
+    client.move_to(b.socket)
+    assert write(client, 0, STALE) == (Status.IOERR if is_taken else Status.OK)

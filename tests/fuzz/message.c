@@ -111,15 +111,17 @@ static int open_descriptors(void)
 
 static bool has_guest;
 
-static bool guest_is_fenced(void *context)
+static bool guest_arrives(void *context, struct vhost_arrival arrival)
 {
-	return false;
+	require(!has_guest && arrival.from <= VHOST_MAX_HOST_TAG);
+	has_guest = true;
+	return true;
 }
 
-static void guest_arrives(void *context, enum vhost_arrival how)
+static struct vhost_arrival next_arrival(void *context)
 {
-	require(!has_guest);
-	has_guest = true;
+	require(has_guest);
+	return (struct vhost_arrival){ .how = VHOST_GUEST_NEW, .from = 1 };
 }
 
 static void guest_leaves(void *context)
@@ -131,8 +133,8 @@ static void guest_leaves(void *context)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const struct vhost_device_ops ops = {
-		read_config,	    add_memory,	   remove_memory, start_queue,	  stop_queue,
-		.log = ignore_line, guest_arrives, guest_leaves,  guest_is_fenced
+		read_config,	    add_memory,	   remove_memory, start_queue, stop_queue,
+		.log = ignore_line, guest_arrives, next_arrival,  guest_leaves
 	};
 	static _Atomic uint64_t kicks;
 	static const struct vhost_device device = { .ops = &ops,

@@ -2,6 +2,7 @@
 #include "port.h"
 
 #include "blk.h"
+#include "handover.h"
 #include "placement.h"
 #include "pvfs/thread.h"
 #include "queue.h"
@@ -100,27 +101,50 @@ static void set_client(void *context, bool connected, pid_t process)
 	counters->connected = connected;
 }
 
-struct arrival {
+_Static_assert(PVFS_MAX_HOST_TAG <= VHOST_MAX_HOST_TAG, "a ring's mark holds a host's tag");
+
+struct newcomer {
 	struct pvfs_volume *volume;
-	enum vhost_arrival how;
+	struct vhost_arrival arrival;
 };
 
 static void take_lease(void *argument)
 {
-	const struct arrival *arrival = argument;
+	const struct newcomer *guest = argument;
 
-	if (arrival->how == VHOST_GUEST_STALE)
+	pvfs_expect_last_host(guest->volume, guest->arrival.from);
+	if (guest->arrival.how == VHOST_GUEST_STALE)
 		pvfs_deny_lease(
-			arrival->volume,
+			guest->volume,
 			"its VM moved while its last pvfsd was down or fenced, so its memory cannot be trusted: stop this VM, and start it again");
 	else
-		pvfs_take_lease(arrival->volume, arrival->how == VHOST_GUEST_RETURNING);
+		pvfs_take_lease(guest->volume, guest->arrival.how == VHOST_GUEST_RETURNING);
 }
 
-static void guest_arrives(void *context, enum vhost_arrival how)
+static bool guest_arrives(void *context, struct vhost_arrival arrival)
 {
-	reactor_call(reactor_of_application(), take_lease,
-		     &(struct arrival){ ((struct port *)context)->volume, how });
+	struct port *port = context;
+
+	if (port->info->remote) {
+		reactor_call(reactor_of_application(), take_lease,
+			     &(struct newcomer){ port->volume, arrival });
+		return true;
+	}
+	if (arrival.how == VHOST_GUEST_STALE)
+		port_log(
+			port,
+			"its VM was saved or moved while pvfsd was down, and has lost track of its requests: reset the VM");
+	return arrival.how != VHOST_GUEST_STALE;
+}
+
+/* A guest that has lost its disk must not get it back by moving. */
+static struct vhost_arrival next_arrival(void *context)
+{
+	const struct pvfs_volume *volume = ((struct port *)context)->volume;
+
+	if (pvfs_lease_is_denied(volume))
+		return (struct vhost_arrival){ .how = VHOST_GUEST_STALE };
+	return (struct vhost_arrival){ .how = VHOST_GUEST_NEW, .from = pvfs_last_host(volume) };
 }
 
 static void let_go(void *volume)
@@ -133,12 +157,8 @@ static void guest_leaves(void *context)
 	struct port *port = context;
 
 	port->migrating = false;
-	reactor_call(reactor_of_application(), let_go, port->volume);
-}
-
-static bool guest_is_fenced(void *context)
-{
-	return pvfs_lease_is_denied(((struct port *)context)->volume);
+	if (port->info->remote)
+		reactor_call(reactor_of_application(), let_go, port->volume);
 }
 
 static const struct vhost_device_ops device_ops = {
@@ -151,8 +171,8 @@ static const struct vhost_device_ops device_ops = {
 	.set_client = set_client,
 	.log = port_log,
 	.guest_arrives = guest_arrives,
+	.next_arrival = next_arrival,
 	.guest_leaves = guest_leaves,
-	.guest_is_fenced = guest_is_fenced,
 };
 
 static void free_port(struct port *port)

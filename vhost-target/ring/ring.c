@@ -35,8 +35,11 @@ void ring_want_kicks(const struct ring *ring, bool wanted)
 				 __ATOMIC_RELAXED);
 		return;
 	}
-	/* Only the low byte: the other is the server's busy mark. */
-	__atomic_store_n((uint8_t *)&ring->used->flags, wanted ? 0 : VRING_USED_F_NO_NOTIFY,
+
+	/* The other bits are the server's mark. */
+	uint16_t mark = LOAD(ring->used->flags) & ~VRING_USED_F_NO_NOTIFY;
+
+	__atomic_store_n(&ring->used->flags, mark | (wanted ? 0 : VRING_USED_F_NO_NOTIFY),
 			 __ATOMIC_RELAXED);
 }
 

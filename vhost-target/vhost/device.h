@@ -14,21 +14,27 @@
 struct vhost_queue {
 	struct ring ring;
 	unsigned int index;
-	uint64_t features;  /* as negotiated */
-	int kick_fd;	    /* see `reads_kicks`; or -1 */
-	int call_fd;	    /* interrupts the guest, or -1 */
-	int error_fd;	    /* tells the front end of a ring's fault, or -1 */
-	uint8_t *busy_mark; /* in the guest's RAM, or NULL: see migration.c */
+	uint64_t features; /* as negotiated */
+	int kick_fd;	   /* see `reads_kicks`; or -1 */
+	int call_fd;	   /* interrupts the guest, or -1 */
+	int error_fd;	   /* tells the front end of a ring's fault, or -1 */
+	uint16_t *mark;	   /* in the guest's RAM, or NULL: see migration.c */
 	void *device_data;
 };
 
 /* Before the first request that the device takes after start_queue(). */
 void vhost_queue_mark_busy(const struct vhost_queue *queue);
 
-enum vhost_arrival {
-	VHOST_GUEST_NEW,       /* or handed over in order by another server */
-	VHOST_GUEST_RETURNING, /* it has been served here already */
-	VHOST_GUEST_STALE,     /* it left a server that had died or lost its disk */
+#define VHOST_MAX_HOST_TAG 0x3fff
+
+struct vhost_arrival {
+	enum {
+		VHOST_GUEST_NEW,       /* or handed over in order by another server */
+		VHOST_GUEST_RETURNING, /* it has been served here already */
+		VHOST_GUEST_STALE,     /* it left a server that had died or lost its disk */
+	} how;
+	uint16_t from; /* for one that was handed over: the tag of the host that had its disk, or 0
+			*/
 };
 
 /* All are called on the server's thread, and may block: they delay only their own client. */
@@ -53,13 +59,13 @@ struct vhost_device_ops {
 	void (*log)(void *context, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 	/*
-	 * Only for a device that `migrates`. The first comes before any queue starts, and the
-	 * second when the guest has left, with all queues stopped. The third says that the guest
-	 * has lost its disk, and so must not get it back by moving.
+	 * Optional, as a set. The first comes before any queue starts, and says whether the guest
+	 * may be served. If so, the second says what to leave in each ring that the front end
+	 * stops, and the third comes when the guest has left, with all queues stopped.
 	 */
-	void (*guest_arrives)(void *context, enum vhost_arrival how);
+	bool (*guest_arrives)(void *context, struct vhost_arrival arrival);
+	struct vhost_arrival (*next_arrival)(void *context);
 	void (*guest_leaves)(void *context);
-	bool (*guest_is_fenced)(void *context);
 };
 
 struct vhost_device {

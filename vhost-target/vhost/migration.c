@@ -7,11 +7,16 @@
  * - The next server marks all of the RAM, which is then sent again.
  * - If none comes in time, the guest arrives with stale pages and without its requests in flight.
  *   The server there sees that by the *busy mark*, which is in each ring from its first request
- *   until the front end stops it. It is the high byte of the used ring's flags, of which drivers
- *   test only the lowest bit. `avail_event` would not do: SeaBIOS keeps other data there.
+ *   until the front end stops it.
  *
  * While a server is away, QEMU also migrates or saves the guest of a device that cannot migrate.
  * Its rings then name requests that are long over, so they are not served.
+ *
+ * A guest whose rings are stopped can lose its disk, and move, with no server there to see it. So a
+ * stopped ring's mark names the host that has the disk, and the next server checks that.
+ *
+ * A mark is the upper 15 bits of the used ring's flags, of which drivers test only the lowest bit.
+ * `avail_event` would not do: SeaBIOS keeps other data there.
  */
 #include <sys/mman.h>
 
@@ -21,7 +26,9 @@
 /* A bit for each page of 46-bit addresses. */
 #define MAX_BITMAP_BYTES (UINT64_C(1) << 31)
 
-#define BUSY_MARK 0x70
+/* docs/formats.md describes them. */
+#define BUSY_MARK 0x7000
+#define HOST_MARK 0x8000 /* with a host's tag in the 14 bits below */
 
 const char *session_watch_memory(struct vhost_session *session, const struct vhost_dirty_log *shape,
 				 int fd)
@@ -47,40 +54,55 @@ void session_unwatch_memory(struct vhost_session *session)
 	session->memory.dirty = NULL;
 }
 
-uint8_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue)
+uint16_t *session_ring_mark(const struct vhost_session *session, const struct session_queue *queue)
 {
-	uint8_t *flags =
+	void *flags =
 		guest_memory_from_user(&session->memory, queue->layout.used, sizeof(uint16_t));
+	bool is_aligned = (uintptr_t)flags % sizeof(uint16_t) == 0;
 
-	return flags && session->inflight.mapping && queue->layout.size ? flags + 1 : NULL;
+	return is_aligned && session->inflight.mapping && queue->layout.size ? flags : NULL;
 }
 
-static void set_mark(const struct guest_memory *memory, uint8_t *mark, uint8_t value)
+/* For the ring's owner. */
+static void set_mark(const struct guest_memory *memory, uint16_t *flags, uint16_t mark)
 {
-	if (!mark)
+	if (!flags)
 		return;
-	__atomic_store_n(mark, value, __ATOMIC_RELAXED);
+	mark |= __atomic_load_n(flags, __ATOMIC_RELAXED) & VRING_USED_F_NO_NOTIFY;
+	__atomic_store_n(flags, mark, __ATOMIC_RELAXED);
 	if (guest_memory_is_watched(memory))
-		guest_memory_mark(memory, mark, sizeof(*mark));
+		guest_memory_mark(memory, flags, sizeof(*flags));
 }
 
 void vhost_queue_mark_busy(const struct vhost_queue *queue)
 {
-	set_mark(queue->ring.memory, queue->busy_mark, BUSY_MARK);
+	set_mark(queue->ring.memory, queue->mark, BUSY_MARK);
 }
 
-static enum vhost_arrival how_guest_arrives(const struct vhost_session *session)
+static struct vhost_arrival read_arrival(const struct vhost_session *session)
 {
+	struct vhost_arrival arrival = { .how = VHOST_GUEST_NEW };
+
 	if (inflight_file_has_served(&session->inflight))
-		return VHOST_GUEST_RETURNING;
+		return (struct vhost_arrival){ .how = VHOST_GUEST_RETURNING };
 	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++) {
 		const struct session_queue *queue = &session->queues[i];
-		const uint8_t *mark = queue->started ? session_busy_mark(session, queue) : NULL;
+		const uint16_t *flags = queue->started ? session_ring_mark(session, queue) : NULL;
+		uint16_t mark = flags ? __atomic_load_n(flags, __ATOMIC_RELAXED) : 0;
 
-		if (mark && __atomic_load_n(mark, __ATOMIC_RELAXED) == BUSY_MARK)
-			return VHOST_GUEST_STALE;
+		if ((mark & ~VRING_USED_F_NO_NOTIFY) == BUSY_MARK)
+			return (struct vhost_arrival){ .how = VHOST_GUEST_STALE };
+		if (mark & HOST_MARK)
+			arrival.from = mark >> 1 & VHOST_MAX_HOST_TAG;
 	}
-	return VHOST_GUEST_NEW;
+	return arrival;
+}
+
+static uint16_t mark_for(struct vhost_arrival arrival)
+{
+	if (arrival.how == VHOST_GUEST_STALE)
+		return BUSY_MARK;
+	return arrival.from ? HOST_MARK | arrival.from << 1 : 0;
 }
 
 bool session_welcome_guest(struct vhost_session *session)
@@ -90,39 +112,26 @@ bool session_welcome_guest(struct vhost_session *session)
 
 	if ((session->features & VHOST_F_LOG_ALL) && !memory->dirty)
 		return false;
-	if (session->has_guest)
+	if (session->has_guest || !device->ops->guest_arrives)
 		return true;
 
-	enum vhost_arrival how = how_guest_arrives(session);
+	struct vhost_arrival arrival = read_arrival(session);
 
-	if (!device->migrates) {
-		if (how == VHOST_GUEST_STALE)
-			device->ops->log(
-				device->context,
-				"its VM was saved or moved while pvfsd was down, and has lost track of its requests: reset the VM");
-		return how != VHOST_GUEST_STALE;
-	}
-	if (how == VHOST_GUEST_RETURNING && memory->dirty) {
+	if (arrival.how == VHOST_GUEST_RETURNING && memory->dirty) {
 		for (unsigned int i = 0; i < memory->count; i++)
 			guest_memory_mark(memory, memory->regions[i].host, memory->regions[i].size);
 	}
-	device->ops->guest_arrives(device->context, how);
-	session->has_guest = true;
-	return true;
+	session->has_guest = device->ops->guest_arrives(device->context, arrival);
+	return session->has_guest;
 }
 
 void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue)
 {
 	const struct vhost_device *device = session->device;
-	bool was_served = device->migrates ? session->has_guest :
-					     inflight_file_has_served(&session->inflight);
 
-	if (!was_served || !queue->started)
-		return;
-
-	bool is_fenced = device->migrates && device->ops->guest_is_fenced(device->context);
-
-	set_mark(&session->memory, session_busy_mark(session, queue), is_fenced ? BUSY_MARK : 0);
+	if (session->has_guest && queue->started)
+		set_mark(&session->memory, session_ring_mark(session, queue),
+			 mark_for(device->ops->next_arrival(device->context)));
 }
 
 /* Rings also stop for a pause or a reset. Only the last step of a migration has logging on. */

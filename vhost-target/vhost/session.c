@@ -88,7 +88,7 @@ static void resume(struct vhost_session *session, struct session_queue *queue)
 
 	if (!why) {
 		queue->queue.features = session->features;
-		queue->queue.busy_mark = session_busy_mark(session, queue);
+		queue->queue.mark = session_ring_mark(session, queue);
 		int rc = device->ops->start_queue(device->context, &queue->queue);
 
 		why = rc ? strerrordesc_np(-rc) : NULL;

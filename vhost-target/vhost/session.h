@@ -32,7 +32,7 @@ struct vhost_session {
 	bool swapping_memory;
 	int backend_fd;
 	bool config_known; /* the front end has read the config space as it now is */
-	bool has_guest;	   /* the device has been told that it arrived, and not that it left */
+	bool has_guest;	   /* the device has let it in, and has not been told that it left */
 	struct inflight_file inflight;
 	struct session_queue queues[VHOST_MAX_QUEUES];
 	struct guest_memory memory;
@@ -70,7 +70,7 @@ void session_unwatch_memory(struct vhost_session *session);
 /* Before a queue starts. False if it must wait for the bitmap, or must not run. */
 bool session_welcome_guest(struct vhost_session *session);
 /* NULL without an in-flight log, since a client that has only reconnected would then look stale. */
-uint8_t *session_busy_mark(const struct vhost_session *session, const struct session_queue *queue);
+uint16_t *session_ring_mark(const struct vhost_session *session, const struct session_queue *queue);
 /* As the front end stops a ring, which is paused; and when it has. */
 void session_hand_back_ring(struct vhost_session *session, const struct session_queue *queue);
 void session_notice_departure(struct vhost_session *session);
