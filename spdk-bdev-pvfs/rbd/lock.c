@@ -193,7 +193,8 @@ static int run_errand(struct lease *lease, int (*work)(void *), struct pvfs_erro
 	struct errand errand = { rbd, lease->read_only, lease->claim, lease, lease->turn, { 0 } };
 	int rc = fiber_offload(work, &errand);
 
-	if (lease->turn == errand.turn)
+	/* Any other errand may outlast its claim within one turn. */
+	if (work == open_and_lock && lease->turn == errand.turn)
 		lease->claim.was_met = errand.claim.was_met;
 	if (rc && !errand.error.code)
 		return pvfs_fail(error, -EAGAIN, "cannot start a thread: %s", spdk_strerror(-rc));
