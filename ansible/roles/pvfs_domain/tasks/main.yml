@@ -30,6 +30,14 @@
     isolated_for: "{{ omit if pvfs_domain_network else pvfs_domain_address }}"
   when: not pvfs_domain_bridge
 
+# libvirt makes it only for a network with DHCP or DNS, and starts no domain on any network without it.
+- name: Make the folder in which libvirt notes a network's MAC addresses
+  ansible.builtin.file:
+    path: /var/lib/libvirt/dnsmasq
+    state: directory
+    mode: "0755"
+  when: not pvfs_domain_bridge
+
 - name: List the running domains
   ansible.builtin.command:
     argv: "{{ pvfs_domain_virsh + ['list', '--name'] }}"
