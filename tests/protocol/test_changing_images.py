@@ -72,7 +72,8 @@ def name_as_data_file(new, other):
 
 def name_as_extent(new, other):
     make_file(other, 4)
-    text = f'version=1\nCID=1\nparentCID=ffffffff\ncreateType="monolithicFlat"\nRW 8192 FLAT "{other}" 0\n'
+    text = 'version=1\nCID=1\nparentCID=ffffffff\ncreateType="monolithicFlat"\n'
+    text += f'RW 8192 FLAT "{other}" 0\n'
     header = struct.pack("<4sII16xQQ", b"KDMV", 1, 0, 1, 20)
     new.write_bytes(header.ljust(512, b"\0") + text.encode().ljust(20 * 512, b"\0"))
 

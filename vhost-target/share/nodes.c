@@ -132,7 +132,7 @@ static bool keeps_unused_mount_busy(const struct node *node)
 static void close_and_unlock(bool closes_mounts)
 {
 	for (;;) {
-		struct node *node = TAILQ_FIRST(&dead);
+		struct node *node = TAILQ_FIRST(&dead), *oldest = TAILQ_FIRST(&idle);
 		int fd;
 
 		if (node) {
@@ -140,10 +140,9 @@ static void close_and_unlock(bool closes_mounts)
 			fd = node->fd;
 			free(node->name);
 			free(node);
-		} else if (idle_count > idle_limit ||
-			   (closes_mounts && idle_count &&
-			    keeps_unused_mount_busy(TAILQ_FIRST(&idle)))) {
-			fd = evict(TAILQ_FIRST(&idle));
+		} else if (oldest && (idle_count > idle_limit ||
+				      (closes_mounts && keeps_unused_mount_busy(oldest)))) {
+			fd = evict(oldest);
 		} else {
 			break;
 		}
