@@ -2,6 +2,7 @@
 #include "lease.h"
 
 #include "pvfs/volume.h"
+#include "pvfs/volume.h"
 #include "spdk/log.h"
 #include "spdk/thread.h"
 #include "support/clock.h"
@@ -134,7 +135,7 @@ void lease_want(struct lease *lease, bool returning)
 {
 	if (lease->state != LEASE_FREE)
 		return;
-	lease->returning = returning;
+	lease->claim.returning = returning;
 	lease->state = LEASE_TAKING;
 	pvfs_fail(&lease->why, -EAGAIN,
 		  "waiting for the storage, or for the last holder to answer");
@@ -171,4 +172,38 @@ const char *lease_state_name(const struct lease *lease)
 	};
 
 	return names[lease->state];
+}
+
+uint64_t lease_host_bits(const struct spdk_uuid *host)
+{
+	uint64_t bits;
+
+	memcpy(&bits, host->u.raw + sizeof(bits), sizeof(bits));
+	return bits & LEASE_HOST_MASK;
+}
+
+static uint16_t tag_of(uint64_t host_bits)
+{
+	return host_bits ? (uint16_t)(host_bits % PVFS_MAX_HOST_TAG + 1) : 0;
+}
+
+bool lease_may_follow(struct lease_claim *claim, uint64_t last_host_bits)
+{
+	bool was_here = last_host_bits == lease_host_bits(&lease_host);
+
+	if (claim->returning)
+		return was_here;
+	if (claim->follows && claim->follows != tag_of(last_host_bits))
+		return claim->was_met && was_here;
+	claim->was_met = true;
+	return true;
+}
+
+uint16_t lease_last_host(const struct lease *lease)
+{
+	if (lease->read_only)
+		return 0;
+	if (lease->state == LEASE_TAKING && !lease->claim.returning)
+		return lease->claim.follows;
+	return tag_of(lease_host_bits(&lease_host));
 }

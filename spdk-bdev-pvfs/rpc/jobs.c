@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The methods for jobs. */
+/* The methods for background work. */
 #include "guards.h"
 #include "jobs/job.h"
 #include "listings.h"
+#include "support/fiber.h"
 
 struct cancel_params {
 	uint64_t id;
@@ -33,3 +34,10 @@ static int reply_with_jobs(struct rpc_call *call, struct pvfs_error *error)
 	return rpc_reply_array(call, list_jobs);
 }
 PVFS_RPC(pvfs_job_list, .handler = reply_with_jobs, .guard = without_catalog_lock)
+
+static int reply_with_longest_step(struct rpc_call *call, struct pvfs_error *error)
+{
+	spdk_json_write_uint64(rpc_reply(call), fiber_take_longest_turn_us());
+	return 0;
+}
+PVFS_RPC(pvfs_take_longest_step_us, .handler = reply_with_longest_step)

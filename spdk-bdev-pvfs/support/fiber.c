@@ -44,7 +44,7 @@ struct fiber {
 
 static struct fiber *current;
 static atomic_uint steps;
-static uint64_t turn_ends_tick;
+static uint64_t turn_began_tick, longest_turn_ticks;
 
 unsigned int pvfs_management_steps(void)
 {
@@ -62,13 +62,18 @@ static void resume(void *argument)
 	struct fiber *fiber = current = argument;
 
 	management_step();
-	turn_ends_tick = spdk_get_ticks() + spdk_get_ticks_hz() / TURNS_PER_SECOND;
+	turn_began_tick = spdk_get_ticks();
 	__sanitizer_start_switch_fiber(&fiber->reactor_frames, fiber->stack, STACK_BYTES);
 	fiber->reactor_thread = __tsan_get_current_fiber();
 	__tsan_switch_to_fiber(fiber->own_thread, 0);
 	swapcontext(&fiber->reactor, &fiber->context);
 	__sanitizer_finish_switch_fiber(fiber->reactor_frames, NULL, NULL);
 	current = NULL;
+
+	uint64_t ticks = spdk_get_ticks() - turn_began_tick;
+
+	if (ticks > longest_turn_ticks)
+		longest_turn_ticks = ticks;
 
 	if (fiber->finished) {
 		ASAN_UNPOISON_MEMORY_REGION(fiber->stack, STACK_BYTES);
@@ -163,6 +168,14 @@ int waiter_wait_for(struct waiter *waiter, uint64_t microseconds)
 	return result;
 }
 
+uint64_t fiber_take_longest_turn_us(void)
+{
+	uint64_t microseconds = longest_turn_ticks / (spdk_get_ticks_hz() / 1000000);
+
+	longest_turn_ticks = 0;
+	return microseconds;
+}
+
 void fiber_sleep(uint64_t microseconds)
 {
 	waiter_wait_for(&(struct waiter){ 0 }, microseconds);
@@ -170,7 +183,7 @@ void fiber_sleep(uint64_t microseconds)
 
 void fiber_pace(void)
 {
-	if (!current || spdk_get_ticks() < turn_ends_tick)
+	if (!current || spdk_get_ticks() - turn_began_tick < spdk_get_ticks_hz() / TURNS_PER_SECOND)
 		return;
 	spdk_thread_send_msg(spdk_thread_get_app_thread(), resume, current);
 	suspend(current);

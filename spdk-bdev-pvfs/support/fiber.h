@@ -35,6 +35,9 @@ void fiber_sleep(uint64_t microseconds);
  */
 void fiber_pace(void);
 
+/* The longest that any fiber has held the reactor since the last call. */
+uint64_t fiber_take_longest_turn_us(void);
+
 /* Counts work on the application thread that no fiber does: see pvfs_management_steps(). */
 void management_step(void);
 

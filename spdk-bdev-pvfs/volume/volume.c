@@ -94,6 +94,16 @@ void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
 	lease_want(lease, returning);
 }
 
+void pvfs_expect_last_host(struct pvfs_volume *volume, uint16_t tag)
+{
+	volume->device->lease->claim = (struct lease_claim){ .follows = tag };
+}
+
+uint16_t pvfs_last_host(const struct pvfs_volume *volume)
+{
+	return volume->device->lease ? lease_last_host(volume->device->lease) : 0;
+}
+
 void pvfs_let_go(struct pvfs_volume *volume)
 {
 	lease_let_go(volume->device->lease);

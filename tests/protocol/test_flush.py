@@ -91,9 +91,9 @@ def test_a_file_that_was_replaced_is_refused(daemon, folder, file_base):
         daemon.export("disk", file_base)
 
 
-def test_an_lvol_is_refused(daemon, file_base):
-    daemon.call("bdev_lvol_create_lvstore", bdev_name=file_base, lvs_name="store")
-    lvol = daemon.call("bdev_lvol_create", lvs_name="store", lvol_name="lvol", size_in_mib=4)
-    with pytest.raises(RpcError, match="flush is not known to reach the medium through lvol"):
-        daemon.export("disk", daemon.add_delay_bdev("layer", lvol, 10))
+def test_a_raid_is_refused(daemon, file_base):
+    raid = {"raid_level": "raid0", "strip_size_kb": 64, "base_bdevs": [file_base]}
+    daemon.call("bdev_raid_create", name="raid", **raid)
+    with pytest.raises(RpcError, match="flush is not known to reach the medium through raid"):
+        daemon.export("disk", daemon.add_delay_bdev("layer", "raid", 10))
     assert daemon.call("bdev_pvfs_list") == []

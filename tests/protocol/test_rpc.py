@@ -80,8 +80,8 @@ def test_nothing_else_may_write_to_a_volume_or_its_base(daemon, socket_path):
     for bdev in ("memory", "disk"):
         with pytest.raises(RpcError, match=f"'{bdev}' is in use"):
             daemon.export("second", bdev)
-        with pytest.raises(RpcError):
-            daemon.call("bdev_lvol_create_lvstore", bdev_name=bdev, lvs_name="store")
+        with pytest.raises(RpcError, match="not permitted"):
+            daemon.call("bdev_passthru_create", base_bdev_name=bdev, name="writer")
     assert not stat.S_IMODE(socket_path.stat().st_mode) & 0o022
     assert not stat.S_IMODE(daemon.rpc_socket.stat().st_mode) & 0o022
 

@@ -59,6 +59,16 @@ void pvfs_let_go(struct pvfs_volume *volume);
 void pvfs_deny_lease(struct pvfs_volume *volume, const char *why);
 
 /*
+ * A guest's memory matches a remote disk only if no other host has had the disk since the guest
+ * last ran. So a guest that moves takes along a short tag of the host that had its lease.
+ */
+#define PVFS_MAX_HOST_TAG 0x3fff
+/* Before pvfs_take_lease(), which then succeeds only after that host. 0 stands for any. */
+void pvfs_expect_last_host(struct pvfs_volume *volume, uint16_t tag);
+/* What to expect for the volume's client on its next host. Any thread may ask. */
+uint16_t pvfs_last_host(const struct pvfs_volume *volume);
+
+/*
  * Does what the bdev API would, without a pass through the bdev layer. `channel` is this thread's,
  * from spdk_get_io_channel(volume), and the caller holds the volume's bdev open.
  */
