@@ -38,7 +38,8 @@ THREADS := -O1 -fsanitize=thread -Wno-tsan
 build/tsan/obj/%.o: % $(INPUTS) mk/host.mk
 	$(call compile,$(THREADS))
 
-build/tsan/pvfsd: LDFLAGS += -Wl,--wrap=spdk_thread_send_msg
+build/tsan/pvfsd: LDFLAGS += $(foreach name,thread_send_msg for_each_channel for_each_channel_continue \
+	io_channel_iter_get_ctx,-Wl,--wrap=spdk_$(name))
 build/tsan/pvfsd: $(call objects_in,build/tsan,$(PVFSD_SOURCES) tests/scheduling/tsan.c)
 	$(call link,$(THREADS),$(PVFSD_LIBS))
 

@@ -40,12 +40,15 @@ static size_t save_children(const struct node *branch, uint8_t *bytes)
 static struct node *next_to_save(const struct map_saver *saver, struct node *node,
 				 uint64_t *first_leaf)
 {
-	for (unsigned int slot = 0; node->height && slot < BRANCH_CHILDREN; slot++) {
+	for (unsigned int slot = 0; node->height && slot < BRANCH_CHILDREN;) {
 		struct node *child = node_children(node)[slot];
 
 		if (child && child->saved_in != saver->checkpoint) {
 			*first_leaf += slot * leaves_under(child->height);
-			return next_to_save(saver, child, first_leaf);
+			node = child;
+			slot = 0;
+		} else {
+			slot++;
 		}
 	}
 	return node;

@@ -187,25 +187,23 @@ struct node *tree_make_private(struct forest *forest, struct tree *tree, uint64_
 	}
 }
 
-/* Returns whether the node was empty, and has gone. */
-static bool prune(struct forest *forest, struct node *node, uint64_t leaf)
-{
-	if (node->height) {
-		unsigned int slot = child_slot(node->height, leaf);
-
-		if (prune(forest, node_children(node)[slot], leaf))
-			remove_child(forest, node, slot);
-	}
-	if (node->height ? node->child_count > 0 : node->extents != NULL)
-		return false;
-	retire_node(forest, node);
-	return true;
-}
-
 void tree_prune(struct forest *forest, struct tree *tree, uint64_t leaf)
 {
-	if (prune(forest, tree->root, leaf))
-		tree->root = NULL;
+	struct node *path[MAX_HEIGHT + 1], *node = tree->root;
+	unsigned int top = node->height;
+
+	for (; node->height; node = node_children(node)[child_slot(node->height, leaf)])
+		path[node->height] = node;
+	for (unsigned int height = 1; node->height ? !node->child_count : !node->extents;
+	     height++) {
+		retire_node(forest, node);
+		if (height > top) {
+			tree->root = NULL;
+			return;
+		}
+		node = path[height];
+		remove_child(forest, node, child_slot(height, leaf));
+	}
 }
 
 bool tree_leaf_is_private(const struct tree *tree, uint64_t leaf)
@@ -219,30 +217,22 @@ bool tree_leaf_is_private(const struct tree *tree, uint64_t leaf)
 	return node && node->references == 1;
 }
 
-/* `base` is the index of the node's first leaf. */
-static struct node *next_private(struct node *node, uint64_t base, uint64_t *index)
-{
-	if (!node || node->references > 1 || *index >= base + leaves_under(node->height))
-		return NULL;
-	if (!node->height) {
-		*index = base;
-		return node;
-	}
-	for (unsigned int slot = *index > base ? child_slot(node->height, *index) : 0;
-	     slot < BRANCH_CHILDREN; slot++) {
-		struct node *found =
-			next_private(node_children(node)[slot],
-				     base + slot * leaves_under(node->height - 1U), index);
-
-		if (found)
-			return found;
-	}
-	return NULL;
-}
-
 struct node *tree_next_private(const struct tree *tree, uint64_t *index)
 {
-	return next_private(tree->root, 0, index);
+	struct node *root = tree->root;
+
+	while (root && *index < leaves_under(root->height)) {
+		struct node *node = root;
+		unsigned int height = root->height;
+
+		for (; height && node && node->references == 1; height--)
+			node = node_children(node)[child_slot(height, *index)];
+		if (node && node->references == 1)
+			return node;
+		/* Past all that lies under a node which is missing or shared. */
+		*index = (*index | (leaves_under(height) - 1)) + 1;
+	}
+	return NULL;
 }
 
 void tree_share(struct tree *to, const struct tree *from)

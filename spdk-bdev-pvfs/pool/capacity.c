@@ -92,7 +92,8 @@ int64_t capacity_beyond_checkpoint(const struct pool *pool)
 
 int64_t capacity_ready(const struct pool *pool)
 {
-	int64_t beyond_room = (int64_t)(capacity_free(pool) + metadata_held(pool) - metadata_room(pool, 0));
+	int64_t beyond_room =
+		(int64_t)(capacity_free(pool) + metadata_held(pool) - metadata_room(pool, 0));
 
 	/* The last checkpoint may be from when the maps were much larger. */
 	return spdk_min(beyond_room, capacity_beyond_checkpoint(pool));

@@ -13,6 +13,7 @@
 #define MAX_ATTEMPTS 100
 
 /* Marks the leaves under a node, unless another map has led here before. */
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than MAX_HEIGHT */
 static void mark_leaves(struct family *family, struct node *node, uint64_t first_leaf)
 {
 	if (!node || node->saved_in)

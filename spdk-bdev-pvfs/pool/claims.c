@@ -250,7 +250,8 @@ static void serve_waiting(const struct pool_disk *disk, uint64_t cluster, struct
 	for (struct pvfs_io *io; (io = io_queue_take(&waiting));) {
 		serve(io);
 
-		struct claim *claim = waiting.first ? find_claim(disk, cluster * CLUSTER_BYTES, 1) : NULL;
+		struct claim *claim =
+			waiting.first ? find_claim(disk, cluster * CLUSTER_BYTES, 1) : NULL;
 
 		if (claim && claim->waiting.first) {
 			claim->waiting.last->internal.next = waiting.first;
@@ -291,7 +292,8 @@ static bool may_clear(const struct pvfs_io *io)
 
 	if (io->length < BLOCK_BYTES && !map_may_clear_part(&disk->map, io->offset))
 		return false;
-	return capacity_has_room_for(disk->pool, CHANGE_BYTES, space_of(disk->pool)->places / LEFT_BY_DISCARDS) ||
+	return capacity_has_room_for(disk->pool, CHANGE_BYTES,
+				     space_of(disk->pool)->places / LEFT_BY_DISCARDS) ||
 	       ((io->offset | io->length) % CLUSTER_BYTES == 0 &&
 		tree_leaf_is_private(&disk->map.tree, io->offset / LEAF_BYTES));
 }

@@ -179,7 +179,8 @@ static int change_entry(struct pool *pool, struct pool_disk *disk, const struct 
 	if (!rc)
 		return 0;
 	record_entry(pool, disk->id, &before, 0);
-	/* The drive may have the first record, so the volume's next flush must commit the second. */
+	/* The drive may have the first record, so the volume's next flush must commit the second.
+	 */
 	disk->changed_until = pool->journal.file->head;
 	return cannot_write(pool, rc, error);
 }

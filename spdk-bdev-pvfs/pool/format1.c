@@ -130,7 +130,8 @@ static bool next_descriptor(const struct old_pool *old, struct descriptor *at, b
 	return at->next_at <= room;
 }
 
-/* The lengths of its name and of its value come first. NULL unless it has that name, and is that long. */
+/* The lengths of its name and of its value come first. NULL unless it has that name, and is that
+ * long. */
 static const uint8_t *attribute_value(const struct descriptor *at, const char *name, size_t length)
 {
 	uint32_t name_length = (uint32_t)strlen(name);

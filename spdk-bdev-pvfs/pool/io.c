@@ -174,7 +174,8 @@ static inline struct mapping look_up_for_write(const struct disk_channel *channe
 {
 	/* In this order: a snapshot thaws the volume only after it has changed the map. */
 	bool must_claim = channel->always_claims || channel->disk->is_frozen;
-	struct mapping mapping = map_look_up(&channel->disk->map, offset, spdk_min(length, LONGEST_WRITE));
+	struct mapping mapping =
+		map_look_up(&channel->disk->map, offset, spdk_min(length, LONGEST_WRITE));
 
 	mapping.is_writable &= !must_claim;
 	return mapping;

@@ -60,7 +60,8 @@ int log_has_room(struct pool *pool, uint64_t bytes)
 		return 0;
 	if (pool->failure)
 		return -EIO;
-	if (!fits_log && capacity_fits_checkpoint(pool) && (chunks > 1 || checkpoint_is_stale(pool))) {
+	if (!fits_log && capacity_fits_checkpoint(pool) &&
+	    (chunks > 1 || checkpoint_is_stale(pool))) {
 		pool->checkpoint_is_urgent = true;
 		worker_wake(&pool->checkpointer);
 		return -EAGAIN;
@@ -69,7 +70,8 @@ int log_has_room(struct pool *pool, uint64_t bytes)
 		worker_wake(&pool->flusher);
 		return -EAGAIN;
 	}
-	/* No checkpoint would help, as in a pool that was converted when full. Some is for deletions. */
+	/* No checkpoint would help, as in a pool that was converted when full. Some is for
+	 * deletions. */
 	return capacity_free(pool) > CHUNK_COPIES * (more + 2) ? 0 : -ENOSPC;
 }
 

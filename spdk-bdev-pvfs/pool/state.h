@@ -75,7 +75,7 @@ struct pool {
 	struct stream new_checkpoint; /* that is being written, */
 	struct stream new_log;	      /* with this if the log is to begin anew */
 	uint64_t new_log_ends_at;     /* in the journal; the header may not name that log yet */
-	struct stream unwritable; /* the chunks whose writes failed last, which we avoid */
+	struct stream unwritable;     /* the chunks whose writes failed last, which we avoid */
 	struct place_run old_image;   /* of format 1, until the header no longer names it */
 	uint32_t checkpoints;	      /* begun */
 	uint64_t steps_at_checkpoint; /* see `struct contents` */

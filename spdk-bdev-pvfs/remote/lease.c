@@ -2,7 +2,6 @@
 #include "lease.h"
 
 #include "pvfs/volume.h"
-#include "pvfs/volume.h"
 #include "spdk/log.h"
 #include "spdk/thread.h"
 #include "support/clock.h"

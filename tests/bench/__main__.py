@@ -28,7 +28,9 @@ from bench import (
     observing,
     pool,
     report,
+    scale,
     shares,
+    snapshots,
 )
 from bench.compare import Result
 from bench.medium import DISK, DriveError, folder_on_drive
@@ -44,6 +46,8 @@ GUEST = acceleration()
 PARTS: dict[str, tuple[str, Part]] = {
     "native": ("A native polling client", native.measure),
     "pool": ("A thick volume in a pool, and restarts", pool.measure),
+    "snapshots": ("First writes after a snapshot, on the disk", snapshots.measure),
+    "scale": ("A pool of 15 TiB with 200 snapshots and 200 clones", scale.measure),
     "copying": ("Copying through pvfsd's own buffers", copying.measure),
     "isolation": ("Two VMs on the disk", isolation.measure),
     "models": ("A small reader beside bulk work, on simulated drives", models.measure),

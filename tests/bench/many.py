@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.compare import Figure, Sample, interleave
+from bench.medium import fill_volume
 from harness.process import CLIENT_CPUS, Process
 from harness.ringload import Load, command, ringload
 from harness.targets import MIB, Pvfsd, make_file
@@ -22,8 +23,7 @@ def add_volumes(daemon: Pvfsd) -> list[Path]:
         daemon.call(
             "construct_pvfs_bdev", name=f"v{number}", vm=f"vm{number}", pool="pool", size_mib=16
         )
-    daemon.wait_until_allocated(f"v{VOLUMES - 1}")
-    return [Path(volume["socket"]) for volume in daemon.call("bdev_pvfs_list")]
+    return [fill_volume(Path(volume["socket"])) for volume in daemon.call("bdev_pvfs_list")]
 
 
 def _own_memory(daemon: Pvfsd) -> int:

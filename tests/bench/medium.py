@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness.frontend import Frontend
 from harness.process import run
 from harness.targets import MIB
+from harness.vring import Status, Type
 
 # Debian 13 keeps /tmp in memory.
 DISK = Path("/var/tmp")
@@ -54,3 +56,15 @@ def filled_file(path: Path, mib: int) -> Path:
         stream.flush()
         os.fsync(stream.fileno())
     return path
+
+
+def fill_volume(socket: Path) -> Path:
+    """A pool answers reads of what was never written without its drive."""
+    with contextlib.closing(Frontend(socket, 4 * MIB)) as client:
+        client.start()
+        block = client.memory.readable(os.urandom(MIB), 4096)
+        for sector in range(0, client.config(0, "<Q"), MIB // 512):
+            if client.ring.run(Type.WRITE, sector, block) != Status.OK:
+                raise OSError(f"a write to {socket} failed")
+        client.ring.run(Type.FLUSH)
+    return socket

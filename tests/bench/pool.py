@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 
 from bench.compare import Comparison, Figure, interleave
+from bench.medium import fill_volume
 from bench.native import DISK_MIB, ROUNDS, load
 from harness.frontend import Frontend
 from harness.targets import Pvfsd, SpdkVhost, make_file
@@ -22,8 +23,7 @@ def _speed(folder: Path) -> Iterator[Comparison]:
     """On malloc bdevs. SPDK's lvol store reads its metadata back, so it cannot use a null one."""
     with Pvfsd(folder) as ours, SpdkVhost(folder) as theirs:
         ours.add_pool(ours.add_memory_bdev("base", BASE_MIB))
-        volume = ours.add_volume("disk", DISK_MIB)
-        ours.wait_until_allocated("disk")
+        volume = fill_volume(ours.add_volume("disk", DISK_MIB))
         base = theirs.add_memory_bdev("base", BASE_MIB)
         theirs.call("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="store")
         lvol = theirs.call(
@@ -50,7 +50,6 @@ def _restarts(folder: Path) -> Figure:
         client = stack.enter_context(
             contextlib.closing(Frontend(daemon.add_volume("disk", DISK_MIB)))
         )
-        daemon.wait_until_allocated("disk")
         client.start(size=512, log=True)
         ring, block = client.ring, client.memory.readable(bytes(4096), 4096)
 

@@ -86,6 +86,12 @@ class Volume:
     def hung_up(self) -> bool:
         return not self.client or bool(select.select([self.client.socket], [], [], 0)[0])
 
+    def _choose_ring(self, rng: random.Random, rings: Sequence[Ring]) -> Ring:
+        """Each has its own buffers, since ThreadSanitizer cannot see that we take turns with them."""
+        index = rng.randrange(len(rings))
+        rings[index].memory.top = self.floor + index * 8 * MIB + len(self.batch) * MIB // 2
+        return rings[index]
+
     def _send(self, ring: Ring, kind: Type, first: int, count: int, stamps: Iterator[int]) -> None:
         if kind == Type.READ:
             buffer = ring.memory.writable(count * 512, 4096)
@@ -105,7 +111,7 @@ class Volume:
         """A few requests, mostly near one another, and perhaps a flush after the first has ended."""
         if not self.client:
             return
-        self.batch, self.client.memory.top = [], self.floor
+        self.batch = []
         near = rng.randrange(len(self.now))
         for _ in range(rng.randint(0, 6)):
             kind = rng.choice([Type.WRITE] * 4 + [Type.READ, Type.DISCARD, Type.WRITE_ZEROES])
@@ -113,10 +119,10 @@ class Volume:
             near = near if rng.random() < 0.8 else rng.randrange(len(self.now))
             first = min(near + rng.randrange(12), len(self.now) - 1) // unit * unit
             count = min(unit * rng.choice([1, 1, 2, 3 if unit > 8 else 21]), len(self.now) - first)
-            self._send(rng.choice(self.client.rings), kind, first, count, stamps)
+            self._send(self._choose_ring(rng, self.client.rings), kind, first, count, stamps)
         if rng.random() < 0.4:
             ended = [sent for sent in self.batch[:1] if rng.random() < 0.6 and self._succeeds(sent)]
-            ring = rng.choice(self.client.rings)
+            ring = self._choose_ring(rng, self.client.rings)
             self.batch.append(Sent(ring, ring.submit(Type.FLUSH), covered=self.possible(ended)))
 
     def possible(self, ended: Sequence[Sent] = ()) -> Sectors:

@@ -104,7 +104,8 @@ static void rot(void)
 			continue;
 		for (size_t i = 0; i < count; i++) {
 			if (memcmp(pages[i], page, PAGE) == 0 && below(3) == 0) {
-				(below(2) ? pages[i] : page)[below(below(2) ? 100 : PAGE)] ^= 1 << below(8);
+				(below(2) ? pages[i] : page)[below(below(2) ? 100 : PAGE)] ^=
+					1 << below(8);
 				break;
 			}
 		}
@@ -124,7 +125,8 @@ static void cut_power(void)
 
 		for (uint64_t at = 0; at < write->length; at += drive.block_size) {
 			if (fate == 1 || (fate == 2 && below(2)))
-				memcpy(drive.medium + write->offset + at, write->data + at, drive.block_size);
+				memcpy(drive.medium + write->offset + at, write->data + at,
+				       drive.block_size);
 		}
 		drive.unflushed[chosen] = drive.unflushed[--drive.unflushed_count];
 		free(write);
@@ -261,7 +263,8 @@ static void rpc_insert(struct spdk_jsonrpc_request *request, const struct spdk_j
 	static const struct spdk_json_object_decoder decoders[] = {
 		{ "image", offsetof(struct medium, image), spdk_json_decode_string, true },
 		{ "mib", offsetof(struct medium, mib), spdk_json_decode_uint32, false },
-		{ "block_size", offsetof(struct medium, block_size), spdk_json_decode_uint32, false },
+		{ "block_size", offsetof(struct medium, block_size), spdk_json_decode_uint32,
+		  false },
 	};
 	struct medium medium = { 0 };
 	bool done = !spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), &medium) &&
@@ -321,7 +324,8 @@ static void rpc_arm(struct spdk_jsonrpc_request *request, const struct spdk_json
 		{ "next_fuse", offsetof(typeof(drive), next_fuse), spdk_json_decode_uint32, false },
 		{ "ignore_flush", offsetof(typeof(drive), ignore_flush), spdk_json_decode_bool,
 		  false },
-		{ "holds_trims", offsetof(typeof(drive), holds_trims), spdk_json_decode_bool, true },
+		{ "holds_trims", offsetof(typeof(drive), holds_trims), spdk_json_decode_bool,
+		  true },
 		{ "rots", offsetof(typeof(drive), rots), spdk_json_decode_bool, true },
 	};
 

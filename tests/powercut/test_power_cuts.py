@@ -82,7 +82,9 @@ def test_power_cuts_during_a_conversion(daemon, folder, scale, name):
 
     def arm(fuse):
         seed = rng.randrange(65536)
-        return daemon.call("bdev_powercut_arm", seed=seed, fuse=fuse, next_fuse=0, ignore_flush=False)
+        return daemon.call(
+            "bdev_powercut_arm", seed=seed, fuse=fuse, next_fuse=0, ignore_flush=False
+        )
 
     def is_cut(fuse):
         image = str(folder / "pool.img")

@@ -69,7 +69,9 @@ def test_either_copy_is_enough_and_is_repaired(daemon, pool_file, connect, fille
 
 
 @pytest.mark.parametrize("copies", [1, 2])
-def test_a_check_repairs_a_pool_that_is_open(daemon, start_daemon, pool_file, connect, filled, copies):
+def test_a_check_repairs_a_pool_that_is_open(
+    daemon, start_daemon, pool_file, connect, filled, copies
+):
     checkpoint, log = metadata_pages(pool_file)
     flip(pool_file, *HEADERS[:copies], *checkpoint[0][:copies], *log[1][-copies:])
     assert daemon.call("pvfs_pool_check", name="pool")["repaired_pages"] >= 3

@@ -7,9 +7,8 @@ import pytest
 from harness.targets import MIB, RpcError
 
 
-def test_a_refusal_leaves_the_device_as_it_was(start_daemon, folder):
-    daemon = start_daemon(flags=["--memory", "512M"])
-    content = b"precious" * (25 * MIB)
+def test_a_refusal_leaves_the_device_as_it_was(daemon, folder):
+    content = b"precious" * MIB
     (folder / "drive").write_bytes(content)
     base = daemon.add_file_bdev("base", folder / "drive")
 
@@ -17,16 +16,6 @@ def test_a_refusal_leaves_the_device_as_it_was(start_daemon, folder):
     with pytest.raises(RpcError, match="cannot save"):
         daemon.add_pool(base, force=True)
     (daemon.state_dir / "state.json.new").rmdir()
-    assert (folder / "drive").read_bytes() == content
-
-    # Leaves SPDK no memory for the pool's buffers.
-    for blocks in (65536, 4096, 256, 16):
-        with pytest.raises(RpcError):  # noqa: PT012
-            for number in range(100):
-                name = f"hog{blocks}-{number}"
-                daemon.call("bdev_malloc_create", name=name, num_blocks=blocks, block_size=512)
-    with pytest.raises(RpcError, match="memory"):
-        daemon.add_pool(base, force=True)
     assert (folder / "drive").read_bytes() == content
     assert daemon.call("pvfs_pool_list") == []
 

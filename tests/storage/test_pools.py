@@ -249,7 +249,10 @@ def small_file_system(folder):
 
 
 def test_a_sparse_file_is_allocated_or_refused(daemon, small_file_system, connect):
-    large, small = make_file(small_file_system / "large", 64), make_file(small_file_system / "s", 16)
+    large, small = (
+        make_file(small_file_system / "large", 64),
+        make_file(small_file_system / "s", 16),
+    )
     with pytest.raises(RpcError, match="is sparse: it lacks 64 MiB, and its file system has 24"):
         daemon.add_pool(daemon.add_file_bdev("large", large), "risky")
     assert not any(large.read_bytes())
@@ -261,7 +264,9 @@ def test_a_sparse_file_is_allocated_or_refused(daemon, small_file_system, connec
     assert risky.write(0, b"r" * 16 * MIB) == Status.IOERR
     assert "its file system is full" in daemon.log
     assert pool(daemon)["failure"] == "the file system that holds the pool is full"
-    assert connect(daemon.add_volume("safe", 13, "safe")).ring.write(0, b"s" * 13 * MIB) == Status.OK
+    assert (
+        connect(daemon.add_volume("safe", 13, "safe")).ring.write(0, b"s" * 13 * MIB) == Status.OK
+    )
 
     run("mount", "-o", "remount,size=64M", small_file_system)
     assert (risky.write(0, b"r" * 16 * MIB), risky.run(Type.FLUSH)) == (Status.OK, Status.OK)

@@ -122,7 +122,8 @@ static void write_cluster(struct disk *disk, uint64_t offset, uint64_t length, u
 	}
 	read_sectors(&disk->map, start, size, blocks);
 	for (uint64_t at = offset; at < offset + length; at += SECTOR_BYTES)
-		blocks[(at - start) / SECTOR_BYTES] = stamp ? stamp + (uint32_t)(at / SECTOR_BYTES) : 0;
+		blocks[(at - start) / SECTOR_BYTES] =
+			stamp ? stamp + (uint32_t)(at / SECTOR_BYTES) : 0;
 	memcpy(&world.drive[(place * CLUSTER_BYTES + start % CLUSTER_BYTES) / SECTOR_BYTES], blocks,
 	       size / SECTOR_BYTES * sizeof(*blocks));
 	if (!is_in_place)
@@ -174,7 +175,7 @@ static void release(struct forest *forest, struct map *map)
 }
 
 #define FOR_EACH_DISK(disk)                                                                        \
-	for (struct disk *(disk) = world.disks; (disk) < world.disks + DISKS; (disk)++)            \
+	for (struct disk * (disk) = world.disks; (disk) < world.disks + DISKS; (disk)++)           \
 		if ((disk)->exists)
 
 static bool compact_leaf(uint64_t leaf)
@@ -195,7 +196,8 @@ static bool compact_leaf(uint64_t leaf)
 		for (uint64_t at = 0; move->from && at < CLUSTER_BYTES; at += SECTOR_BYTES) {
 			if (move->blocks >> at / BLOCK_BYTES & 1)
 				world.drive[(move->to * CLUSTER_BYTES + at) / SECTOR_BYTES] =
-					world.drive[(move->from * CLUSTER_BYTES + at) / SECTOR_BYTES];
+					world.drive[(move->from * CLUSTER_BYTES + at) /
+						    SECTOR_BYTES];
 		}
 		world.moves += move->from != 0;
 		FOR_EACH_DISK(disk)

@@ -52,7 +52,7 @@ struct stream {
 	uint64_t durable_before, salt;
 	ARRAY_OF(struct chunk) chunks; /* the last is the end's */
 	struct chunk next;	       /* zeros until it is allocated */
-	bool has_failed; /* to write its last chunk */
+	bool has_failed;	       /* to write its last chunk */
 };
 
 uint64_t random_id(void);
