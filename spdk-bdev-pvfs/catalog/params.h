@@ -21,9 +21,11 @@ extern const struct param_type param_size_mib;
 extern const struct param_type param_profile;
 
 /* The rows of a table for the struct pvfs_grant at `grant`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): offsetof() takes a member without any */
 #define GRANT_PARAMS(container, grant)                                                             \
 	PARAM_FLAGGED("client_uid", param_uid, container, grant.uid, grant.given, false),          \
 		PARAM_OPTIONAL("client_profile", param_profile, container, grant.profile)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* For a method whose only parameter is a `name`. */
 struct name_params {

@@ -11,6 +11,7 @@ struct policy_change {
 };
 
 /* The rows of a table for the struct policy_change at `change`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): offsetof() takes a member without any */
 #define POLICY_PARAMS(container, change, required)                                                 \
 	PARAM_FLAGGED("priority", param_priority, container, change.to.priority,                   \
 		      change.has_priority, required),                                              \
@@ -22,5 +23,6 @@ struct policy_change {
 			      change.has_max_mbps, required),                                      \
 		PARAM_FLAGGED("latency_target_us", param_limit, container, change.to.latency_us,   \
 			      change.has_latency, required)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 void policy_change_apply(const struct policy_change *change, struct vm *vm);

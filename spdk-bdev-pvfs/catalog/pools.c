@@ -50,7 +50,8 @@ int pool_match_records(struct pool_record *record, struct pvfs_error *error)
 
 	/* Those that are gone go first, since another may have the name of one. */
 	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
-		if (is_served(disk) && (volume = record_of(record, disk)))
+		volume = is_served(disk) ? record_of(record, disk) : NULL;
+		if (volume)
 			volume->disk = disk;
 	}
 	TAILQ_FOREACH_SAFE(volume, &catalog.volumes, link, next) {

@@ -55,9 +55,9 @@ static void add_pairs(struct survey *survey, const struct extent_walk *walk)
 {
 	const struct extent *extent = walk->extent;
 
-	for (const struct extent *other = extent;
-	     other > walk->list->extents && (--other)->first == extent->first;) {
-		struct move pair = { other->place, extent->place, .cluster = extent->first };
+	for (const struct extent *later = extent;
+	     later > walk->list->extents && later[-1].first == extent->first; later--) {
+		struct move pair = { later[-1].place, extent->place, .cluster = extent->first };
 
 		/* The blocks in use only grow as the survey goes on, so this pair may yet fail. */
 		if (!(slot_for(survey, pair.from)->blocks & slot_for(survey, pair.to)->blocks))

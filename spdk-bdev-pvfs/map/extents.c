@@ -29,9 +29,9 @@ bool extents_next(struct extent_walk *walk)
 	walk->places = (struct place_run){ (uint64_t)extent->place + walk->cluster - extent->first,
 					   last - walk->cluster + 1 };
 	walk->repeats_cluster = walk->repeats_place = false;
-	for (uint32_t i = walk->next++; i-- > 0 && list->extents[i].first == extent->first;) {
+	for (uint32_t i = walk->next++; i > 0 && list->extents[i - 1].first == extent->first; i--) {
 		walk->repeats_cluster = true;
-		walk->repeats_place |= list->extents[i].place == extent->place;
+		walk->repeats_place |= list->extents[i - 1].place == extent->place;
 	}
 	return true;
 }

@@ -27,7 +27,7 @@ struct extent {
 	};
 } __attribute__((packed, aligned(4)));
 
-#define MAX_EXTENTS (CLUSTERS_PER_LEAF * BLOCKS_PER_CLUSTER)
+#define MAX_EXTENTS ((size_t)CLUSTERS_PER_LEAF * BLOCKS_PER_CLUSTER)
 
 /* Sorted by `first`. Below, NULL is a list without extents. */
 struct extent_list {

@@ -82,7 +82,7 @@ size_t map_save_node(struct map_saver *saver, const struct map *map, void *bytes
 static bool load_leaf(struct map_loader *loader, const uint8_t *bytes, size_t size,
 		      struct loaded_node *loaded)
 {
-	if (size % sizeof(struct extent) || size / sizeof(struct extent) > (size_t)MAX_EXTENTS)
+	if (size % sizeof(struct extent) || size / sizeof(struct extent) > MAX_EXTENTS)
 		return false;
 
 	struct extent_list *list = memory_resize(NULL, sizeof(*list) + size);
@@ -156,8 +156,9 @@ int map_load_node(struct map_loader *loader, const void *bytes, size_t size,
 						  &loaded) :
 				      load_leaf(loader, rest, size - sizeof(saved), &loaded);
 
-	if (loaded.node)
-		ARRAY_APPEND(loader->nodes, loaded);
+	if (!loaded.node)
+		return -EUCLEAN;
+	ARRAY_APPEND(loader->nodes, loaded);
 	if (!is_good)
 		return -EUCLEAN;
 	if (saved.height)

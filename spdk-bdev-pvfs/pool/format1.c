@@ -163,17 +163,17 @@ static void find_blobs(struct old_pool *old)
 	for (uint32_t index = 0; index < old->page_count; index++, fiber_pace()) {
 		struct descriptor at = { .page = &old->pages[index] };
 		struct blob blob = { .first_page = index, .parent_page = NO_PAGE };
-		const uint8_t *value;
 
 		if (at.page->first_page != index || at.page->id_high != 1 || at.page->sequence)
 			continue;
 		while (next_descriptor(old, &at, true)) {
-			if (at.type == ATTRIBUTE &&
-			    (value = attribute_value(&at, "name", SPDK_UUID_STRING_LEN)))
-				blob.row = find_row(old, value);
-			if (at.type == INTERNAL_ATTRIBUTE &&
-			    (value = attribute_value(&at, "SNAP", sizeof(uint64_t))))
-				blob.parent_page = word_at(value);
+			const uint8_t *name = attribute_value(&at, "name", SPDK_UUID_STRING_LEN);
+			const uint8_t *parent = attribute_value(&at, "SNAP", sizeof(uint64_t));
+
+			if (name && at.type == ATTRIBUTE)
+				blob.row = find_row(old, name);
+			if (parent && at.type == INTERNAL_ATTRIBUTE)
+				blob.parent_page = word_at(parent);
 		}
 		if (blob.row)
 			ARRAY_APPEND(old->blobs, blob);

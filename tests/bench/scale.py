@@ -1,4 +1,4 @@
-"""What a large pool with many snapshots and clones costs to open, to manage and to keep in memory."""
+"""What a large pool with many snapshots and clones costs to open, to manage and in memory."""
 
 import contextlib
 import json

@@ -87,7 +87,7 @@ class Volume:
         return not self.client or bool(select.select([self.client.socket], [], [], 0)[0])
 
     def _choose_ring(self, rng: random.Random, rings: Sequence[Ring]) -> Ring:
-        """Each has its own buffers, since ThreadSanitizer cannot see that we take turns with them."""
+        """Each has its own buffers: ThreadSanitizer cannot see that we take turns with them."""
         index = rng.randrange(len(rings))
         rings[index].memory.top = self.floor + index * 8 * MIB + len(self.batch) * MIB // 2
         return rings[index]
@@ -108,7 +108,7 @@ class Volume:
         self.batch.append(Sent(ring, ring.submit(kind, first, data), first, values))
 
     def submit(self, rng: random.Random, stamps: Iterator[int]) -> None:
-        """A few requests, mostly near one another, and perhaps a flush after the first has ended."""
+        """A few requests, mostly near one another, and perhaps a flush after the first."""
         if not self.client:
             return
         self.batch = []

@@ -94,7 +94,7 @@ def crc32c(data):
 
 
 def test_each_release_can_tell_a_newer_pool(daemon, pool_file):
-    """Release 1 asks for an upgrade if the first 128 bytes have their checksum and another format."""
+    """Release 1 asks for an upgrade if the first 128 bytes are intact, with another format."""
     daemon.call("pvfs_pool_remove", name="pool")
     header = bytearray(pool_file.read_bytes()[:4096])
 
