@@ -34,7 +34,8 @@ includes.vhost-target/metrics := -Ivhost-target/share/public -Ispdk-bdev-pvfs/in
 includes.vhost-target/daemon := -Ivhost-target/daemon/flags -Ivhost-target/metrics \
 	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
-	-Ivhost-target/share/public -Ivhost-target/daemon -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+	-Ivhost-target/share/public -Ivhost-target/daemon -Ispdk-bdev-pvfs/include \
+	-Ispdk-bdev-pvfs/remote/public $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
 includes.spdk-bdev-pvfs/spdk := $(SPDK_INCLUDES) -isystem $(SPDK)/include -isystem $(SPDK)/lib
