@@ -128,6 +128,67 @@ def test_a_raw_image_that_was_cut_short(folder, content):
     assert checked_size(image, "raw", force=True) == 300 * MIB
 
 
+# How each is made in file $0, its sector size by default, and whether it can have the other.
+LAYOUTS = {
+    "GPT": ("echo , | sfdisk --label gpt $0", 512, False),
+    "GPT of large sectors": ("echo , | sfdisk --sector-size 4096 --label gpt $0", 4096, False),
+    "MBR": ("echo , | sfdisk --label dos $0", 512, False),
+    "ext4 of small blocks": ("mkfs.ext4 -b 1024 $0", 512, False),
+    "ext4": ("mkfs.ext4 -b 4096 $0", None, True),
+    "XFS": ("mkfs.xfs -s size=512 $0", 512, False),
+    "XFS of large sectors": ("mkfs.xfs -s size=4096 $0", None, True),
+    "unknown": ("true", 512, True),
+}
+
+
+def make_disk(folder, layout, form="raw", mib=8):
+    raw = make_file(folder / "raw", mib)
+    run("sh", "-c", LAYOUTS[layout][0], raw)
+    if form == "raw":
+        return raw
+    run("qemu-img", "convert", "-f", "raw", "-O", form, raw, folder / form)
+    return folder / form
+
+
+@pytest.mark.parametrize(
+    ("layout", "form"),
+    [
+        *((layout, "raw") for layout in LAYOUTS),
+        *(("GPT of large sectors", form) for form in ("qcow2", "vmdk", "vhdx")),
+    ],
+)
+def test_the_sector_size_that_an_image_needs(folder, layout, form):
+    _, default, takes_both = LAYOUTS[layout]
+    path = make_disk(folder, layout, form, 300 if "XFS" in layout else 8)
+    with checked(path, form, force=False) as image:
+        assert image.sector_size(None, force=False) == default
+        for wanted in (512, 4096):
+            if takes_both or wanted == default:
+                assert image.sector_size(wanted, force=False) == wanted
+            else:
+                with pytest.raises(click.ClickException, match=f"holds .*{layout[:3]}.* {wanted}:"):
+                    image.sector_size(wanted, force=False)
+
+
+def test_an_imports_sector_size_need_not_be_its_drives(daemon, folder):
+    for pool in (512, 4096):
+        daemon.add_pool(daemon.add_memory_bdev(f"m{pool}", 64, block=pool), f"p{pool}")
+
+    def sector_size(layout, pool, *words):
+        image = make_disk(folder, layout, "qcow2")
+        daemon.ctl("volume", "import", "v", image, "--format=qcow2", "--vm=a", pool, *words)
+        size = daemon.volume("v")["block_size"]
+        daemon.call("bdev_pvfs_delete", name="v")
+        return size
+
+    assert sector_size("GPT of large sectors", "--pool=p512") == 4096
+    assert sector_size("ext4", "--pool=p4096") == 4096
+    with pytest.raises(RuntimeError, match=r"holds an MBR.*--force keeps 4096"):
+        sector_size("MBR", "--pool=p4096", "--sector-size=4096")
+    assert daemon.call("bdev_pvfs_list") == []
+    assert sector_size("MBR", "--pool=p4096", "--sector-size=4096", "--force") == 4096
+
+
 def test_a_contradiction_names_what_the_file_is(folder):
     for form in ("qcow2", "vmdk", "vhdx"):
         image = make_image(folder, form)
@@ -166,7 +227,7 @@ def test_a_vmdk_reads_no_other_file(folder):
 def slow_import(daemon, folder):
     """Starts one of volume `v`, which takes over half of its pool, and waits until it copies."""
     file = daemon.add_file_bdev("file", make_file(folder / "drive", 64))
-    daemon.add_pool(daemon.add_delay_bdev("slow", file, 0), cluster_kib=1024)
+    daemon.add_pool(daemon.add_delay_bdev("slow", file, 0))
     (folder / "image").write_bytes(b"i" * 40 * MIB)
     words = ["volume", "import", "v", folder / "image", "--format=raw", "--vm=a"]
     daemon.call("construct_pvfs_bdev", name="other", vm="a", pool="pool", size_mib=1)

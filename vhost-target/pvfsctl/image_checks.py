@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from pvfsctl import qemu_img
+from pvfsctl import image_sectors, qemu_img
 from pvfsctl.image_file import SECTOR, ImageFile
 
 FORMATS = ("raw", "qcow2", "vmdk", "vhdx")
@@ -75,6 +75,21 @@ class Image:
     node: Node
     size: int  # of the disk
 
+    def sector_size(self, wanted: int | None, force: bool) -> int | None:
+        """For its volume; None is the drive's. `force` takes `wanted` whatever the disk holds."""
+        file = self.node.file
+        try:
+            head = qemu_img.read_start(self.node.name, image_sectors.HEAD_BYTES)
+        except qemu_img.QemuImgError as error:
+            raise file.refusal(f"is damaged, or was cut short: {error}") from error
+        fit = image_sectors.fit_of(head)
+        if wanted and fit and wanted not in fit.sizes and not force:
+            raise file.refusal(
+                f"holds {fit.content}, and a guest could not use that with a sector size of "
+                f"{wanted}: give none, or {fit.sizes[0]}; --force keeps {wanted}"
+            )
+        return wanted or image_sectors.choose(fit)
+
 
 def _partition_ends(file: ImageFile) -> Iterator[int]:
     for sector in (SECTOR, 4096):
@@ -86,11 +101,8 @@ def _partition_ends(file: ImageFile) -> Iterator[int]:
                 if any(kind):
                     yield (last + 1) * sector
             return
-    entries = list(struct.iter_unpack("<B3xB3xII", file.read(446, 64)))
-    # A file system's boot sector has the same mark, and code or text in the table's place.
-    if file.read(510, 2) == b"\x55\xaa" and all(entry[0] in (0, 0x80) for entry in entries):
-        # A GPT's protective entry may cover more than the disk.
-        yield from ((at + n) * SECTOR for _, kind, at, n in entries if kind not in (0, 0xEE))
+    for at, length in image_sectors.mbr_partitions(file.read(0, SECTOR)):
+        yield (at + length) * SECTOR
 
 
 def _file_system_end(file: ImageFile) -> int:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -31,13 +32,24 @@ def node(options: dict[str, Any]) -> str:
     return "json:" + json.dumps(options)
 
 
-def info(image: str) -> dict[str, Any]:
-    command = _command("info", "--output=json", image)
+def _run(image: str, *arguments: str) -> str:
     # Its messages can quote the image's bytes.
-    done = subprocess.run(command, capture_output=True, errors="replace", check=False)
+    done = subprocess.run(_command(*arguments), capture_output=True, errors="replace", check=False)
     if done.returncode:
         raise QemuImgError(done.stderr.replace(image, "it").strip())
-    return dict(json.loads(done.stdout))
+    return done.stdout
+
+
+def info(image: str) -> dict[str, Any]:
+    return dict(json.loads(_run(image, "info", "--output=json", image)))
+
+
+def read_start(image: str, length: int) -> bytes:
+    """The first bytes of the disk in an image, with zeros past its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "start")
+        _run(image, "dd", f"if={image}", f"of={copy}", f"bs={length}", "count=1")
+        return copy.read_bytes().ljust(length, b"\0")
 
 
 def convert(label: str, *arguments: str, check: Callable[[], object]) -> None:

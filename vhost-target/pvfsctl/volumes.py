@@ -20,37 +20,42 @@ def volume() -> None:
     """The disks of VMs."""
 
 
+def _sector_size_option(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--sector-size",
+        "block_size",
+        type=click.Choice(["512", "4096"]),
+        callback=lambda _context, _option, text: text and int(text),
+        help=f"[default: {default}]",
+    )
+
+
 def _new_volume_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option("--vm", required=True, help="The VM that it belongs to."),
         click.option("--pool", shell_complete=POOLS, help="Needed if there are several."),
         click.option("--thin", is_flag=True, help="Take space only as it is written."),
-        click.option(
-            "--sector-size", type=click.Choice(["512", "4096"]), help="[default: the drive's]"
-        ),
     ]
     for option in reversed(options):
         command = option(command)
     return command
 
 
-def _parameters(
-    daemon: Daemon, size: int, pool: str | None, sector_size: str | None, **rest: Any
-) -> Item:
+def _parameters(daemon: Daemon, size: int, pool: str | None, **rest: Any) -> Item:
     """Of the call that makes a volume in a pool."""
     if pool is None:
         names = [item["name"] for item in daemon.call("pvfs_pool_list")]
         if len(names) != 1:
             raise click.UsageError(f"give --pool; the pools are: {', '.join(names) or 'none'}")
         (pool,) = names
-    block_size = sector_size and int(sector_size)
-    return {"pool": pool, "size_mib": whole_mib(size), "block_size": block_size, **rest}
+    return {"pool": pool, "size_mib": whole_mib(size), **rest}
 
 
 @volume.command()
 @click.argument("name")
 @click.argument("size", type=Size())
 @_new_volume_options
+@_sector_size_option("the drive's")
 @pass_daemon
 def create(daemon: Daemon, /, **options: Any) -> None:
     """Make a volume of zeros, and print its socket. SIZE is rounded up to whole MiB."""
@@ -70,7 +75,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--ceph-config", type=_FILE, help="[default: /etc/ceph/ceph.conf]")
 @click.option("--host-nqn", help="[default: /etc/nvme/hostnqn, or nqn.2026-12.pvfs.host:HOSTNAME]")
 @click.option("--device", help="A name, to schedule it with other volumes of that name.")
-@click.option("--sector-size", type=click.Choice(["512", "4096"]), help="[default: the disk's]")
+@_sector_size_option("the disk's")
 @click.option("--read-only", is_flag=True, help="Any number of hosts may then use it at once.")
 @pass_daemon
 def connect(
@@ -80,7 +85,7 @@ def connect(
     source: str,
     vm: str,
     device: str | None,
-    sector_size: str | None,
+    block_size: int | None,
     read_only: bool,
     **access: Any,
 ) -> None:
@@ -96,7 +101,7 @@ def connect(
                 vm=vm,
                 base_bdev=bdev,
                 device=device,
-                block_size=sector_size and int(sector_size),
+                block_size=block_size,
                 read_only=read_only,
             )
     except ValueError as error:
@@ -115,15 +120,20 @@ def connect(
     help="It is never guessed.",
 )
 @click.option(
-    "--force", is_flag=True, help="Take a raw image that looks like another format, or cut short."
+    "--force",
+    is_flag=True,
+    help="Take a raw image that looks like another format or cut short, or a sector size that "
+    "does not fit the image.",
 )
 @_new_volume_options
+@_sector_size_option("what the image needs")
 @pass_daemon
 def import_(daemon: Daemon, /, image: Path, form: str, force: bool, **options: Any) -> None:
     """Make a volume from a disk image, and print its socket. It appears only when it is whole."""
     with image_checks.checked(image, form, force) as source:
         if not source.size:
             raise click.ClickException(f"{image} is empty")
+        options["block_size"] = source.sector_size(options["block_size"], force)
         images.copy_in(daemon, source.node, **_parameters(daemon, source.size, **options))
     click.echo(daemon.volume(options["name"])["socket"])
 

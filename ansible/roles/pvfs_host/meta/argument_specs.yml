@@ -55,7 +55,10 @@ argument_specs:
           pool: {type: str, description: Needed if there are several.}
           size: {type: str, description: As in 10G. It may be raised later.}
           thin: {type: bool, description: Takes space only as it is written.}
-          sector_size: {type: int, choices: [512, 4096], description: By default the drive's.}
+          sector_size:
+            type: int
+            choices: [512, 4096]
+            description: By default what the image needs, or else the drive's.
           image: {type: str, description: A file on the host that a new volume is copied from.}
           image_format: {type: str, description: "raw, qcow2, vmdk or vhdx."}
           source:
