@@ -63,10 +63,11 @@ groups:
         expr: pvfs_pool_failed == 1
         labels: {severity: critical}
         annotations:
-          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} cannot write its metadata"
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} cannot write to its device"
           runbook: >-
-            It gives out no more space. Export its detached volumes, mend the drive, and restart
-            pvfsd.
+            pvfsctl pool list gives the cause. Mend the drive, or free some space in the file system
+            that holds the pool. pvfsd keeps trying, and needs a restart only if its log says that a
+            flush failed. Then run pvfsctl pool check.
 
       # Thick volumes may take all of a pool and be safe, so only pools with thin ones count.
       - alert: PvfsPoolFilling
@@ -82,7 +83,7 @@ groups:
           summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} is filling"
           runbook: >-
             When it is full, thin volumes' writes to new space fail. Delete snapshots and unused
-            volumes, run fstrim in the guests, or move a volume to another pool.
+            volumes, run fstrim in the guests, or enlarge the device and run pvfsctl pool grow.
 
       - alert: PvfsDriveWearingOut
         expr: >-

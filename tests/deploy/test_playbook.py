@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from harness.playbook import PlaybookError, playbook
-from harness.process import BUILD, TOP
-from harness.targets import MIB
+from harness.process import BUILD, TOP, run
+from harness.targets import MIB, make_file
 from pvfs.declaration import Declaration
 
 LOCAL = {"all": {"hosts": {"here": {"ansible_connection": "local"}}}}
@@ -35,7 +35,8 @@ def declare(daemon, folder):
 
 
 def test_storage_follows_the_inventory_and_loses_nothing(daemon, declare, folder, connect):
-    (folder / "image").write_bytes(b"boot".ljust(MIB, b"\0"))
+    make_file(folder / "image", 4)
+    run("sh", "-c", "echo , | sfdisk --sector-size 4096 --label gpt $0", folder / "image")
     image = {"image": str(folder / "image"), "image_format": "RAW"}
     volumes = [
         {"name": "a", "vm": ODD, "size": "8M"} | image,
@@ -50,13 +51,17 @@ def test_storage_follows_the_inventory_and_loses_nothing(daemon, declare, folder
     assert declare(volumes, vms=vms) == 0
     first = daemon.volume("a")
     assert (first["vm"], first["priority"], first["size_bytes"]) == (ODD, "high", 8 * MIB)
+    assert first["block_size"] == 4096
 
     with pytest.raises(PlaybookError, match="volumes never shrink"):
         declare([{"name": "b", "state": "absent"}, volumes[0] | {"size": "4M"}])
     daemon.ctl("pool", "remove", "pool")
+    # The pool is still known by its second header.
+    with (folder / "a pool").open("r+b") as file:
+        file.write(bytes(4096))
     declare([], vms=[])
     assert daemon.volume("a")["serial"] == first["serial"]
-    assert connect(first["socket"]).ring.read(0, 512).startswith(b"boot")
+    assert connect(first["socket"]).ring.read(0, 8192) == (folder / "image").read_bytes()[:8192]
 
     with pytest.raises(PlaybookError, match="detach it first"):
         declare([{"name": "a", "state": "absent"}])

@@ -23,12 +23,12 @@ def test_counts_are_exact_and_pass_promtool(daemon, connect):
     ring = client.ring
     ring.want_interrupts(True)
     for _ in range(3):
-        assert ring.write(0, bytes(4096)) == Status.OK
-    ring.read(0, 1024)
+        assert ring.write(8192, bytes(4096)) == Status.OK
+    ring.read(8192, 1024)
     assert ring.run(Type.FLUSH) == ring.clear(Type.DISCARD, 0, 8192) == Status.OK
     assert ring.write(16 * MIB, bytes(512)) == Status.IOERR
     os.eventfd_write(ring.kick, 2)
-    wait_until(lambda: daemon.page().value("volume_allocated_bytes") == 4 * MIB, "an inventory")
+    wait_until(lambda: daemon.page().value("volume_allocated_bytes") == 64 << 10, "an inventory")
 
     page, ours = daemon.page(), {"vm": ODD, "volume": "disk"}
     for op, count in {"read": 1, "write": 4, "flush": 1, "discard": 1, "write_zeroes": 0}.items():
@@ -46,7 +46,7 @@ def test_counts_are_exact_and_pass_promtool(daemon, connect):
         "interrupts_total": os.eventfd_read(ring.call),
         "volume_connected": 1,
         "vm_max_bytes_per_second": 9e8,
-        "pool_used_bytes": 4 * MIB,
+        "pool_used_bytes": 64 << 10,
     }
     assert {name: page.value(name) for name in expected} == expected
     assert page.value("request_bytes_total", op="write") == 3 * 4096

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from harness.targets import MIB, make_file
+from harness.strace import Strace
+from harness.targets import MIB, RpcError, make_file
 from harness.vring import Status
 from pvfsctl import checks
 
@@ -56,6 +57,17 @@ def test_a_qemu_that_may_not_open_its_socket(tmp_path, daemon, socket_path):
     assert fix in checks.socket_access(tmp_path, 7, daemon.volume("disk")).fix
     daemon.ctl(*fix.split())
     assert fix not in checks.socket_access(tmp_path, 7, daemon.volume("disk")).fix
+
+
+def test_a_pool_whose_flush_failed(daemon, pool_file, start_daemon):
+    with Strace(daemon, "trace=fdatasync", "inject=fdatasync:error=EIO"), pytest.raises(RpcError):
+        daemon.add_volume("disk", 1)
+    with pytest.raises(RuntimeError, match=r"(?s)pool pool cannot write.*mend the drive.*restart"):
+        daemon.ctl("doctor")
+    assert daemon.stop() == 0
+    daemon = start_daemon()
+    daemon.wait_for(lambda: daemon.call("pvfs_pool_list")[0]["online"], "the pool")
+    assert "cannot write" not in daemon.ctl("doctor")
 
 
 def test_open_sockets_and_a_full_pool(daemon, pool_file, connect):

@@ -3,12 +3,15 @@
 import json
 import os
 import random
+import shutil
+import signal
 
 import click
 import pytest
 
 from harness.process import BUILD, run
-from harness.targets import MIB
+from harness.strace import Strace
+from harness.targets import MIB, make_file
 from harness.vring import Status
 from pvfsctl.terms import Size
 from pvfsctl.units import show_size
@@ -72,6 +75,70 @@ def test_refusals_name_their_cause_and_leave_nothing(daemon, folder):
     assert daemon.call("bdev_get_bdevs") == []
     assert not (folder / "new").exists()
     assert used.read_bytes() == b"x" * 64 * MIB
+
+
+def test_a_pool_grows_with_its_file(daemon, folder):
+    file = folder / "file"
+    daemon.ctl("pool", "create", "tank", file, "--size=64M")
+    assert "The device has not grown" in daemon.ctl("pool", "grow", "tank")
+    os.truncate(file, 128 * MIB)
+    said = daemon.ctl("pool", "grow", "tank")
+    (pool,) = daemon.call("pvfs_pool_list")
+    assert pool["size_bytes"] > 120 * MIB
+    assert said.endswith(f" to {show_size(pool['size_bytes'])}.\n")
+    assert file.stat().st_blocks * 512 >= 128 * MIB
+
+
+def test_a_check_repairs_or_fails(daemon, pool_file):
+    def damage_a_header():
+        with pool_file.open("r+b") as file:
+            file.write(bytes(4096))
+
+    daemon.add_volume("disk", 1)
+    assert daemon.ctl("pool", "check", "pool").endswith("repaired: 0\nPool 'pool' is sound.\n")
+    damage_a_header()
+    assert "repaired: 1\nPool 'pool' is sound again" in daemon.ctl("pool", "check", "pool")
+    report = json.loads(daemon.ctl("pool", "check", "pool", "--json"))
+    assert (report["repaired_pages"], report["volumes_and_snapshots"]) == (0, 1)
+    assert json.loads(daemon.rpc_py("pvfs_pool_check", "pool")) == report
+    assert json.loads(daemon.rpc_py("pvfs_job_list")) == []
+    with pytest.raises(RuntimeError, match="there is no job 99"):
+        daemon.rpc_py("pvfs_job_cancel", 99)
+
+    damage_a_header()
+    with (
+        Strace(daemon, "trace=fdatasync", "inject=fdatasync:error=EIO"),
+        pytest.raises(RuntimeError, match="has damaged metadata, and cannot rewrite it"),
+    ):
+        daemon.ctl("pool", "check", "pool")
+
+
+def test_a_file_that_cannot_be_allocated_needs_sparse(daemon, folder):
+    small = folder / "small"
+    small.mkdir()
+    run("truncate", "--size=32M", folder / "image")
+    run("mkfs.ext4", "-q", folder / "image")
+    run("mount", folder / "image", small)
+    try:
+        for words in ([make_file(small / "old", 256)], [small / "new", "--size=256M"]):
+            with pytest.raises(RuntimeError, match="free; --sparse"):
+                daemon.ctl("pool", "create", "p", *words)
+            daemon.ctl("pool", "create", "p", *words, "--sparse")
+            assert daemon.call("pvfs_pool_list")[0]["size_bytes"] > 240 * MIB
+            daemon.ctl("pool", "remove", "p")
+        assert shutil.disk_usage(small).free > 16 * MIB
+    finally:
+        run("umount", "--lazy", small)
+
+
+def test_a_dead_hosts_pool_is_imported_only_by_force(daemon, pool_file, folder, start_daemon):
+    daemon.add_volume("disk", 1)
+    daemon.stop(signal.SIGKILL)
+    other = start_daemon(folder / "other")
+    with pytest.raises(RuntimeError, match=r"is open on another host.*with --force"):
+        other.ctl("pool", "import", pool_file)
+    assert other.ctl("pool", "import", pool_file, "--force") == "pool\n"
+    assert other.volume("disk")["online"]
 
 
 def test_sizes():

@@ -115,6 +115,13 @@ def write_cache(root: Path, owner: str, flush: str, filename: str | None) -> Fin
     return Finding("write cache", "ok", f"the flushes of {owner} reach its drive")
 
 
+def _remedy(failure: str) -> str:
+    if "file system" in failure:
+        return "free some space in that file system; pvfsd keeps trying"
+    # Linux may have dropped the data that it could not flush.
+    return "mend the drive; pvfsd keeps trying, but restart it if its log says that a flush failed"
+
+
 def condition(kind: str, item: Item) -> Iterator[Finding]:
     name = f"{kind} {item['name']}"
     if not item["online"]:
@@ -128,8 +135,8 @@ def condition(kind: str, item: Item) -> Iterator[Finding]:
         yield Finding(
             kind,
             "problem",
-            f"{name} cannot write its metadata: {item['failure']}",
-            "mend the drive, then restart pvfsd",
+            f"{name} cannot write to its device: {item['failure']}",
+            _remedy(item["failure"]),
         )
     elif item.get("queue_faults"):
         yield Finding(
@@ -156,7 +163,11 @@ def space(pool: Item, volumes: Sequence[Item]) -> Iterator[Finding]:
         text = f"pool {pool['name']} has {show_size(pool['available_bytes'])} left for thin volumes"
         level: Literal["warning", "problem"] = "warning" if pool["available_bytes"] else "problem"
         yield Finding(
-            "pool", level, text, "delete snapshots or volumes, or run fstrim in the guests"
+            "pool",
+            level,
+            text,
+            "delete snapshots or volumes, run fstrim in the guests, "
+            f"or enlarge its device and run pvfsctl pool grow {pool['name']}",
         )
 
 

@@ -13,6 +13,8 @@ type Item = dict[str, Any]
 
 # Deleting or snapshotting waits for the drive, which may be slow.
 _PATIENCE_S = 600
+# SPDK's client must have a limit, and a socket takes none much longer than this.
+UNLIMITED_S = 24 * 24 * 3600
 
 
 class NoAnswerError(click.ClickException):
@@ -61,11 +63,11 @@ class Daemon:
             ) from error
 
     @contextlib.contextmanager
-    def connection(self) -> Iterator[Call]:
+    def connection(self, patience_s: int = _PATIENCE_S) -> Iterator[Call]:
         """For calls that must all reach one run of pvfsd."""
         spdk = importlib.import_module("spdk.rpc.client")
         with self._answering(spdk.JSONRPCException, OSError):
-            client = spdk.JSONRPCClient(str(self.rpc_socket), timeout=_PATIENCE_S)
+            client = spdk.JSONRPCClient(str(self.rpc_socket), timeout=patience_s)
 
         def call(method: str, /, **params: Any) -> Any:
             with self._answering(spdk.JSONRPCException, OSError):

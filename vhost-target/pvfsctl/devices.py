@@ -17,6 +17,8 @@ from pvfsctl.client import Daemon
 from pvfsctl.nvme import pci_address
 from pvfsctl.units import show_size
 
+SPARSE_HINT = "--sparse does without that space, and writes then fail if the file system fills"
+
 _PREFIX = "pvfs-base"
 
 
@@ -117,18 +119,22 @@ def bdev_for(daemon: Daemon, device: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def new_file(daemon: Daemon, path: Path, size: int) -> Iterator[None]:
-    """A file with all its space, so that a full file system cannot fail a thick volume."""
+def new_file(daemon: Daemon, path: Path, size: int, sparse: bool) -> Iterator[None]:
+    """Unless `sparse`, with all its space, so that a full file system cannot fail a volume."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         # Finding out by trying would leave the file system full for a while.
-        if size > (free := shutil.disk_usage(path).free):
+        if not sparse and size > (free := shutil.disk_usage(path).free):
             raise click.ClickException(
                 f"{path} needs {show_size(size)}, and its file system has {show_size(free)} free"
+                f"; {SPARSE_HINT}"
             )
         if os.geteuid() == 0 and daemon.rpc_socket.exists():
             os.fchown(fd, daemon.rpc_socket.stat().st_uid, -1)
-        os.posix_fallocate(fd, 0, size)
+        if sparse:
+            os.ftruncate(fd, size)
+        else:
+            os.posix_fallocate(fd, 0, size)
         sync_with_folder(path)
         yield
     except BaseException:

@@ -14,6 +14,7 @@ from pathlib import Path
 _NVME_CLASS = "0x010802"
 _RECORD_FORMAT = 1
 _POOL_MAGIC = b"pvfspool"
+_POOL_HEADERS = (0, 512 << 10)
 _POOL_NAME = slice(40, 104)
 _END_BYTES = 1 << 20
 # Those that do no DMA of their own, and so may share an IOMMU group with a drive of ours.
@@ -51,6 +52,13 @@ def _refuse_if_open(path: Path) -> None:
                 raise DriveError(f"{path} is in use by {name}, process {process.name}")
 
 
+def _pool_name(start: bytes) -> str | None:
+    for at in _POOL_HEADERS:
+        if start.startswith(_POOL_MAGIC, at):
+            return start[at:][_POOL_NAME].partition(b"\0")[0].decode(errors="replace")
+    return None
+
+
 def content(path: Path) -> tuple[bool, str | None]:
     """Whether a disk or file is blank, and the name of the pool on it. One in use is refused."""
     _refuse_if_open(path)
@@ -67,8 +75,7 @@ def content(path: Path) -> tuple[bool, str | None]:
         first, last = (os.pread(fd, _END_BYTES, at) for at in (0, max(size - _END_BYTES, 0)))
     finally:
         os.close(fd)
-    name = first[_POOL_NAME].partition(b"\0")[0].decode(errors="replace")
-    return not (first + last).strip(b"\0"), name if first.startswith(_POOL_MAGIC) else None
+    return not (first + last).strip(b"\0"), _pool_name(first)
 
 
 def holds_data(path: Path) -> DriveError:

@@ -1,12 +1,13 @@
 """pvfsctl pool"""
 
 import contextlib
+import json
 from pathlib import Path
 
 import click
 
 from pvfsctl import devices, holders
-from pvfsctl.client import Daemon, pass_daemon
+from pvfsctl.client import UNLIMITED_S, Daemon, pass_daemon
 from pvfsctl.hypervisor import connect_option
 from pvfsctl.terms import POOLS, Size, json_option, show, show_state, warn
 from pvfsctl.units import MIB, show_size, whole_mib
@@ -24,33 +25,87 @@ def pool() -> None:
 @click.argument("name")
 @click.argument("device")
 @click.option("--size", type=Size(), help="Make DEVICE as a new file of this size.")
-@click.option("--cluster", type=Size(), help="The unit of allocation.  [default: 4M]")
+@click.option(
+    "--sparse",
+    is_flag=True,
+    help="Do not allocate a file's space. If its file system fills, even thick volumes fail.",
+)
+# Release 1 had a choice of cluster sizes, and scripts may still give one.
+@click.option("--cluster", type=Size(), hidden=True, expose_value=False)
 @click.option("--force", is_flag=True, help="Destroy any data on the device.")
 @pass_daemon
 def create(
-    daemon: Daemon, name: str, device: str, size: int | None, cluster: int | None, force: bool
+    daemon: Daemon, name: str, device: str, size: int | None, sparse: bool, force: bool
 ) -> None:
     """Make a pool on an empty device."""
     making = (
-        devices.new_file(daemon, Path(device), whole_mib(size) * MIB)
+        devices.new_file(daemon, Path(device), whole_mib(size) * MIB, sparse)
         if size
         else contextlib.nullcontext()
     )
     with making, devices.bdev_for(daemon, device) as bdev:
-        cluster_kib = cluster and -(-cluster // 1024)
-        daemon.call(
-            "pvfs_pool_create", name=name, base_bdev=bdev, cluster_kib=cluster_kib, force=force
-        )
+        try:
+            daemon.call("pvfs_pool_create", name=name, base_bdev=bdev, sparse=sparse, force=force)
+        except click.ClickException as error:
+            if " is sparse" in error.message:
+                error.message += f"; {devices.SPARSE_HINT}"
+            raise
 
 
 @pool.command("import")
 @click.argument("device")
 @click.option("--name", help="Instead of the name that the pool was made with.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Take it from a host that is down for good. If that host still runs, the pool is ruined.",
+)
 @pass_daemon
-def import_(daemon: Daemon, device: str, name: str | None) -> None:
+def import_(daemon: Daemon, device: str, name: str | None, force: bool) -> None:
     """Take in a pool, with its volumes and snapshots, from its device alone."""
     with devices.bdev_for(daemon, device) as bdev:
-        click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, name=name))
+        try:
+            click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, name=name, force=force))
+        except click.ClickException as error:
+            error.message = error.message.replace("with force", "with --force")
+            raise
+
+
+@pool.command()
+@click.argument("name", shell_complete=POOLS)
+@pass_daemon
+def grow(daemon: Daemon, name: str) -> None:
+    """Take in the space that a pool's device has gained, while its volumes are in use."""
+    before = daemon.find("pvfs_pool_list", "pool", name).get("size_bytes")
+    daemon.call("pvfs_pool_grow", name=name)
+    after = daemon.find("pvfs_pool_list", "pool", name).get("size_bytes")
+    if after == before:
+        click.echo(f"The device has not grown: pool '{name}' still has {show_size(after)}.")
+    else:
+        click.echo(f"Pool '{name}' has grown from {show_size(before)} to {show_size(after)}.")
+
+
+@pool.command()
+@click.argument("name", shell_complete=POOLS)
+@json_option
+@pass_daemon
+def check(daemon: Daemon, name: str, as_json: bool) -> None:
+    """Verify a pool's metadata and repair it, while its volumes are in use.
+
+    The exit status is 1 if a fault remains. The volumes' own data is not read.
+    """
+    with daemon.connection(UNLIMITED_S) as call:
+        report = call("pvfs_pool_check", name=name)
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+        return
+    click.echo(f"Pages of metadata: {report['pages']}")
+    click.echo(f"Volumes and snapshots: {report['volumes_and_snapshots']}")
+    click.echo(f"Pages repaired: {report['repaired_pages']}")
+    if report["repaired_pages"]:
+        click.echo(f"Pool '{name}' is sound again. Its drive may be failing: look at its health.")
+    else:
+        click.echo(f"Pool '{name}' is sound.")
 
 
 @pool.command()

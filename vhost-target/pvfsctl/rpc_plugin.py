@@ -75,7 +75,7 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
         add("--pool", help="or else the pool to make it in")
         add("--size-mib", type=int, help="its size in a pool")
         add("--thin", **_FLAG, help="take the pool's space only as it is written")
-        add("--block-size", type=int, help="512 or 4096 (default: the smallest that fits)")
+        add("--block-size", type=int, help="512 or 4096 (default: the drive's)")
         _add_device(add)
 
     add = _add_new_volume(subparsers, "bdev_pvfs_clone", "Make a thin pvfs volume from a snapshot")
@@ -98,14 +98,26 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
     add = _add_method(subparsers, "pvfs_pool_create", "Make a pvfs pool on an empty bdev", str)
     add("-n", "--name", required=True, help="the pool's name")
     add("-b", "--base-bdev", required=True, help="the bdev that it takes")
-    add("--cluster-kib", type=int, help="the unit of allocation (default 4096)")
+    add("--cluster-kib", type=int, help=argparse.SUPPRESS)
+    add("--sparse", **_FLAG, help="do not allocate a sparse file's space")
     add("--force", **_FLAG, help="destroy any data on the bdev")
     _add_device(add)
 
     add = _add_method(subparsers, "pvfs_pool_import", "Take in the pvfs pool on a bdev", str)
     add("-b", "--base-bdev", required=True, help="the bdev that holds it")
     add("-n", "--name", help="instead of the name that it was made with")
+    add("--force", **_FLAG, help="take it from a host that has it open, and is down for good")
     _add_device(add)
+
+    add = _add_method(subparsers, "pvfs_pool_grow", "Grow a pvfs pool to its bdev's size")
+    add("name", help="the pool's name")
+
+    summary = "Verify and repair a pvfs pool's metadata, which may need a longer --timeout"
+    add = _add_method(subparsers, "pvfs_pool_check", summary, _as_json)
+    add("name", help="the pool's name")
+
+    add = _add_method(subparsers, "pvfs_job_cancel", "Stop a background job of pvfs")
+    add("id", type=int, help="its id in pvfs_job_list")
 
     add = _add_method(subparsers, "pvfs_pool_remove", "Stop serving a pvfs pool, and keep its data")
     add("name", help="the pool's name")
@@ -151,5 +163,5 @@ def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
 
     _add_method(subparsers, "bdev_pvfs_list", "List pvfs volumes, with their counters", _as_json)
     _add_method(subparsers, "pvfs_metrics_get_address", "Show where pvfsd serves /metrics", str)
-    for kind in ("pool", "snapshot", "vm"):
+    for kind in ("pool", "snapshot", "vm", "job"):
         _add_method(subparsers, f"pvfs_{kind}_list", f"List pvfs {kind}s", _as_json)

@@ -56,7 +56,7 @@ def export(daemon: Daemon, name: str, image: Path, form: str) -> None:
 @click.argument("name", shell_complete=SNAPSHOTS)
 @pass_daemon
 def delete(daemon: Daemon, name: str) -> None:
-    """Delete a snapshot that at most one volume or snapshot stands on."""
+    """Delete a snapshot. Its clones keep their data."""
     daemon.call("pvfs_snapshot_delete", name=name)
 
 
