@@ -131,6 +131,12 @@ class Drive:
     def __setitem__(self, name: str, value: int) -> None:
         self.host.qmp("qom-set", path=f"{_DEVICES}/ssd", property=name, value=value)
 
+    def bytes_moved(self) -> tuple[int, int]:
+        """Read and written, by the drive's own count. Zeroing counts as writing."""
+        disks = self.host.qmp("query-blockstats")
+        (counts,) = (disk["stats"] for disk in disks if disk.get("qdev", "").endswith("ssd"))
+        return counts["rd_bytes"], counts["wr_bytes"]
+
     def throttle(self, bytes_per_second: int) -> None:
         """Of writes; 0 is no limit."""
         others = dict.fromkeys(["bps", "bps_rd", "iops", "iops_rd", "iops_wr"], 0)

@@ -66,5 +66,5 @@ def drive(plug):
 def daemon(host, drive):
     """With a pool on the drive."""
     daemon = InnerPvfsd(host, "--metrics 0.0.0.0:9440")
-    daemon.add_pool(cluster_kib=1024)
+    daemon.add_pool()
     return daemon

@@ -10,7 +10,7 @@ from harness.inner_vms import DATA
 from harness.process import BUILD, Process, run, wait_until
 from harness.prometheus import Page
 from harness.targets import MIB
-from harness.vring import Status, Type
+from harness.vring import Status
 from pvfsctl import checks
 
 KIB = 1024
@@ -161,7 +161,8 @@ def test_a_client_that_reopens_grows_or_shrinks_its_ram_harms_only_itself(daemon
     for name in ("odd", "other"):
         daemon.wait_for(name, dma="direct")
     pinned, data = daemon.pinned_kib, check_io(odd, "odd", drive, rng)
-    assert odd.clear("odd", Type.WRITE_ZEROES, 0, len(data)) == Status.OK
+    odd.write("odd", 0, bytes(len(data)), [(DATA + MIB, len(data))])
+    assert data not in drive.file.read_bytes()
 
     for number in range(8):
         odd.add_alias("odd", far + number * MIB, DATA, MIB)

@@ -45,9 +45,9 @@ def test_a_pool_on_a_drive_that_caches_and_hangs(host, plug):
     daemon.call("bdev_nvme_detach_controller", name="N")
 
     attach(daemon, enable_flush=True, timeout_us=4_000_000)
-    daemon.call("pvfs_pool_create", name="pool", base_bdev="Nn1", cluster_kib=8192)
+    daemon.call("pvfs_pool_create", name="pool", base_bdev="Nn1")
     daemon.add_volume("disk", 8, thin=False)
-    # The first time, the pool's own flushes for the cluster are among them.
+    # The first time, the flushes for the pool's log are among them.
     host.sh(CHECK)
     with Strace(host, "trace=fdatasync") as trace:
         host.sh(CHECK)
@@ -70,7 +70,7 @@ def test_a_pool_on_a_drive_that_caches_and_hangs(host, plug):
 def test_a_reset_of_ten_seconds_is_only_a_pause(host, plug, vms):
     rng, drive = random.Random(1), plug()
     daemon = InnerPvfsd(host, "--cores 0,1")
-    daemon.add_pool(cluster_kib=1024)
+    daemon.add_pool()
     daemon.add_volume("running", 4)
     daemon.add_volume("starting", 4)
     daemon.call("bdev_malloc_create", name="memory", num_blocks=2048, block_size=512)
@@ -95,7 +95,7 @@ def test_a_reset_of_ten_seconds_is_only_a_pause(host, plug, vms):
             begun = time.monotonic()
             commit = threads.submit(daemon.add_volume, f"new-{running}", 1)
             if running:
-                # To space that it has, and to space that needs a commit.
+                # To space that it has, and to new space.
                 vm.begin_write(running, 0, data[0])
                 vm.begin_write(running, MIB, data[1], [(DATA + MIB, 64 * KIB)])
             else:
@@ -126,28 +126,39 @@ ZEROING = {
 def test_new_and_cleared_space_reads_as_zeros(host, plug, vms, fault):
     drive = plug(32, OLD, **ZEROING[fault])
     daemon = InnerPvfsd(host)
-    daemon.add_pool(cluster_kib=1024, force=True)
+    data = random.Random(2).randbytes(MIB)
+    expected = data[:512] + bytes(MIB - 1024) + data[-512:]
+
+    def check_clearing(vm, volume, kind):
+        vm.write(volume, MIB, data)
+        assert vm.clear(volume, kind, MIB + 512, MIB - 1024) == Status.OK
+        assert vm.read(volume, MIB, MIB) == expected
+
+    # Only a whole drive's volume and a pool's making have the drive zero anything.
+    daemon.call("construct_pvfs_bdev", name="whole", vm="vm", base_bdev=daemon.attach())
+    check_clearing(vms.start("whole"), "whole", Type.WRITE_ZEROES)
+    assert drive.file.read_bytes() == OLD * MIB + expected + OLD * 30 * MIB
+    vms.stop_all()
+    daemon.wait_for("whole", connected=False)
+    daemon.call("bdev_pvfs_delete", name="whole")
+
+    daemon.call("pvfs_pool_create", name="pool", base_bdev="Nn1", force=True)
+    content = drive.file.read_bytes()
+    assert OLD * 512 not in content[:MIB] + content[-MIB:]
+
     daemon.add_volume("thin", 2)
     daemon.add_volume("thick", 2, thin=False)
-    daemon.wait_for("thick", allocated_bytes=2 * MIB)
-    vm, data = vms.start("thin", "thick"), random.Random(2).randbytes(MIB)
-
+    vm = vms.start("thin", "thick")
     for volume in ("thin", "thick"):
         vm.write(volume, MIB, data[:512])
         assert vm.read(volume, 0, 2 * MIB) == bytes(MIB) + data[:512] + bytes(MIB - 512)
         for kind in (Type.WRITE_ZEROES, Type.DISCARD):
-            vm.write(volume, MIB, data)
-            assert vm.clear(volume, kind, MIB + 512, MIB - 1024) == Status.OK
-            expected = data[:512] + bytes(MIB - 1024) + data[-512:]
-            assert vm.read(volume, MIB, MIB) == expected
-            assert expected in drive.file.read_bytes()
-            assert data not in drive.file.read_bytes()
+            check_clearing(vm, volume, kind)
 
 
-@pytest.mark.parametrize("promises_zeros", [True, False])
-def test_a_discard_deallocates_where_the_drive_promises_zeros(host, plug, vms, promises_zeros):
-    # So that only deallocating frees the file's blocks.
-    drive = plug(**{"x-write-zeroes": 1, "x-dlfeat": int(promises_zeros)})
+def test_what_a_discard_frees_is_deallocated_later(host, plug, vms):
+    # So that only deallocating frees the file's blocks. A pool needs no promise of zeros.
+    drive = plug(**{"x-write-zeroes": 1, "x-dlfeat": 0})
     daemon = InnerPvfsd(host)
     daemon.add_pool()
     daemon.add_volume("disk", 4, thin=False)
@@ -155,9 +166,13 @@ def test_a_discard_deallocates_where_the_drive_promises_zeros(host, plug, vms, p
     vm.write("disk", 0, OLD * 4 * MIB)
     before = drive.file.stat().st_blocks
 
+    def freed_mib():
+        return round((before - drive.file.stat().st_blocks) * 512 / MIB)
+
     assert vm.clear("disk", Type.DISCARD, MIB, 2 * MIB) == Status.OK
-    freed_mib = round((before - drive.file.stat().st_blocks) * 512 / MIB)
-    assert freed_mib == (2 if promises_zeros else 0)
+    wait_until(lambda: freed_mib() and not daemon.call("pvfs_job_list"), "the trimming", 60)
+    assert freed_mib() == 2
+    assert drive.file.read_bytes().count(OLD * 4096) == 2 * MIB // 4096
     assert vm.read("disk", 0, 4 * MIB) == OLD * MIB + bytes(2 * MIB) + OLD * MIB
 
 
@@ -182,8 +197,9 @@ def test_rings_go_to_the_drives_node_if_it_has_the_queues(host, plug, vms, queue
 def test_what_was_acknowledged_outlives_the_cache(host, plug, folder, vms, event):
     rng, drive = random.Random(4), plug(32, OLD, **{"x-volatile-file": str(folder / "drive")})
     daemon = InnerPvfsd(host)
-    daemon.add_pool(force=True)
-    daemon.add_volume("disk", 4, thin=False)
+    # A pool's log would flush the cache at a time of its own. test_pools.py has a pool, and
+    # discards, which are only hints to a whole drive.
+    daemon.call("construct_pvfs_bdev", name="disk", vm="vm", base_bdev=daemon.attach())
     vm, model = vms.start("disk"), bytearray(rng.randbytes(2 * MIB))
     vm.write("disk", 0, bytes(model))
     assert vm.flush("disk") == Status.OK
@@ -193,9 +209,8 @@ def test_what_was_acknowledged_outlives_the_cache(host, plug, folder, vms, event
         at = turn * MIB
         model[at : at + 64 * KIB] = data = rng.randbytes(64 * KIB)
         vm.write("disk", at, data)
-        for kind, start in ((Type.WRITE_ZEROES, at + 64 * KIB), (Type.DISCARD, at + 128 * KIB)):
-            assert vm.clear("disk", kind, start, 64 * KIB) == Status.OK
-            model[start : start + 64 * KIB] = bytes(64 * KIB)
+        assert vm.clear("disk", Type.WRITE_ZEROES, at + 64 * KIB, 64 * KIB) == Status.OK
+        model[at + 64 * KIB : at + 128 * KIB] = bytes(64 * KIB)
 
         # This one is half done: its first pieces are in the cache, and the rest are held back.
         lost = drive["x-lost-bytes"]
@@ -224,7 +239,7 @@ def test_what_was_acknowledged_outlives_the_cache(host, plug, folder, vms, event
 
         assert vm.finish() == {Status.OK}
         assert vm.read("disk", 0, len(model)) == model
-        assert model in drive.file.read_bytes()
+        assert drive.file.read_bytes().startswith(model)
         assert drive["x-cache-bytes"] == 0
         daemon.wait_for("disk", dma="direct")
 
