@@ -87,11 +87,15 @@ static int allocate_file(struct pool_stack *stack, struct pvfs_error *error)
 
 int stack_start(struct pool_stack *stack, struct pvfs_error *error)
 {
-	if (allocate_file(stack, error)) {
+	struct pvfs_error why;
+
+	if (allocate_file(stack, &why)) {
 		if (stack->pool->is_new)
-			return error->code;
+			return pvfs_fail(error, why.code,
+					 "%s; --sparse takes it all the same, at the risk of failed writes",
+					 why.text);
 		/* Its data must stay within reach. */
-		SPDK_WARNLOG("%s: writes fail if that fills, also thick volumes'\n", error->text);
+		SPDK_WARNLOG("%s: writes fail if that fills, also thick volumes'\n", why.text);
 	}
 	return pool_start(stack->pool, error);
 }

@@ -86,7 +86,7 @@ static int check_host(const struct pool *pool, const struct pool_options *option
 	if (body->session)
 		return pvfs_fail(
 			error, -EBUSY,
-			"the pool on bdev '%s' is open on another host, '%s': remove it there, or import it with force if that host is down for good",
+			"the pool on bdev '%s' is open on another host, '%s': remove it there, or import it with --force if that host is down for good",
 			pool->base.name, body->host_name);
 	if (options->intent == POOL_RESUME && !spdk_uuid_is_null(&body->host))
 		return pvfs_fail(

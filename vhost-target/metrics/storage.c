@@ -45,7 +45,7 @@ static GAUGE(vm_latency_target_seconds, "The VM's latency target, if it has one.
 
 static GAUGE(pool_online, "Whether the pool is open.");
 static GAUGE(pool_failed,
-	     "Whether the pool has stopped allocating, after an error in writing metadata.");
+	     "Whether the pool cannot write its metadata, or its file system is full.");
 static GAUGE(pool_size_bytes, "The pool's space for data.");
 static GAUGE(pool_used_bytes, "Space that volumes and snapshots have.");
 static GAUGE(pool_reserved_bytes, "Space that is free, but promised to thick volumes.");

@@ -44,12 +44,7 @@ def create(
         else contextlib.nullcontext()
     )
     with making, devices.bdev_for(daemon, device) as bdev:
-        try:
-            daemon.call("pvfs_pool_create", name=name, base_bdev=bdev, sparse=sparse, force=force)
-        except click.ClickException as error:
-            if " is sparse" in error.message:
-                error.message += f"; {devices.SPARSE_HINT}"
-            raise
+        daemon.call("pvfs_pool_create", name=name, base_bdev=bdev, sparse=sparse, force=force)
 
 
 @pool.command("import")
@@ -64,11 +59,7 @@ def create(
 def import_(daemon: Daemon, device: str, name: str | None, force: bool) -> None:
     """Take in a pool, with its volumes and snapshots, from its device alone."""
     with devices.bdev_for(daemon, device) as bdev:
-        try:
-            click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, name=name, force=force))
-        except click.ClickException as error:
-            error.message = error.message.replace("with force", "with --force")
-            raise
+        click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, name=name, force=force))
 
 
 @pool.command()
