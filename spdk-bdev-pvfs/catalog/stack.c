@@ -91,9 +91,10 @@ int stack_start(struct pool_stack *stack, struct pvfs_error *error)
 
 	if (allocate_file(stack, &why)) {
 		if (stack->pool->is_new)
-			return pvfs_fail(error, why.code,
-					 "%s; --sparse takes it all the same, at the risk of failed writes",
-					 why.text);
+			return pvfs_fail(
+				error, why.code,
+				"%s; --sparse takes it all the same, at the risk of failed writes",
+				why.text);
 		/* Its data must stay within reach. */
 		SPDK_WARNLOG("%s: writes fail if that fills, also thick volumes'\n", why.text);
 	}

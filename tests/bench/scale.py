@@ -17,8 +17,10 @@ WRITES_PER_SNAPSHOT = 50
 
 
 def _write(ring: Ring, offset: int) -> None:
+    top = ring.memory.top
     if ring.write(offset, bytes(4096)) != Status.OK:
         raise OSError("a write failed")
+    ring.memory.top = top
 
 
 def _moved(daemon: Pvfsd) -> int:
@@ -85,7 +87,7 @@ def measure(folder: Path) -> Iterator[Figure]:
     yield Figure("That, over a pool of a tenth of the size and count", growth, ".1f", at_most=10)
     yield Figure("Its first write and flush, MiB", [s[1] for s in samples], ".3f", at_most=1)
     for kind, milliseconds in steps.items():
-        yield Figure(f"The longest step of a {kind}, ms", milliseconds, at_most=1)
+        yield Figure(f"The longest step of any {kind}, ms", [max(milliseconds)], at_most=1)
     for way, mib in json.loads(run(BUILD / "tests/map_memory", 256, timeout=600)).items():
         limit = 32 if way == "in order" else 300
         yield Figure(f"The map for each TiB written {way}, MiB", [mib], ".0f", at_most=limit)

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -142,6 +143,8 @@ bool host_stderr_is_journal(void)
 	return strcmp(stream, ours) == 0;
 }
 
+#define DESCRIPTORS_AT_ONCE 65536
+
 void host_raise_descriptor_limit(void)
 {
 	struct rlimit limit;
@@ -150,4 +153,11 @@ void host_raise_descriptor_limit(void)
 		limit.rlim_cur = limit.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &limit);
 	}
+
+	/* Once there are threads, each growth of Linux's table stops its caller for 10 ms or more.
+	 */
+	int high = fcntl(STDERR_FILENO, F_DUPFD, MIN(limit.rlim_cur, DESCRIPTORS_AT_ONCE) - 1);
+
+	if (high >= 0)
+		close(high);
 }
