@@ -8,6 +8,7 @@ from harness import release1
 from harness.model import ModelError, Pool
 from harness.process import wait_until
 from harness.targets import RpcError
+from harness.vring import Status, Type
 
 
 def cuts_so_far(daemon):
@@ -64,6 +65,28 @@ def cut_power(daemon, seed, wanted, block_size=512, **faults):
 def test_power_cuts(daemon, scale, block_size, rots):
     assert cut_power(daemon, block_size + rots, scale(20, 250), block_size, rots=rots) > 0
     assert not rots or "with a bad copy" in daemon.log
+
+
+def test_a_place_is_not_reused_before_its_discard_is_durable(daemon, connect):
+    """In a full pool, the only place for one VM's write is the one that another has discarded."""
+    cluster = 64 * 1024
+    assert daemon.call("bdev_powercut_insert", mib=4, block_size=512)
+    daemon.call("bdev_powercut_create", name="drive")
+    daemon.add_pool("drive", force=True)
+    room = daemon.call("pvfs_pool_list")[0]["available_bytes"]
+    first, second = (connect(daemon.add_volume(name, 4, thin=True)) for name in "ab")
+    assert first.ring.write(0, b"a" * room) == Status.OK
+    assert first.ring.run(Type.FLUSH) == Status.OK
+
+    for cut in range(8):
+        assert first.ring.clear(Type.DISCARD, cut * cluster, cluster) == Status.OK
+        assert second.ring.write(cut * cluster, b"b" * cluster) == Status.OK
+        daemon.call("bdev_powercut_arm", seed=cut, fuse=1, next_fuse=0, ignore_flush=False)
+        second.ring.submit(Type.FLUSH)
+        for client in (first, second):
+            assert client.socket.recv(1) == b""
+        first, second = (connect(daemon.wait_until_online(name)) for name in "ab")
+        assert first.ring.read(cut * cluster, cluster) in (b"a" * cluster, bytes(cluster))
 
 
 def test_the_trial_fails_without_flushes(daemon):

@@ -30,8 +30,12 @@ def pool() -> None:
     is_flag=True,
     help="Do not allocate a file's space. If its file system fills, even thick volumes fail.",
 )
-# Release 1 had a choice of cluster sizes, and scripts may still give one.
-@click.option("--cluster", type=Size(), hidden=True, expose_value=False)
+@click.option(
+    "--cluster",
+    type=Size(),
+    expose_value=False,
+    help="The largest unit of allocation that will do. Every pool's is 64K, the smallest.",
+)
 @click.option("--force", is_flag=True, help="Destroy any data on the device.")
 @pass_daemon
 def create(
