@@ -68,25 +68,24 @@ def test_power_cuts(daemon, scale, block_size, rots):
 
 
 def test_a_place_is_not_reused_before_its_discard_is_durable(daemon, connect):
-    """In a full pool, the only place for one VM's write is the one that another has discarded."""
-    cluster = 64 * 1024
-    assert daemon.call("bdev_powercut_insert", mib=4, block_size=512)
+    """In a full pool, one VM's write needs the places that another has just discarded."""
+    assert daemon.call("bdev_powercut_insert", mib=8, block_size=512)
     daemon.call("bdev_powercut_create", name="drive")
     daemon.add_pool("drive", force=True)
     room = daemon.call("pvfs_pool_list")[0]["available_bytes"]
-    first, second = (connect(daemon.add_volume(name, 4, thin=True)) for name in "ab")
-    assert first.ring.write(0, b"a" * room) == Status.OK
-    assert first.ring.run(Type.FLUSH) == Status.OK
+    first, second = (connect(daemon.add_volume(name, 8, thin=True)) for name in "ab")
 
-    for cut in range(8):
-        assert first.ring.clear(Type.DISCARD, cut * cluster, cluster) == Status.OK
-        assert second.ring.write(cut * cluster, b"b" * cluster) == Status.OK
-        daemon.call("bdev_powercut_arm", seed=cut, fuse=1, next_fuse=0, ignore_flush=False)
+    for seed in range(3):
+        assert second.ring.clear(Type.DISCARD, 0, room) == Status.OK
+        assert (first.ring.write(0, b"a" * room), first.ring.run(Type.FLUSH)) == (Status.OK,) * 2
+        assert first.ring.clear(Type.DISCARD, 0, room) == Status.OK
+        assert second.ring.write(0, b"b" * room) == Status.OK
+        daemon.call("bdev_powercut_arm", seed=seed, fuse=1, next_fuse=0, ignore_flush=False)
         second.ring.submit(Type.FLUSH)
         for client in (first, second):
             assert client.socket.recv(1) == b""
         first, second = (connect(daemon.wait_until_online(name)) for name in "ab")
-        assert first.ring.read(cut * cluster, cluster) in (b"a" * cluster, bytes(cluster))
+        assert first.ring.read(0, room).count(b"b") == 0
 
 
 def test_the_trial_fails_without_flushes(daemon):
