@@ -68,6 +68,8 @@ def test_a_volume_is_a_namespace_that_flushes_and_grows(domain, key, start_host,
     assert bdev["uuid"] == domain.volume("disk")["uuid"]
     assert bdev["name"].endswith("n1")
 
+    # First writes would each be committed too.
+    run(BUILD / "tests/ringcheck", path)
     with Strace(domain, "trace=fdatasync") as trace:
         run(BUILD / "tests/ringcheck", path)
     assert len(trace.calls()) == 5
@@ -78,7 +80,7 @@ def test_a_volume_is_a_namespace_that_flushes_and_grows(domain, key, start_host,
     assert ring.read(4 * MIB - 512, 1536) == bytes(1024) + sector(5)
     wait_until(lambda: domain.page().value("volume_connected", volume="disk"), "the metric")
     # After each write and the zeroing, which leaves none for the guest's own flushes.
-    assert domain.page().value("requests_total", volume="disk", op="flush") == 6
+    assert domain.page().value("requests_total", volume="disk", op="flush") == 11
 
     domain.ctl("volume", "resize", "disk", "24M")
 
@@ -93,6 +95,7 @@ def test_a_volume_is_a_namespace_that_flushes_and_grows(domain, key, start_host,
 def test_forced_writes_and_refused_commands(domain, key, start_host):
     host = start_host()
     disk = Initiator(host, domain.port, "disk", A, key)
+    assert disk.write(0, sector(1)) == 0
     for forced in (False, True):
         with Strace(domain, "trace=fdatasync") as trace:
             assert disk.write(0, sector(1), forced) == 0
@@ -109,6 +112,21 @@ def test_forced_writes_and_refused_commands(domain, key, start_host):
     assert clone.write(0, sector(2)) == read_only
     assert clone.read(0) == sector(1)
     assert domain.volume("clone")["errors"] == 1
+
+
+def test_a_first_write_outlives_the_domains_memory(domain, start_domain, key, start_host):
+    """From a host that does not flush, and would never learn of the loss."""
+    host = start_host()
+    disk = Initiator(host, domain.port, "disk", A, key)
+    assert disk.write(0, sector(1)) == 0
+    domain.stop(signal.SIGKILL)
+    host.call("bdev_nvme_detach_controller", name=disk.name)
+    (journal,) = domain.run_dir.glob("*.journal")
+    journal.unlink()
+
+    domain = start_domain()
+    domain.wait_for(lambda: domain.volume("disk")["online"], "the volume")
+    assert Initiator(host, domain.port, "disk", A, key).read(0) == sector(1)
 
 
 def test_only_allowed_hosts_with_their_keys_connect(domain, start_domain, key, start_host, folder):

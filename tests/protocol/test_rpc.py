@@ -81,7 +81,7 @@ def test_nothing_else_may_write_to_a_volume_or_its_base(daemon, socket_path):
         with pytest.raises(RpcError, match=f"'{bdev}' is in use"):
             daemon.export("second", bdev)
         with pytest.raises(RpcError, match="not permitted"):
-            daemon.call("bdev_passthru_create", base_bdev_name=bdev, name="writer")
+            daemon.call("bdev_passthru_create", base_bdev_name=bdev, name=f"over-{bdev}")
     assert not stat.S_IMODE(socket_path.stat().st_mode) & 0o022
     assert not stat.S_IMODE(daemon.rpc_socket.stat().st_mode) & 0o022
 
