@@ -111,6 +111,18 @@ static int check_snapshot_names(const struct pool_record *record, struct pvfs_er
 	return 0;
 }
 
+static int check_bdev_names(const struct pool_record *record, struct pvfs_error *error)
+{
+	const struct volume_record *volume;
+
+	TAILQ_FOREACH(volume, &catalog.volumes, link) {
+		if (volume->pool == record && spdk_bdev_get_by_name(volume->name))
+			return pvfs_fail(error, -EEXIST, "a bdev named '%s' already exists",
+					 volume->name);
+	}
+	return 0;
+}
+
 static int open_volumes(const struct pool_record *record, struct pvfs_error *error)
 {
 	struct volume_record *volume;
@@ -139,6 +151,8 @@ static int adopt_pool(struct pool_record *record, struct pvfs_error *error)
 	if (check_snapshot_names(record, error))
 		return error->code;
 	if (pool_match_records(record, error))
+		return error->code;
+	if (check_bdev_names(record, error))
 		return error->code;
 	if (state_save(error))
 		return error->code;

@@ -90,6 +90,11 @@ int64_t capacity_beyond_checkpoint(const struct pool *pool)
 			 spdk_min(stream_places(&pool->new_checkpoint), needed));
 }
 
+bool capacity_fits_checkpoint(const struct pool *pool)
+{
+	return capacity_beyond_checkpoint(pool) >= -(int64_t)CHUNK_COPIES * STREAM_ENDS / 2;
+}
+
 int64_t capacity_ready(const struct pool *pool)
 {
 	int64_t beyond_room =

@@ -38,10 +38,8 @@ uint64_t capacity_log_limit(const struct pool *pool);
 /* Free places that the next checkpoint does not need. Without it, no failure can be mended. */
 int64_t capacity_beyond_checkpoint(const struct pool *pool);
 
-static inline bool capacity_fits_checkpoint(const struct pool *pool)
-{
-	return capacity_beyond_checkpoint(pool) >= 0;
-}
+/* Whether one can begin. That takes a little less than is kept free for it. */
+bool capacity_fits_checkpoint(const struct pool *pool);
 
 /* Logs it if the pool has come to be full, or nearly. */
 void capacity_warn(struct pool *pool);

@@ -7,8 +7,6 @@
 #include "spdk/log.h"
 #include "spdk/util.h"
 
-#define MAX_UNWRITABLE 3
-
 /* Packs records into pages. Unlike the log's, they may span several. */
 struct writer {
 	struct pool *pool;

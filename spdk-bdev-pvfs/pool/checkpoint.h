@@ -10,6 +10,9 @@
 
 #include "state.h"
 
+/* So many chunks whose writes failed are avoided. */
+#define MAX_UNWRITABLE 3
+
 int checkpoint_write(struct pool *pool);
 
 /* 0 at once unless the pool has failed. */

@@ -127,7 +127,7 @@ static int await_space(struct pool *pool, struct pvfs_io *io, bool is_owed)
 	uint32_t *give_up_at = &io->internal.pool.give_up_at;
 
 	if (pool->failure)
-		return -ENOSPC;
+		return is_owed ? -EIO : -ENOSPC;
 	if (is_owed && log_wants_checkpoint(pool) && capacity_fits_checkpoint(pool)) {
 		pool->checkpoint_is_urgent = true;
 		worker_wake(&pool->checkpointer);

@@ -47,6 +47,14 @@ static bool checkpoint_is_stale(const struct pool *pool)
 	return pool->metadata.checkpoint.chunks.count > capacity_checkpoint(pool) * 9 / 8 + 1;
 }
 
+static bool checkpoint_would_help(const struct pool *pool)
+{
+	if (pool->new_checkpoint.chunks.count || pool->obsolete.chunks.count)
+		return true;
+	return capacity_fits_checkpoint(pool) &&
+	       (pool->metadata.log.chunks.count > 1 || checkpoint_is_stale(pool));
+}
+
 int log_has_room(struct pool *pool, uint64_t bytes)
 {
 	uint64_t waiting =
@@ -60,8 +68,7 @@ int log_has_room(struct pool *pool, uint64_t bytes)
 		return 0;
 	if (pool->failure)
 		return -EIO;
-	if (!fits_log && capacity_fits_checkpoint(pool) &&
-	    (chunks > 1 || checkpoint_is_stale(pool))) {
+	if (!fits_log && checkpoint_would_help(pool)) {
 		pool->checkpoint_is_urgent = true;
 		worker_wake(&pool->checkpointer);
 		return -EAGAIN;

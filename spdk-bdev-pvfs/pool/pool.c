@@ -252,13 +252,18 @@ static int write_again(struct pool *pool, struct pvfs_error *error)
 		metadata->header.body.log_end = metadata->log.end.number;
 		rc = checkpoint_write_header(pool);
 	}
-	if (!rc && log_commit(pool))
-		rc = checkpoint_recover(pool);
+	if (!rc && log_commit(pool)) {
+		for (int attempt = 0; attempt <= MAX_UNWRITABLE && pool->failure; attempt++)
+			rc = checkpoint_recover(pool);
+	}
 	if (!rc && metadata->bad_copies && capacity_fits_checkpoint(pool)) {
 		SPDK_WARNLOG(
 			"pool %s has %u metadata pages with a bad copy, and is writing them anew\n",
 			pool->name, metadata->bad_copies);
-		rc = checkpoint_write(pool);
+		/* If this fails, it is tried again in other places. The pool can serve meanwhile.
+		 */
+		pool->checkpoint_is_urgent = true;
+		checkpoint_write(pool);
 	}
 	if (rc)
 		return pvfs_fail(error, rc, "cannot write to the pool on bdev '%s': %s",

@@ -74,10 +74,14 @@ def test_a_full_pool_keeps_its_promises(opened, connect):
     daemon.call("pvfs_pool_check", name="pool")
 
 
-def test_a_refused_import_converts_nothing(daemon, folder):
+@pytest.mark.parametrize("owner", ["volume", "bdev"])
+def test_a_refused_import_converts_nothing(daemon, folder, owner):
     release1.unpack("full", folder / "old")
     before = (folder / "old/pool.img").read_bytes()
-    daemon.export("thin", daemon.add_memory_bdev("memory", 1))
+    if owner == "volume":
+        daemon.export("thin", daemon.add_memory_bdev("memory", 1))
+    else:
+        daemon.add_memory_bdev("thin", 1)
     daemon.add_file_bdev("base", folder / "old/pool.img")
     with pytest.raises(RpcError, match="already exists"):
         daemon.call("pvfs_pool_import", base_bdev="base")

@@ -1,6 +1,7 @@
 """Pools, their volumes and their snapshots."""
 
 import os
+import random
 import signal
 import socket
 import struct
@@ -322,3 +323,22 @@ def test_a_pools_file_keeps_its_space(daemon, pool_file, connect):
     daemon.call("bdev_pvfs_delete", name="disk")
     daemon.wait_for_jobs()
     assert pool_file.stat().st_blocks * 512 >= 64 * MIB
+
+
+def test_a_small_full_pool_takes_many_commits_at_once(daemon, connect):
+    """Its log has the least room that any has, so that writes keep waiting for checkpoints."""
+    daemon.add_pool(daemon.add_delay_bdev("base", daemon.add_memory_bdev("memory", 6), 50))
+    ring = connect(daemon.add_volume("thick", 3), size=256).ring
+    thin = connect(daemon.add_volume("thin", 4, thin=True)).ring
+    assert thin.write(0, bytes(4 * MIB)) == Status.IOERR
+    rng, block = random.Random(2), ring.memory.readable(b"t" * 4096, 4096)
+
+    for _ in range(150):
+        offsets = rng.sample(range(0, 3 * MIB, 4096), 30)
+        requests = [ring.submit(Type.WRITE, offset // 512, block) for offset in offsets]
+        requests += [ring.submit(Type.FLUSH) for _ in range(4)]
+        assert {ring.wait(request) for request in requests} == {Status.OK}
+        assert ring.read(offsets[0], 4096) == b"t" * 4096
+        assert ring.clear(Type.DISCARD, rng.randrange(0, 2 * MIB, 4096), MIB) == Status.OK
+        thin.write(rng.randrange(0, 4 * MIB, 4096), bytes(4096))
+    daemon.call("pvfs_pool_check", name="pool")
