@@ -9,6 +9,7 @@ import pytest
 
 from harness.ceph import POOL
 from harness.process import wait_until
+from harness.relay import AUTHENTICATION_SEND, Relay
 from harness.targets import MIB, RpcError, make_file
 from harness.vring import Status, Type
 
@@ -107,6 +108,22 @@ def test_requests_go_on_when_a_long_lost_link_returns(a, disk, connect):
     assert client.ring.write(8192, DATA) == Status.OK
     assert client.ring.read(0, 12288) == DATA * 3
     assert a.volume["errors"] == 0
+
+
+@only_nvme
+def test_it_reconnects_after_an_authentication_that_timed_out(new_host, disk, connect):
+    with Relay(disk.port) as relay:
+        host = new_host("a").connect(
+            source=disk.source.replace(f":{disk.port}/", f":{relay.port}/")
+        )
+        client = connect(host.socket)
+        assert client.ring.write(0, DATA) == Status.OK
+
+        relay.lose_next(AUTHENTICATION_SEND)
+        stuck = client.ring.submit(Type.WRITE, 8, client.memory.readable(DATA))
+        assert client.ring.wait(stuck, 90) == Status.OK
+        assert relay.has_lost
+        assert client.ring.read(0, 8192) == DATA * 2
 
 
 def refusal(host, **changes):

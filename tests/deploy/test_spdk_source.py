@@ -20,7 +20,7 @@ def write(path, text):
 def make_tree(path, version):
     """The files that mk/spdk looks at, and a build that has nothing to do."""
     write(path / "VERSION", f"{version}\n")
-    for name in ("dpdk/meson.build", "module/bdev/rbd/bdev_rbd.c"):
+    for name in ("dpdk/meson.build", "module/bdev/rbd/bdev_rbd.c", "lib/nvme/nvme_auth.c"):
         write(path / name, "")
     for name in ("Makefile", "app/vhost/Makefile"):
         write(path / name, "all:\n")
