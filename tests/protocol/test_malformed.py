@@ -177,8 +177,10 @@ def test_a_guest_that_rewrites_requests_as_they_are_read(daemon, client, connect
     neighbour.write(0, CONTENT)
     rng, ring, memory = random.Random(4), client.ring, client.memory
     buffers = [memory.header(Type.WRITE, 64), data(memory, 4096), memory.writable(1)]
+    header = memory.read(buffers[0])
 
-    for _ in range(150):
+    def make_noise():
+        memory.write(buffers[0].addr, header)
         for index, buffer in enumerate(buffers):
             ring.set_descriptor(index, buffer, index + 1 if index < 2 else None)
         for _ in range(40):
@@ -191,6 +193,11 @@ def test_a_guest_that_rewrites_requests_as_they_are_read(daemon, client, connect
         memory.store16(ring.avail + 2, ring.next_avail)
         client.start_ring(0, ring.next_avail)
 
-    wait_until(lambda: daemon.volume("disk")["requests"]["write"] > 1, "some to have passed")
+    for _ in range(150):
+        make_noise()
+    # On a busy machine pvfsd may run only after each round, when its damage has added up.
+    wait_until(
+        lambda: make_noise() or daemon.volume("disk")["requests"]["write"] > 1, "some to pass"
+    )
     assert neighbour.read(0, len(CONTENT)) == CONTENT
     assert daemon.log.count("is stopped") <= 40, "a guest floods the log"

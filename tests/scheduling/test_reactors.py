@@ -1,5 +1,6 @@
 """Many rings, several reactors, and sleep."""
 
+import itertools
 import os
 import random
 import time
@@ -52,9 +53,10 @@ def test_two_reactors_under_the_thread_sanitizer(start_daemon, folder, connect):
 
     for number in range(40):
         out = []
-        for client in clients:
-            client.memory.top = floor
-            for ring in client.rings * 4:
+        # The sanitizer cannot see that a client waits before it reuses RAM, so no two rings share any.
+        for client, index in itertools.product(clients, (1, 0)):
+            ring, client.memory.top = client.rings[index], floor + index * 8 * MIB
+            for _ in range(4):
                 size = rng.choice([4096, MIB])
                 kind, buffer = rng.choice(
                     [
