@@ -3,11 +3,19 @@
 
 RELEASE ?= $(shell uname -r)
 KDIR ?= /lib/modules/$(RELEASE)/build
+KBUILD = $(MAKE) -C $(KDIR) M=$(CURDIR)
 
-.PHONY: modules clean install
+.PHONY: modules dkms clean install
 
-modules clean:
-	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
+# A kernel that is newer than this source may have changed what the file system needs.
+modules:
+	+$(KBUILD) modules || $(KBUILD) PVFS_PARTS=block modules
+
+dkms:
+	+$(MAKE) modules || $(KBUILD) PVFS_PARTS=none modules
+
+clean:
+	+$(KBUILD) clean
 
 install: modules
 	install -D -m 644 pvfs.ko $(DESTDIR)/lib/modules/$(RELEASE)/updates/pvfs.ko

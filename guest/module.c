@@ -2,7 +2,7 @@
 #include <linux/module.h>
 
 #include "block/disk.h"
-#include "fs/share.h"
+#include "fs/mount.h"
 #include "ring/poll.h"
 
 static int __init pvfs_init(void)

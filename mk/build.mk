@@ -10,7 +10,7 @@ SPDK := $(shell SPDK_SRC='$(SPDK_SRC)' mk/spdk)
 ifneq ($(.SHELLSTATUS),0)
 $(error SPDK is not built)
 endif
-KERNEL := $(shell mk/kernel)
+KERNEL := $(shell mk/kernel 6.12)
 ifneq ($(.SHELLSTATUS),0)
 $(error the guest's kernel is missing)
 endif

@@ -19,7 +19,7 @@ $(TIDY): tidy/%:
 
 lint-guest:
 	$(call show,LINT,sparse)
-	$(call kbuild,build/sparse,C=2 CF=-Wsparse-error)
+	$(call kbuild,build/sparse,$(KERNEL),C=2 CF=-Wsparse-error)
 
 lint-python:
 	$(call show,LINT,ruff and mypy)

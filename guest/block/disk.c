@@ -6,10 +6,39 @@
 #include <linux/idr.h>
 #include <linux/virtio_config.h>
 
+#include "submit.h"
+
 #define MAX_REQUEST_BYTES SZ_1M
 #define MAX_DISKS (26 + 26 * 26)
+#define MINORS_PER_DISK 16
+
+/*
+ * LVM and parted look a disk's major up in /proc/devices, and go by its name there. LVM ignores
+ * disks of a name that it does not know, and sees no partitions on one without a major of its own.
+ */
+#define MAJOR_NAME "virtblk"
 
 static DEFINE_IDA(indices);
+static int major;
+
+int __init pvfs_major_register(void)
+{
+	major = register_blkdev(0, MAJOR_NAME);
+	return min(major, 0);
+}
+
+void pvfs_major_unregister(void)
+{
+	flush_deleted_disks();
+	unregister_blkdev(major, MAJOR_NAME);
+}
+
+void pvfs_disk_free(struct pvfs_disk *disk)
+{
+	pvfs_device_destroy(&disk->device);
+	mempool_exit(&disk->requests);
+	kfree(disk);
+}
 
 static void free_disk(struct gendisk *gendisk)
 {
@@ -20,20 +49,18 @@ static void free_disk(struct gendisk *gendisk)
 }
 
 /* Partitioning tools still ask. */
-static int get_geometry(struct block_device *bdev, struct hd_geometry *geometry)
+static int get_geometry(getgeo_disk_t *disk, struct hd_geometry *geometry)
 {
 	geometry->heads = 64;
 	geometry->sectors = 32;
-	geometry->cylinders = min_t(sector_t, get_capacity(bdev->bd_disk) / (64 * 32), U16_MAX);
+	geometry->cylinders =
+		min_t(sector_t, get_capacity(getgeo_gendisk(disk)) / (64 * 32), U16_MAX);
 	return 0;
 }
 
 static const struct block_device_operations operations = {
-	.owner = THIS_MODULE,
-	.submit_bio = pvfs_submit_bio,
-	.poll_bio = pvfs_poll_bio,
-	.getgeo = get_geometry,
-	.free_disk = free_disk,
+	POLL_BIO_OPERATION(pvfs_poll_bio), FREE_DISK_OPERATION(free_disk), .owner = THIS_MODULE,
+	.submit_bio = pvfs_submit_bio,	   .getgeo = get_geometry,
 };
 
 static ssize_t serial_show(struct device *dev, struct device_attribute *attribute, char *page)
@@ -43,6 +70,13 @@ static ssize_t serial_show(struct device *dev, struct device_attribute *attribut
 	return sysfs_emit(page, "%s", disk->serial);
 }
 static DEVICE_ATTR_RO(serial);
+
+/* A volume always has a write cache, and a guest cannot turn it off. */
+static ssize_t cache_type_show(struct device *dev, struct device_attribute *attribute, char *page)
+{
+	return sysfs_emit(page, "write back\n");
+}
+static DEVICE_ATTR_RO(cache_type);
 
 static ssize_t show_counter(struct device *dev, enum pvfs_counter counter, char *page)
 {
@@ -64,7 +98,8 @@ COUNTER_FILE(interrupts, PVFS_INTERRUPTS);
 COUNTER_FILE(fallbacks_busy, PVFS_FALLBACKS_BUSY);
 COUNTER_FILE(fallbacks_late, PVFS_FALLBACKS_LATE);
 
-static struct attribute *identity_files[] = { &dev_attr_serial.attr, NULL };
+static struct attribute *identity_files[] = { &dev_attr_serial.attr, &dev_attr_cache_type.attr,
+					      NULL };
 static struct attribute *counter_files[] = {
 	&dev_attr_kicks.attr,
 	&dev_attr_interrupts.attr,
@@ -90,7 +125,8 @@ static struct queue_limits read_limits(const struct pvfs_disk *disk)
 	struct virtio_device *vdev = disk->device.vdev;
 	u32 block_size = config_of(vdev, VIRTIO_BLK_F_BLK_SIZE, u32, blk_size);
 	u32 exponent = config_of(vdev, VIRTIO_BLK_F_TOPOLOGY, u8, physical_block_exp);
-	u32 segments = min(config_of(vdev, VIRTIO_BLK_F_SEG_MAX, u32, seg_max), PVFS_MAX_SEGMENTS);
+	u32 segments =
+		min_t(u32, config_of(vdev, VIRTIO_BLK_F_SEG_MAX, u32, seg_max), PVFS_MAX_SEGMENTS);
 	size_t bytes = min_t(size_t, config_of(vdev, VIRTIO_BLK_F_SIZE_MAX, u32, size_max),
 			     min_t(size_t, virtio_max_dma_size(vdev), MAX_REQUEST_BYTES));
 
@@ -99,10 +135,8 @@ static struct queue_limits read_limits(const struct pvfs_disk *disk)
 		segments = min(segments, queue->depth - 2);
 
 	return (struct queue_limits){
-		.features = BLK_FEAT_WRITE_CACHE | BLK_FEAT_FUA | BLK_FEAT_IO_STAT |
-			    BLK_FEAT_NOWAIT | BLK_FEAT_POLL,
 		.logical_block_size = block_size,
-		.physical_block_size = block_size << min(exponent, 16),
+		.physical_block_size = block_size << min(exponent, 16U),
 		.io_min = block_size * config_of(vdev, VIRTIO_BLK_F_TOPOLOGY, u16, min_io_size),
 		.max_segments = segments,
 		.max_segment_size = bytes,
@@ -156,7 +190,7 @@ int pvfs_disk_add(struct pvfs_disk *disk)
 	if (disk->index < 0)
 		return disk->index;
 
-	gendisk = blk_alloc_disk(&limits, dev_to_node(&vdev->dev));
+	gendisk = alloc_bio_disk(&limits, dev_to_node(&vdev->dev));
 	if (IS_ERR(gendisk)) {
 		err = PTR_ERR(gendisk);
 		goto free_index;
@@ -164,21 +198,27 @@ int pvfs_disk_add(struct pvfs_disk *disk)
 	disk->gendisk = gendisk;
 	gendisk->private_data = disk;
 	gendisk->fops = &operations;
+	gendisk->major = major;
+	gendisk->first_minor = disk->index * MINORS_PER_DISK;
+	gendisk->minors = MINORS_PER_DISK;
 	set_name(gendisk, disk->index);
 	set_capacity(gendisk, read_capacity(vdev));
 	set_disk_ro(gendisk, virtio_has_feature(vdev, VIRTIO_BLK_F_RO));
 	INIT_WORK(&disk->resize_work, resize);
 
-	err = device_add_disk(&vdev->dev, gendisk, groups);
-	if (!err) {
-		dev_info(&vdev->dev, "%s is volume %s: %llu sectors, %u queues\n",
-			 gendisk->disk_name, disk->serial, get_capacity(gendisk),
-			 disk->device.queue_count);
-		return 0;
-	}
-	/* free_disk() is not called for a disk that was never added. */
-	put_disk(gendisk);
+	err = add_bio_disk(&vdev->dev, gendisk, groups);
+	if (err)
+		goto free_index;
+	dev_info(&vdev->dev, "%s is volume %s: %llu sectors, %u queues\n", gendisk->disk_name,
+		 disk->serial, get_capacity(gendisk), disk->device.queue_count);
+	return 0;
+
 free_index:
 	ida_free(&indices, disk->index);
 	return err;
+}
+
+void pvfs_disk_delete(struct pvfs_disk *disk)
+{
+	delete_bio_disk(disk->gendisk, free_disk);
 }

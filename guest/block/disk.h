@@ -3,11 +3,11 @@
 #ifndef PVFS_BLOCK_DISK_H
 #define PVFS_BLOCK_DISK_H
 
-#include <linux/blkdev.h>
 #include <linux/mempool.h>
 #include <linux/scatterlist.h>
 #include <linux/virtio_blk.h>
 
+#include "compat/block.h"
 #include "ring/device.h"
 
 /* Data buffers in one request. The device and the ring may allow fewer. */
@@ -26,18 +26,14 @@ struct pvfs_disk {
 /* probe.c */
 int pvfs_block_init(void);
 void pvfs_block_exit(void);
-void pvfs_disk_free(struct pvfs_disk *disk);
 
 /* disk.c */
+int pvfs_major_register(void);
+void pvfs_major_unregister(void);
 int pvfs_disk_add(struct pvfs_disk *disk);
+void pvfs_disk_free(struct pvfs_disk *disk);
 
-/* request.c */
-extern const struct pvfs_queue_ops pvfs_block_queue_ops;
-int pvfs_requests_init(struct pvfs_disk *disk);
-void pvfs_submit_bio(struct bio *bio);
-int pvfs_poll_bio(struct bio *bio, struct io_comp_batch *batch, unsigned int flags);
-
-/* Fills `disk->serial`. After -ETIMEDOUT the request is pending until the queues are stopped. */
-int pvfs_read_serial(struct pvfs_disk *disk, struct completion *answered);
+/* Writes back what file systems hold, and waits for every request. put_disk() is due after it. */
+void pvfs_disk_delete(struct pvfs_disk *disk);
 
 #endif

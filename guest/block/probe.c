@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
 /* Taking pvfs volumes from the virtio bus, and leaving every other disk to virtio_blk. */
-#include <linux/blk-mq.h>
 #include <linux/module.h>
 #include <linux/virtio_config.h>
+#include <linux/virtio_ids.h>
 
-#include "disk.h"
+#include "request.h"
 
 #define SERIAL_PREFIX "pvfs-"
 
@@ -22,13 +22,6 @@ static void set_depths(struct pvfs_disk *disk, unsigned int depth)
 {
 	pvfs_for_each_queue(queue, &disk->device)
 		pvfs_queue_set_depth(queue, depth);
-}
-
-void pvfs_disk_free(struct pvfs_disk *disk)
-{
-	pvfs_device_destroy(&disk->device);
-	mempool_exit(&disk->requests);
-	kfree(disk);
 }
 
 static struct pvfs_disk *allocate_disk(struct virtio_device *vdev)
@@ -102,7 +95,9 @@ static int probe(struct virtio_device *vdev)
 	err = pvfs_device_start(&disk->device);
 	if (err)
 		goto free_disk;
-	err = identify(disk, &answered) ?: pvfs_disk_add(disk);
+	err = identify(disk, &answered);
+	if (!err)
+		err = pvfs_disk_add(disk);
 	if (!err) {
 		devm_remove_action(&vdev->dev, make_pristine, vdev);
 		return 0;
@@ -124,8 +119,7 @@ static void remove(struct virtio_device *vdev)
 		pvfs_device_stop(&disk->device);
 		blk_mark_disk_dead(disk->gendisk);
 	}
-	/* This writes back what file systems hold, and waits for every request. */
-	del_gendisk(disk->gendisk);
+	pvfs_disk_delete(disk);
 	pvfs_device_stop(&disk->device);
 	put_disk(disk->gendisk);
 }
@@ -142,9 +136,10 @@ static int freeze(struct virtio_device *vdev)
 	struct pvfs_disk *disk = disk_of(vdev);
 
 	/* A freeze drains the disk, but belongs to its task, and another one may restore. */
-	blk_mq_freeze_queue(disk->gendisk->queue);
+	unsigned int memflags = blk_mq_freeze_queue(disk->gendisk->queue);
+
 	set_depths(disk, 0);
-	blk_mq_unfreeze_queue(disk->gendisk->queue);
+	blk_mq_unfreeze_queue(disk->gendisk->queue, memflags);
 	flush_work(&disk->resize_work);
 	pvfs_device_stop(&disk->device);
 	return 0;
@@ -185,7 +180,14 @@ static struct virtio_driver driver = {
 
 int __init pvfs_block_init(void)
 {
-	return register_virtio_driver(&driver);
+	int err = pvfs_major_register();
+
+	if (err)
+		return err;
+	err = register_virtio_driver(&driver);
+	if (err)
+		pvfs_major_unregister();
+	return err;
 }
 
 void pvfs_block_exit(void)
@@ -200,4 +202,5 @@ void pvfs_block_exit(void)
 		put_device(dev);
 	}
 	unregister_virtio_driver(&driver);
+	pvfs_major_unregister();
 }

@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
 /* From bios to virtio-blk requests, and back. */
-#include <asm/syscall.h>
-#include <linux/sched/task_stack.h>
-#include <linux/unistd.h>
+#include "request.h"
 
-#include "disk.h"
 #include "ring/poll.h"
 
 #define RESERVED_REQUESTS 16
@@ -15,24 +12,6 @@ enum {
 	STEP_FLUSH_BEFORE = BIT(0),
 	STEP_MAIN = BIT(1),
 	STEP_FLUSH_AFTER = BIT(2),
-};
-
-struct block_request {
-	struct pvfs_request request;
-	struct pvfs_disk *disk;
-	struct bio *bio;	     /* NULL when we ask for the serial, */
-	struct completion *answered; /* and then this is set */
-	unsigned long start_time;
-	bool accounted;
-	u8 steps; /* those that remain; the lowest is current */
-
-	/* What the device reads and writes. */
-	struct virtio_blk_outhdr header;
-	union {
-		struct virtio_blk_discard_write_zeroes range;
-		char serial[VIRTIO_BLK_ID_BYTES];
-	};
-	u8 status;
 };
 
 static u32 current_type(const struct block_request *block)
@@ -54,16 +33,19 @@ static u32 current_type(const struct block_request *block)
 	}
 }
 
-/* The queue's limits keep a bio within the table, and each of its vectors within a segment. */
-static void map_bio(struct bio *bio, struct scatterlist *table)
+/* The queue's limits keep a request within the table, and each vector within a segment. */
+static void map_bios(const struct bio_list *bios, struct scatterlist *table)
 {
 	struct scatterlist *entry = table;
 	struct bvec_iter iter;
 	struct bio_vec vector;
+	struct bio *bio;
 
-	bio_for_each_bvec(vector, bio, iter) {
-		sg_unmark_end(entry);
-		sg_set_page(entry++, vector.bv_page, vector.bv_len, vector.bv_offset);
+	bio_list_for_each(bio, bios) {
+		bio_for_each_bvec(vector, bio, iter) {
+			sg_unmark_end(entry);
+			sg_set_page(entry++, vector.bv_page, vector.bv_len, vector.bv_offset);
+		}
 	}
 	sg_mark_end(entry - 1);
 }
@@ -73,7 +55,6 @@ static int add(struct pvfs_queue *queue, struct pvfs_request *request)
 	struct block_request *block = container_of(request, struct block_request, request);
 	struct scatterlist *data = queue->scratch;
 	struct scatterlist header, status, *parts[3] = { &header, data, &status };
-	struct bio *bio = block->bio;
 	u32 type = current_type(block);
 	unsigned int out = 2, in = 1;
 
@@ -85,8 +66,8 @@ static int add(struct pvfs_queue *queue, struct pvfs_request *request)
 	switch (type) {
 	case VIRTIO_BLK_T_IN:
 	case VIRTIO_BLK_T_OUT:
-		block->header.sector = (__force __virtio64)cpu_to_le64(bio->bi_iter.bi_sector);
-		map_bio(bio, data);
+		block->header.sector = (__force __virtio64)cpu_to_le64(pvfs_request_sector(block));
+		map_bios(&block->bios, data);
 		break;
 	case VIRTIO_BLK_T_FLUSH:
 		parts[1] = &status;
@@ -96,10 +77,10 @@ static int add(struct pvfs_queue *queue, struct pvfs_request *request)
 		sg_init_one(data, block->serial, sizeof(block->serial));
 		break;
 	default:
-		block->range.sector = cpu_to_le64(bio->bi_iter.bi_sector);
-		block->range.num_sectors = cpu_to_le32(bio_sectors(bio));
+		block->range.sector = cpu_to_le64(pvfs_request_sector(block));
+		block->range.num_sectors = cpu_to_le32(block->sectors);
 		block->range.flags = 0;
-		if (type == VIRTIO_BLK_T_WRITE_ZEROES && !(bio->bi_opf & REQ_NOUNMAP))
+		if (type == VIRTIO_BLK_T_WRITE_ZEROES && !(block->bio->bi_opf & REQ_NOUNMAP))
 			block->range.flags = cpu_to_le32(VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP);
 		sg_init_one(data, &block->range, sizeof(block->range));
 	}
@@ -113,38 +94,50 @@ static bool advance(struct pvfs_request *request)
 {
 	struct block_request *block = container_of(request, struct block_request, request);
 
+	if (block->account.part && current_type(block) == VIRTIO_BLK_T_FLUSH)
+		part_stat_inc(whole_disk_part(block->disk->gendisk), ios[STAT_FLUSH]);
 	block->steps &= block->steps - 1;
 	return block->steps && block->status == VIRTIO_BLK_S_OK;
+}
+
+static void end_bios(struct block_request *block)
+{
+	blk_status_t status = BLK_STS_IOERR;
+	struct bio *bio;
+
+	if (!block->request.err && block->status == VIRTIO_BLK_S_OK)
+		status = BLK_STS_OK;
+	else if (!block->request.err && block->status == VIRTIO_BLK_S_UNSUPP)
+		status = BLK_STS_NOTSUPP;
+	if (status && !bio_flagged(block->bio, BIO_QUIET))
+		pr_err_ratelimited("%s: I/O error, operation %u, sector %llu\n",
+				   block->disk->gendisk->disk_name, (__force u32)bio_op(block->bio),
+				   pvfs_request_sector(block));
+
+	if (block->account.part)
+		io_account_end(&block->account, block->bio);
+	while ((bio = bio_list_pop(&block->bios))) {
+		/* The last piece of a split bio may carry an earlier piece's error. */
+		if (status)
+			bio->bi_status = status;
+		bio_endio(bio);
+	}
 }
 
 static void finish(struct pvfs_request *request)
 {
 	struct block_request *block = container_of(request, struct block_request, request);
 	struct pvfs_disk *disk = block->disk;
-	struct bio *bio = block->bio;
-	int err = request->err;
 
-	if (!bio) {
-		if (!err && block->status == VIRTIO_BLK_S_OK)
+	if (!block->bio) {
+		if (!request->err && block->status == VIRTIO_BLK_S_OK)
 			memcpy(disk->serial, block->serial, sizeof(block->serial));
 		complete(block->answered);
 		mempool_free(block, &disk->requests);
 		return;
 	}
-
-	if (err || block->status != VIRTIO_BLK_S_OK) {
-		bool unsupported = !err && block->status == VIRTIO_BLK_S_UNSUPP;
-
-		bio->bi_status = unsupported ? BLK_STS_NOTSUPP : BLK_STS_IOERR;
-		if (!bio_flagged(bio, BIO_QUIET))
-			pr_err_ratelimited("%s: I/O error, operation %u, sector %llu\n",
-					   disk->gendisk->disk_name, (__force u32)bio_op(bio),
-					   bio->bi_iter.bi_sector);
-	}
-	if (block->accounted)
-		bio_end_io_acct(bio, block->start_time);
+	end_bios(block);
 	mempool_free(block, &disk->requests);
-	bio_endio(bio);
 	percpu_ref_put(&disk->gendisk->queue->q_usage_counter);
 }
 
@@ -152,101 +145,57 @@ const struct pvfs_queue_ops pvfs_block_queue_ops = { .add = add,
 						     .advance = advance,
 						     .finish = finish };
 
-/*
- * A bio's flags do not say: libaio sets REQ_SYNC just as pwrite() does. The system call does. A
- * wrong guess costs only time. Kernel threads often submit for others, as dm-crypt's do.
- */
-static bool submitter_will_wait(const struct bio *bio)
-{
-	if ((current->flags & (PF_KTHREAD | PF_IO_WORKER)) || !op_is_sync(bio->bi_opf) ||
-	    (bio->bi_opf & (REQ_RAHEAD | REQ_NOWAIT | REQ_POLLED)))
-		return false;
-
-	int call = syscall_get_nr(current, task_pt_regs(current));
-
-	return call != __NR_io_submit && call != __NR_io_uring_enter;
-}
-
-/* Without an outer plug, each piece of a split bio gets one of its own. */
-static bool more_pieces_follow(void)
-{
-	return current->bio_list &&
-	       (!bio_list_empty(&current->bio_list[0]) || !bio_list_empty(&current->bio_list[1]));
-}
-
-/* The end of the plug is the moment when all the bios of one call are on their rings. */
-static void on_unplug(struct blk_plug_cb *callback, bool from_schedule)
-{
-	kfree(callback);
-	if (from_schedule || more_pieces_follow())
-		pvfs_poll_later();
-	else
-		pvfs_poll_in_place();
-}
-
 static u8 steps_for(const struct bio *bio)
 {
-	u8 steps = bio->bi_opf & REQ_PREFLUSH ? STEP_FLUSH_BEFORE : 0;
-
-	if (bio_sectors(bio))
-		return steps | STEP_MAIN | (bio->bi_opf & REQ_FUA ? STEP_FLUSH_AFTER : 0);
-	return op_is_flush(bio->bi_opf) ? STEP_FLUSH_BEFORE : 0;
+	if (!bio_sectors(bio))
+		return STEP_FLUSH_BEFORE;
+	return (bio->bi_opf & REQ_PREFLUSH ? STEP_FLUSH_BEFORE : 0) | STEP_MAIN |
+	       (bio->bi_opf & REQ_FUA ? STEP_FLUSH_AFTER : 0);
 }
 
-static void submit(struct pvfs_disk *disk, struct block_request *block)
+struct block_request *pvfs_request_alloc(struct pvfs_disk *disk, struct bio *bio, gfp_t gfp)
 {
-	guard(preempt)();
-	pvfs_submit(pvfs_this_vcpus_queue(&disk->device), &block->request);
-}
+	struct block_request *block = mempool_alloc(&disk->requests, gfp);
 
-void pvfs_submit_bio(struct bio *bio)
-{
-	struct pvfs_disk *disk = bio->bi_bdev->bd_disk->private_data;
-	struct pvfs_queue *queue = pvfs_this_vcpus_queue(&disk->device);
-	struct block_request *block = NULL;
-
-	if (!steps_for(bio)) {
-		bio_endio(bio);
-		return;
-	}
-	bio = bio_split_to_limits(bio);
-	if (!bio)
-		return;
-
-	if (!(bio->bi_opf & REQ_NOWAIT)) {
-		io_wait_event(queue->room, !pvfs_queue_is_full(queue));
-		block = mempool_alloc(&disk->requests, GFP_NOIO);
-	} else if (!pvfs_queue_is_full(queue)) {
-		block = mempool_alloc(&disk->requests, GFP_NOWAIT);
-	}
-	if (!block) {
-		bio_wouldblock_error(bio);
-		return;
-	}
-
+	if (!block)
+		return NULL;
 	block->disk = disk;
 	block->bio = bio;
+	bio_list_init(&block->bios);
+	bio_list_add(&block->bios, bio);
+	block->sectors = bio_sectors(bio);
 	block->steps = steps_for(bio);
-	block->accounted = blk_queue_io_stat(disk->gendisk->queue);
-	if (block->accounted)
-		block->start_time = bio_start_io_acct(bio);
-	if (bio->bi_opf & REQ_POLLED)
-		WRITE_ONCE(bio->bi_cookie, 0); /* anything but BLK_QC_T_NONE */
+	block->account.part = NULL;
+	if (blk_queue_io_stat(disk->gendisk->queue))
+		io_account_start(&block->account, bio);
 	/* As a blk-mq request would, so that freezing and removal wait for it. */
 	percpu_ref_get(&disk->gendisk->queue->q_usage_counter);
-
-	bool will_wait = submitter_will_wait(bio);
-
-	submit(disk, block);
-	if (!will_wait || !blk_check_plugged(on_unplug, NULL, sizeof(struct blk_plug_cb)))
-		pvfs_poll_later();
+	return block;
 }
 
-/* The bio may have been freed already. The caller sees for itself whether it is done. */
-int pvfs_poll_bio(struct bio *bio, struct io_comp_batch *batch, unsigned int flags)
+void pvfs_request_extend(struct block_request *block, struct bio *bio)
 {
-	pvfs_poll_once();
-	return 0;
+	if (bio->bi_iter.bi_sector < pvfs_request_sector(block))
+		bio_list_add_head(&block->bios, bio);
+	else
+		bio_list_add(&block->bios, bio);
+	block->sectors += bio_sectors(bio);
+
+	if (block->account.part) {
+		int group = op_stat_group(bio_op(bio));
+
+		part_stat_lock();
+		part_stat_inc(block->account.part, merges[group]);
+		part_stat_add(block->account.part, sectors[group], bio_sectors(bio));
+		part_stat_unlock();
+	}
+}
+
+void pvfs_request_send(struct block_request *block)
+{
+	preempt_disable();
+	pvfs_submit(pvfs_this_vcpus_queue(&block->disk->device), &block->request);
+	preempt_enable();
 }
 
 int pvfs_read_serial(struct pvfs_disk *disk, struct completion *answered)
@@ -254,7 +203,7 @@ int pvfs_read_serial(struct pvfs_disk *disk, struct completion *answered)
 	struct block_request *block = mempool_alloc(&disk->requests, GFP_KERNEL);
 
 	*block = (struct block_request){ .disk = disk, .answered = answered, .steps = STEP_MAIN };
-	submit(disk, block);
+	pvfs_request_send(block);
 	pvfs_poll_in_place();
 	return wait_for_completion_timeout(answered, SERIAL_TIMEOUT) ? 0 : -ETIMEDOUT;
 }

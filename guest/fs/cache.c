@@ -3,7 +3,6 @@
  * The page cache, in single pages. They are dirtied by shared mappings, and by write() if the
  * server allows write-back. The server reads and writes them in place.
  */
-#include <linux/pagevec.h>
 #include <linux/wait_bit.h>
 #include <linux/writeback.h>
 
@@ -275,7 +274,7 @@ void pvfs_resume(struct inode *inode, loff_t end)
 	filemap_invalidate_unlock(inode->i_mapping);
 }
 
-static int write_begin(struct file *file, struct address_space *mapping, loff_t position,
+static int write_begin(write_source_t *source, struct address_space *mapping, loff_t position,
 		       unsigned int length, struct folio **result, void **unused)
 {
 	for (;;) {
@@ -294,7 +293,7 @@ static int write_begin(struct file *file, struct address_space *mapping, loff_t 
 			return 0;
 		}
 
-		err = read_folio(file, folio) ?: folio_lock_killable(folio);
+		err = read_folio(write_source_file(source), folio) ?: folio_lock_killable(folio);
 		if (!err) {
 			if (folio->mapping == mapping && folio_test_uptodate(folio))
 				return 0;
@@ -307,7 +306,7 @@ static int write_begin(struct file *file, struct address_space *mapping, loff_t 
 	}
 }
 
-static int write_end(struct file *file, struct address_space *mapping, loff_t position,
+static int write_end(write_source_t *source, struct address_space *mapping, loff_t position,
 		     unsigned int length, unsigned int copied, struct folio *folio, void *unused)
 {
 	struct inode *inode = mapping->host;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
 /* Borrowing a virtio-fs device from the stock driver, and noticing when its server has gone. */
+#include <linux/fs_context.h>
 #include <linux/module.h>
 #include <linux/virtio_config.h>
 #include <uapi/linux/virtio_fs.h>
@@ -133,29 +134,45 @@ static int has_tag(struct device *dev, const void *wanted)
 	return !strcmp(tag, wanted);
 }
 
-static bool stock_has_mounts(void)
+/*
+ * Returns -EBUSY if the stock driver has the tag mounted. It is asked for an exclusive mount, which
+ * it refuses in that case. Otherwise it refuses SB_MANDLOCK, before it sends anything to the
+ * server.
+ */
+static int ask_stock_driver(struct file_system_type *stock, const char *tag)
 {
-	struct file_system_type *stock = get_fs_type("virtiofs");
-	bool has_mounts = stock && !hlist_empty(&stock->fs_supers);
+	struct fs_context *context = fs_context_for_mount(stock, SB_MANDLOCK);
+	int err;
 
-	if (stock)
-		module_put(stock->owner);
-	return has_mounts;
+	if (IS_ERR(context))
+		return PTR_ERR(context);
+	context->exclusive = true;
+	context->source = kstrdup(tag, GFP_KERNEL);
+	err = context->source ? vfs_get_tree(context) : -ENOMEM;
+	if (!err)
+		up_write(&context->root->d_sb->s_umount);
+	put_fs_context(context);
+	return err == -EINVAL ? 0 : err;
 }
 
-/* The stock driver does not tell. But a mount makes a request, which leaves its mark on a ring. */
-static bool may_be_mounted(struct device *dev)
+/* Under `claims`. Returns 0 only if it is certain that nothing has the device mounted. */
+static int check_unmounted(struct device *dev, const char *tag)
 {
-	struct virtqueue *vq;
-	bool used = false;
+	struct file_system_type *stock;
+	int err;
 
 	scoped_guard(device, dev) {
-		if (dev->driver == &pvfs_share_driver.driver)
-			return true;
-		virtio_device_for_each_vq(dev_to_virtio(dev), vq)
-			used |= !!READ_ONCE(virtqueue_get_vring(vq)->desc[0].addr);
+		if (!dev->driver)
+			return 0;
+		if (strcmp(dev->driver->name, "virtiofs"))
+			return -EBUSY;
 	}
-	return used && stock_has_mounts();
+	stock = get_fs_type("virtiofs");
+	if (!stock)
+		return -EBUSY;
+	err = ask_stock_driver(stock, tag);
+	module_put(stock->owner);
+	return err;
 }
 
 static void hand_back(struct device *dev)
@@ -174,8 +191,9 @@ int pvfs_claim(struct pvfs_share *share)
 
 	if (!dev)
 		return -ENOENT;
-	if (may_be_mounted(dev))
-		return -EBUSY;
+	err = check_unmounted(dev, share->tag);
+	if (err)
+		return err;
 
 	mutex_init(&share->stopping);
 	INIT_DELAYED_WORK(&share->monitor, monitor);

@@ -2,6 +2,7 @@
 /* Open files, but for reading and writing them. */
 #include <linux/compat.h>
 #include <linux/falloc.h>
+#include <linux/filelock.h>
 #include <linux/splice.h>
 
 #include "node.h"
@@ -228,4 +229,5 @@ const struct file_operations pvfs_file_ops = {
 	.copy_file_range = copy_range,
 	.lock = pvfs_lock,
 	.flock = pvfs_flock,
+	.setlease = generic_setlease,
 };

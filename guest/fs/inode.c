@@ -250,7 +250,7 @@ struct inode *pvfs_inode_get(struct super_block *sb, const struct fuse_entry_out
 		return ERR_PTR(err);
 	}
 	pvfs_inode_confirm(inode, entry, tick);
-	if (inode->i_state & I_NEW)
+	if (inode_state_read_once(inode) & I_NEW)
 		unlock_new_inode(inode);
 	return inode;
 }

@@ -26,7 +26,7 @@ static const struct fuse_entry_out *entry_of(const struct fuse_dirent *dirent)
 	const struct fuse_entry_out *entry =
 		&container_of(dirent, struct fuse_direntplus, dirent)->entry_out;
 
-	return entry->nodeid && !is_dot_dotdot(dirent->name, dirent->namelen) ? entry : NULL;
+	return entry->nodeid && !name_is_dot_dotdot(dirent->name, dirent->namelen) ? entry : NULL;
 }
 
 void pvfs_disown_listing(struct pvfs_call *call)
@@ -50,7 +50,7 @@ static void remember(struct dentry *parent, const struct fuse_dirent *dirent, u6
 	if (!entry)
 		return;
 	name.hash = full_name_hash(parent, name.name, name.len);
-	dentry = d_alloc_parallel(parent, &name, &waiters);
+	dentry = begin_lookup(parent, &name, &waiters);
 	if (IS_ERR(dentry)) {
 		pvfs_forget(parent->d_sb->s_fs_info, entry->nodeid, 1);
 		return;
@@ -60,8 +60,7 @@ static void remember(struct dentry *parent, const struct fuse_dirent *dirent, u6
 		struct dentry *alias = pvfs_splice_entry(dentry, entry, tick);
 
 		d_lookup_done(dentry);
-		if (!IS_ERR(alias))
-			dput(alias);
+		drop_alias(alias);
 	} else if (d_really_is_positive(dentry) &&
 		   pvfs_inode_confirm(d_inode(dentry), entry, tick)) {
 		pvfs_renew_name(dentry, entry, tick);
@@ -145,5 +144,5 @@ const struct file_operations pvfs_directory_ops = {
 	.read = generic_read_dir,
 	.iterate_shared = list,
 	.fsync = pvfs_fsync,
-	.setlease = simple_nosetlease,
+	.setlease = NO_LEASES,
 };

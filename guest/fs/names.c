@@ -123,7 +123,7 @@ static bool can_trust(const struct dentry *dentry, unsigned int flags)
 	return (unsigned long)READ_ONCE(dentry->d_fsdata) > READ_ONCE(share->lock_tick);
 }
 
-static int revalidate(struct dentry *dentry, unsigned int flags)
+static int revalidate(REVALIDATE_PARAMETERS(struct dentry *dentry, unsigned int flags))
 {
 	struct name_snapshot snapshot;
 	struct dentry *parent;
@@ -175,33 +175,31 @@ static int change_name(struct inode *directory, struct dentry *dentry, struct pv
 	return min(err, 0);
 }
 
-static int instantiate(struct dentry *dentry, struct pvfs_call *call, umode_t type)
+/* Returns as d_splice_alias() does. */
+static struct dentry *instantiate(struct dentry *dentry, struct pvfs_call *call, umode_t type)
 {
 	const struct fuse_entry_out *entry = call->out;
-	struct dentry *alias;
 
 	/* The host has put something else there already. */
 	if ((entry->attr.mode ^ type) & S_IFMT) {
 		pvfs_forget(call->share, entry->nodeid, 1);
-		return -ESTALE;
+		return ERR_PTR(-ESTALE);
 	}
 	if (!d_in_lookup(dentry))
 		d_drop(dentry);
-	alias = pvfs_splice_entry(dentry, entry, call->header.unique);
-	if (IS_ERR(alias))
-		return PTR_ERR(alias);
-	dput(alias);
-	return 0;
+	return pvfs_splice_entry(dentry, entry, call->header.unique);
 }
 
-static int make(struct inode *directory, struct dentry *dentry, umode_t type, struct naming naming)
+static struct dentry *make(struct inode *directory, struct dentry *dentry, umode_t type,
+			   struct naming naming)
 {
 	naming.creates = naming.opcode != FUSE_LINK;
 	naming.out_size = sizeof(struct fuse_entry_out);
 
 	struct pvfs_call *call __free(pvfs_call) = named_call(directory, &dentry->d_name, &naming);
+	int err = change_name(directory, dentry, call);
 
-	return change_name(directory, dentry, call) ?: instantiate(dentry, call, type);
+	return err ? ERR_PTR(err) : instantiate(dentry, call, type);
 }
 
 /* With ACLs, the VFS leaves the umask to us, and we to the server if it agrees. */
@@ -216,35 +214,38 @@ static int make_node(struct mnt_idmap *idmap, struct inode *directory, struct de
 	struct fuse_mknod_in in = { masked(directory, mode), new_encode_dev(device),
 				    current_umask() };
 
-	return make(directory, dentry, mode, (struct naming){ FUSE_MKNOD, &in, sizeof(in) });
+	return drop_alias(
+		make(directory, dentry, mode, (struct naming){ FUSE_MKNOD, &in, sizeof(in) }));
 }
 
-static int make_file(struct mnt_idmap *idmap, struct inode *directory, struct dentry *dentry,
-		     umode_t mode, bool exclusive)
+static int make_file(CREATE_PARAMETERS(struct mnt_idmap *idmap, struct inode *directory,
+				       struct dentry *dentry, umode_t mode))
 {
 	return make_node(idmap, directory, dentry, mode, 0);
 }
 
-static int make_directory(struct mnt_idmap *idmap, struct inode *directory, struct dentry *dentry,
-			  umode_t mode)
+static mkdir_result_t make_directory(struct mnt_idmap *idmap, struct inode *directory,
+				     struct dentry *dentry, umode_t mode)
 {
 	struct fuse_mkdir_in in = { masked(directory, mode), current_umask() };
+	struct naming naming = { FUSE_MKDIR, &in, sizeof(in) };
 
-	return make(directory, dentry, S_IFDIR, (struct naming){ FUSE_MKDIR, &in, sizeof(in) });
+	return mkdir_result(make(directory, dentry, S_IFDIR, naming));
 }
 
 static int make_symlink(struct mnt_idmap *idmap, struct inode *directory, struct dentry *dentry,
 			const char *target)
 {
-	return make(directory, dentry, S_IFLNK, (struct naming){ FUSE_SYMLINK, .text = target });
+	return drop_alias(
+		make(directory, dentry, S_IFLNK, (struct naming){ FUSE_SYMLINK, .text = target }));
 }
 
 static int make_link(struct dentry *old, struct inode *directory, struct dentry *dentry)
 {
 	struct fuse_link_in in = { pvfs_node_of(d_inode(old))->id };
 
-	return make(directory, dentry, d_inode(old)->i_mode,
-		    (struct naming){ FUSE_LINK, &in, sizeof(in) });
+	return drop_alias(make(directory, dentry, d_inode(old)->i_mode,
+			       (struct naming){ FUSE_LINK, &in, sizeof(in) }));
 }
 
 static int instantiate_unnamed(struct file *file, struct pvfs_call *call)
@@ -278,7 +279,7 @@ static int create_and_open(struct inode *directory, struct dentry *dentry, struc
 	const struct fuse_entry_out *entry = call->out;
 
 	pvfs_handle_opened(handle, entry->nodeid, (const void *)(entry + 1));
-	err = opcode == FUSE_CREATE ? instantiate(dentry, call, S_IFREG) :
+	err = opcode == FUSE_CREATE ? drop_alias(instantiate(dentry, call, S_IFREG)) :
 				      instantiate_unnamed(file, call);
 	if (err)
 		return err;

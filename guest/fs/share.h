@@ -8,6 +8,7 @@
 #include <linux/slab.h>
 #include <uapi/linux/fuse.h>
 
+#include "compat/fs.h"
 #include "ring/device.h"
 
 #define PVFS_MAX_TAG 36
@@ -100,8 +101,6 @@ static inline bool pvfs_is_dying(void)
 
 /* super.c */
 extern struct workqueue_struct *pvfs_workqueue;
-int pvfs_fs_init(void);
-void pvfs_fs_exit(void);
 
 /* claim.c */
 extern struct virtio_driver pvfs_share_driver;

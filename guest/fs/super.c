@@ -7,12 +7,14 @@
 #include <linux/seq_file.h>
 #include <linux/statfs.h>
 
+#include "mount.h"
 #include "node.h"
 
 #define DEFAULT_TIMEOUT_S 30
 #define READ_AHEAD_PAGES 64U
 
-/* virtio-fs is no older. */
+/* The protocol that we speak, whatever the kernel's header has. virtio-fs is no older than 27. */
+#define OUR_MINOR 41
 #define OLDEST_MINOR 27
 
 /*
@@ -144,7 +146,7 @@ static int negotiate(struct pvfs_share *share)
 		return -ENOMEM;
 	*(struct fuse_init_in *)call->in = (struct fuse_init_in){
 		.major = FUSE_KERNEL_VERSION,
-		.minor = FUSE_KERNEL_MINOR_VERSION,
+		.minor = OUR_MINOR,
 		.max_readahead = PVFS_MAX_PAGES * PAGE_SIZE,
 		.flags = lower_32_bits(WANTED_FEATURES),
 		.flags2 = upper_32_bits(WANTED_FEATURES),
@@ -180,7 +182,7 @@ static int make_root(struct super_block *sb)
 		return err;
 	}
 	sb->s_root = d_make_root(inode);
-	sb->s_d_op = &pvfs_dentry_ops;
+	set_default_d_op(sb, &pvfs_dentry_ops);
 	return sb->s_root ? 0 : -ENOMEM;
 }
 
@@ -192,7 +194,8 @@ static int fill_super(struct super_block *sb, struct fs_context *context)
 	if (err == -ENOENT)
 		errorfc(context, "no virtio-fs device has the tag %s", share->tag);
 	if (err == -EBUSY)
-		errorfc(context, "%s is still mounted, perhaps as virtiofs", share->tag);
+		errorfc(context, "%s is still mounted, as virtiofs or from a dead server",
+			share->tag);
 	if (err)
 		return err;
 
@@ -325,7 +328,7 @@ int __init pvfs_fs_init(void)
 				  SLAB_RECLAIM_ACCOUNT | SLAB_ACCOUNT, construct_node);
 	if (!nodes)
 		return err;
-	pvfs_workqueue = alloc_workqueue("pvfs", WQ_MEM_RECLAIM, 0);
+	pvfs_workqueue = alloc_workqueue("pvfs", WQ_MEM_RECLAIM | WQ_PERCPU, 0);
 	if (!pvfs_workqueue)
 		goto destroy_nodes;
 	err = register_virtio_driver(&pvfs_share_driver);

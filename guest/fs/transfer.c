@@ -53,7 +53,7 @@ static int take_pages(struct pvfs_call *call, struct iov_iter *iter)
 			size_t part = min_t(size_t, size, PAGE_SIZE - offset);
 
 			if (call->hold == PVFS_HOLD_REFERENCE)
-				get_page(*page);
+				hold_page(*page);
 			pvfs_call_add_page(call, *page, part, offset);
 			size -= part;
 		}

@@ -130,11 +130,12 @@ int pvfs_set_acl(struct mnt_idmap *idmap, struct dentry *dentry, struct posix_ac
 	int err;
 
 	if (acl) {
-		in.size = posix_acl_xattr_size(acl->a_count);
-		value = kvmalloc(in.size, GFP_KERNEL);
+		size_t size;
+
+		value = posix_acl_to_xattr(&init_user_ns, acl, &size, GFP_KERNEL);
 		if (!value)
 			return -ENOMEM;
-		posix_acl_to_xattr(&init_user_ns, acl, value, in.size);
+		in.size = size;
 	}
 	if (!in_group_or_capable(idmap, inode, i_gid_into_vfsgid(idmap, inode)))
 		in.setxattr_flags = FUSE_SETXATTR_ACL_KILL_SGID;

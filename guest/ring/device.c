@@ -33,16 +33,14 @@ static void map_cpus(struct pvfs_device *device)
 	}
 }
 
-int pvfs_device_start(struct pvfs_device *device)
+/* `wanted` and `vqs` are room to work in, with an entry for each queue. */
+static int start_queues(struct pvfs_device *device, struct virtqueue_info *wanted,
+			struct virtqueue **vqs)
 {
-	unsigned int count = device->queue_count;
-	struct virtqueue_info *wanted __free(kfree) = kcalloc(count, sizeof(*wanted), GFP_KERNEL);
-	struct virtqueue **vqs __free(kfree) = kcalloc(count, sizeof(*vqs), GFP_KERNEL);
 	struct irq_affinity spread = { .pre_vectors = device->reserved };
+	unsigned int count = device->queue_count;
 	int err;
 
-	if (!wanted || !vqs)
-		return -ENOMEM;
 	for (unsigned int i = 0; i < count; i++)
 		wanted[i] = (struct virtqueue_info){ device->queues[i].name, on_interrupt };
 
@@ -56,6 +54,17 @@ int pvfs_device_start(struct pvfs_device *device)
 	for (unsigned int i = 0; i < count; i++)
 		pvfs_queue_start(&device->queues[i], vqs[i]);
 	return 0;
+}
+
+int pvfs_device_start(struct pvfs_device *device)
+{
+	struct virtqueue_info *wanted = kcalloc(device->queue_count, sizeof(*wanted), GFP_KERNEL);
+	struct virtqueue **vqs = kcalloc(device->queue_count, sizeof(*vqs), GFP_KERNEL);
+	int err = wanted && vqs ? start_queues(device, wanted, vqs) : -ENOMEM;
+
+	kfree(wanted);
+	kfree(vqs);
+	return err;
 }
 
 void pvfs_device_stop(struct pvfs_device *device)
@@ -75,10 +84,14 @@ void pvfs_device_stop(struct pvfs_device *device)
 	vdev->config->del_vqs(vdev);
 }
 
-/* Polling reads a split ring's index, and only its flag turns interrupts off for good. */
+/*
+ * Polling reads a split ring's index, which must count each answer. Only the ring's flag turns
+ * interrupts off for good.
+ */
 void pvfs_device_limit_features(struct virtio_device *vdev)
 {
 	__virtio_clear_bit(vdev, VIRTIO_F_RING_PACKED);
+	__virtio_clear_bit(vdev, VIRTIO_F_IN_ORDER);
 	__virtio_clear_bit(vdev, VIRTIO_RING_F_EVENT_IDX);
 }
 

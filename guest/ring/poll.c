@@ -10,7 +10,6 @@
 #include <linux/sched/stat.h>
 #include <linux/smpboot.h>
 #include <linux/tracepoint.h>
-#include <uapi/linux/sched/types.h>
 
 #ifdef CONFIG_PREEMPT_RT
 #error "pvfs takes spinlocks with interrupts off, which PREEMPT_RT forbids"
@@ -39,7 +38,7 @@ MODULE_PARM_DESC(late_us, "Stop polling after so long without an answer (default
 /* A task that lives on what the watchdog finds submits after one tick, and waits for the next. */
 #define NEGLECT_NS (TICK_NSEC * 3 / 4)
 #define SUSPECT_STRIKES 2
-#define MAX_STRIKES 12
+#define MAX_STRIKES 12U
 #define RETRY_JIFFIES (HZ / 4)
 
 /* Used on its own vCPU alone. The list needs interrupts off, and the rest are only hints. */
@@ -221,14 +220,8 @@ static bool reap_all(struct vcpu *vcpu)
  * the host has paused looks the same. So a suspect gets one more tick to look for itself, and only
  * then is distrusted, for longer each time.
  */
-static void on_watchdog(struct timer_list *timer)
+static void catch_neglect(struct vcpu *vcpu)
 {
-	struct vcpu *vcpu = container_of(timer, struct vcpu, watchdog);
-
-	guard(irqsave)();
-	if (vcpu != this_cpu_ptr(&vcpus))
-		return;
-
 	if (!has_uncovered(vcpu)) {
 		/* No interrupt comes for a request that found no memory to get on the ring. */
 		reap_all(vcpu);
@@ -259,6 +252,17 @@ static void on_watchdog(struct timer_list *timer)
 			cover_all(vcpu, PVFS_FALLBACKS_BUSY);
 		}
 	}
+}
+
+static void on_watchdog(struct timer_list *timer)
+{
+	struct vcpu *vcpu = container_of(timer, struct vcpu, watchdog);
+	unsigned long flags;
+
+	local_irq_save(flags);
+	if (vcpu == this_cpu_ptr(&vcpus))
+		catch_neglect(vcpu);
+	local_irq_restore(flags);
 }
 
 /* We may not sleep. Those above us, such as dm-crypt, know that only if softirqs or all are off. */
@@ -298,7 +302,9 @@ void pvfs_submit(struct pvfs_queue *queue, struct pvfs_request *request)
 
 void pvfs_poll_later(void)
 {
-	guard(irqsave)();
+	unsigned long flags;
+
+	local_irq_save(flags);
 
 	struct task_struct *poller = __this_cpu_read(pollers);
 	struct vcpu *vcpu = this_cpu_ptr(&vcpus);
@@ -310,10 +316,11 @@ void pvfs_poll_later(void)
 	vcpu->poller_wanted = true;
 	if (!task_is_running(poller))
 		wake_up_process(poller);
+	local_irq_restore(flags);
 }
 
 /* The rings on which a look left requests. With preemption off, they stay where they are. */
-struct vigil {
+struct busy_rings {
 	unsigned int count; /* may be more than fit */
 	struct pvfs_marker markers[8];
 };
@@ -324,14 +331,14 @@ struct vigil {
  *
  * Interrupts are off as briefly as can be, because one that finds them off costs a VM exit more.
  */
-static bool look(struct vcpu *vcpu, const struct task_struct *only, struct vigil *vigil)
+static bool look(struct vcpu *vcpu, const struct task_struct *only, struct busy_rings *rings)
 {
 	struct pvfs_watch *watch, *next;
 	u64 now = local_clock();
 	unsigned long flags;
 	LIST_HEAD(done);
 
-	vigil->count = 0;
+	rings->count = 0;
 	local_irq_save(flags);
 	vcpu->polled_ns = now;
 	for_each_busy_watch(watch, next, vcpu) {
@@ -340,42 +347,43 @@ static bool look(struct vcpu *vcpu, const struct task_struct *only, struct vigil
 		uncover(watch);
 		if (pvfs_queue_collect(watch->queue, &done))
 			vcpu->progress_ns = now;
-		if (READ_ONCE(watch->pending) && vigil->count++ < ARRAY_SIZE(vigil->markers))
-			vigil->markers[vigil->count - 1] = pvfs_queue_marker(watch);
+		if (READ_ONCE(watch->pending) && rings->count++ < ARRAY_SIZE(rings->markers))
+			rings->markers[rings->count - 1] = pvfs_queue_marker(watch);
 	}
-	if (vigil->count)
+	if (rings->count)
 		start_watchdog(vcpu);
 	local_irq_restore(flags);
 	finish_all(&done);
-	return vigil->count;
+	return rings->count;
 }
 
-static bool has_news(const struct vigil *vigil)
+static bool has_news(const struct busy_rings *rings)
 {
-	if (vigil->count > ARRAY_SIZE(vigil->markers))
+	if (rings->count > ARRAY_SIZE(rings->markers))
 		return true;
-	for (unsigned int i = 0; i < vigil->count; i++) {
-		if (pvfs_marker_passed(&vigil->markers[i]))
+	for (unsigned int i = 0; i < rings->count; i++) {
+		if (pvfs_marker_passed(&rings->markers[i]))
 			return true;
 	}
 	return false;
 }
 
 /* There is no cpu_relax(), because a run of PAUSE instructions is a VM exit. */
-static void keep_vigil(struct vcpu *vcpu, const struct vigil *vigil, u64 deadline_ns)
+static void spin_on_rings(struct vcpu *vcpu, const struct busy_rings *rings, u64 deadline_ns)
 {
 	WRITE_ONCE(vcpu->spinning, true);
-	while (!has_news(vigil) && !need_resched() && local_clock() < deadline_ns)
+	while (!has_news(rings) && !cpu_is_wanted() && local_clock() < deadline_ns)
 		;
 	WRITE_ONCE(vcpu->spinning, false);
 }
 
 void pvfs_poll_once(void)
 {
-	struct vigil vigil;
+	struct busy_rings rings;
 
-	guard(preempt)();
-	look(this_cpu_ptr(&vcpus), current, &vigil);
+	preempt_disable();
+	look(this_cpu_ptr(&vcpus), current, &rings);
+	preempt_enable();
 }
 
 /* The run queue counts our poller too, and then we go by what ran last time. */
@@ -393,33 +401,37 @@ static u64 spin_budget_ns(struct vcpu *vcpu)
 static bool has_requests(struct vcpu *vcpu)
 {
 	struct pvfs_watch *watch, *next;
+	unsigned long flags;
+	bool found = false;
 
-	guard(irqsave)();
+	local_irq_save(flags);
 	for_each_busy_watch(watch, next, vcpu)
-		return true;
-	return false;
+		found = true;
+	local_irq_restore(flags);
+	return found;
 }
 
 void pvfs_poll_in_place(void)
 {
-	guard(preempt)();
+	preempt_disable();
 
 	struct vcpu *vcpu = this_cpu_ptr(&vcpus);
 	u64 budget = spin_budget_ns(vcpu), deadline = local_clock() + budget;
-	struct vigil vigil;
+	struct busy_rings rings;
 	bool remain;
 
 	for (;;) {
-		remain = look(vcpu, current, &vigil);
-		if (!remain || need_resched() || vcpu->polled_ns >= deadline)
+		remain = look(vcpu, current, &rings);
+		if (!remain || cpu_is_wanted() || vcpu->polled_ns >= deadline)
 			break;
-		keep_vigil(vcpu, &vigil, deadline);
+		spin_on_rings(vcpu, &rings, deadline);
 	}
 
 	if (remain && budget == SPIN_CONTENDED_NS)
 		vcpu->spins_to_skip = SPINS_SKIPPED_AFTER_MISS;
 	if (has_requests(vcpu))
 		pvfs_poll_later();
+	preempt_enable();
 }
 
 static int poller_should_run(unsigned int cpu)
@@ -430,46 +442,45 @@ static int poller_should_run(unsigned int cpu)
 static void poller_run(unsigned int cpu)
 {
 	struct vcpu *vcpu = per_cpu_ptr(&vcpus, cpu);
-	struct vigil vigil;
+	struct busy_rings rings;
 
 	preempt_disable();
 	/* First, so that a wish from an interrupt meanwhile is not lost. */
 	WRITE_ONCE(vcpu->poller_wanted, false);
 
-	bool remain = look(vcpu, NULL, &vigil);
+	bool remain = look(vcpu, NULL, &rings);
 	s64 waited_ns = vcpu->polled_ns - vcpu->progress_ns;
 
 	if (remain && waited_ns > (s64)READ_ONCE(late_us) * NSEC_PER_USEC) {
-		guard(irq)();
+		local_irq_disable();
 		cover_all(vcpu, PVFS_FALLBACKS_LATE);
+		local_irq_enable();
 	} else if (remain) {
 		WRITE_ONCE(vcpu->poller_wanted, true);
 	}
 	if (single_task_running())
 		vcpu->contended = false;
 	if (vcpu->poller_wanted && single_task_running())
-		keep_vigil(vcpu, &vigil, vcpu->polled_ns + POLLER_SLICE_NS);
+		spin_on_rings(vcpu, &rings, vcpu->polled_ns + POLLER_SLICE_NS);
 	preempt_enable();
 
 	/* Even at idle priority we get a slice now and then while others wait. Give it back. */
 	if (!vcpu->poller_wanted)
 		return;
-	if (need_resched() || !single_task_running())
+	if (cpu_is_wanted() || !single_task_running())
 		schedule();
 	else
 		cond_resched();
 }
 
-static void poller_setup(unsigned int cpu)
+static void poller_created(unsigned int cpu)
 {
-	const struct sched_attr idle = { .sched_policy = SCHED_IDLE };
-
-	WARN_ON(sched_setattr_nocheck(current, &idle));
+	give_idle_priority(per_cpu(pollers, cpu));
 }
 
 static struct smp_hotplug_thread poller_threads = {
 	.store = &pollers,
-	.setup = poller_setup,
+	.create = poller_created,
 	.thread_should_run = poller_should_run,
 	.thread_fn = poller_run,
 	.thread_comm = "pvfs-poll/%u",
@@ -482,10 +493,10 @@ static int drain_dead_vcpu(unsigned int cpu)
 	struct pvfs_watch *watch, *next;
 
 	while (!list_empty(&vcpu->watches)) {
-		scoped_guard(irq) {
-			for_each_busy_watch(watch, next, vcpu)
-				pvfs_queue_reap(watch->queue);
-		}
+		local_irq_disable();
+		for_each_busy_watch(watch, next, vcpu)
+			pvfs_queue_reap(watch->queue);
+		local_irq_enable();
 		fsleep(USEC_PER_MSEC);
 	}
 	return 0;
@@ -515,8 +526,7 @@ int __init pvfs_poll_init(void)
 
 		INIT_LIST_HEAD(&vcpu->watches);
 		timer_setup(&vcpu->watchdog, on_watchdog, TIMER_PINNED);
-		hrtimer_init(&vcpu->backoff, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED);
-		vcpu->backoff.function = on_backoff;
+		hrtimer_setup(&vcpu->backoff, on_backoff, CLOCK_MONOTONIC, HRTIMER_MODE_REL_PINNED);
 		init_irq_work(&vcpu->late_cover, late_cover);
 	}
 
@@ -531,7 +541,7 @@ int __init pvfs_poll_init(void)
 	if (!err)
 		return 0;
 
-	smpboot_unregister_percpu_thread(&poller_threads);
+	unregister_percpu_threads(&poller_threads);
 remove_hotplug_state:
 	cpuhp_remove_state_nocalls(hotplug_state);
 	return err;
@@ -543,7 +553,7 @@ void pvfs_poll_exit(void)
 
 	tracepoint_probe_unregister(switch_tracepoint, on_task_switch, NULL);
 	tracepoint_synchronize_unregister();
-	smpboot_unregister_percpu_thread(&poller_threads);
+	unregister_percpu_threads(&poller_threads);
 	cpuhp_remove_state_nocalls(hotplug_state);
 
 	for_each_possible_cpu(cpu) {

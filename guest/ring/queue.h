@@ -11,6 +11,8 @@
 #include <linux/virtio_ring.h>
 #include <linux/wait.h>
 
+#include "compat/kernel.h"
+
 struct pvfs_queue;
 
 struct pvfs_request {

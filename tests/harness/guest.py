@@ -1,6 +1,7 @@
 """A real Linux guest in QEMU, and a shell in it."""
 
 import base64
+import os
 import re
 import shutil
 import socket
@@ -14,10 +15,20 @@ from harness.targets import qemu_text
 
 type Driver = Literal["stock", "pvfs", "strict"]
 
+KERNELS = ("5.10", "6.1", "6.12", "newest")
+FILE_SYSTEM_KERNELS = KERNELS[2:]
+# The kernel of each guest that names none.
+KERNEL = os.environ.get("PVFS_KERNEL", "6.12")
+
 _TROUBLE = re.compile(
     r"WARNING:|BUG:|Oops|Call Trace|lockup|\bstall|blocked for more|nobody cared|I/O error"
     r"|EXT4-fs (error|warning)|XFS .*(orrupt|rror)|probe with driver .* failed"
 )
+
+
+def boot_files(kernel: str = KERNEL) -> Path:
+    """The folder with that kernel's vmlinuz, initramfs and pvfs.ko."""
+    return BUILD / ("guest" if kernel == "6.12" else f"guest-{kernel}")
 
 
 def trouble_in(kernel_log: str) -> list[str]:
@@ -34,7 +45,7 @@ def initramfs_with(folder: Path, *programs: Path) -> Path:
         shutil.copy(program, added)
         for name, path in re.findall(r"\s(lib\S+) => (.+) \(0x", run("ldd", program)):
             shutil.copy(path, libraries / name)
-    shutil.copy(BUILD / "guest/initramfs", image)
+    shutil.copy(boot_files() / "initramfs", image)
     run("sh", "-c", 'cd "$0" && find . | cpio --quiet --create --format=newc >>"$1"', added, image)
     shutil.rmtree(added)
     return image
@@ -86,8 +97,9 @@ class Guest(Qemu):
         devices: Sequence[Word],
         vcpus: int = 1,
         *,
+        kernel: str = KERNEL,
         kernel_arguments: str = "",
-        initramfs: Path = BUILD / "guest/initramfs",
+        initramfs: Path | None = None,
         incoming: bool = False,
         **options: Any,
     ) -> None:
@@ -95,8 +107,8 @@ class Guest(Qemu):
         agent = folder / "agent"
         # Emulated vCPUs that share a core look like a broken clock and timer to the kernel.
         line = f"console=ttyS0 quiet tsc=reliable no_timer_check {kernel_arguments}"
-        command: list[Word] = ["-smp", vcpus, "-kernel", BUILD / "guest/vmlinuz"]
-        command += ["-initrd", initramfs, "-append", line]
+        command: list[Word] = ["-smp", vcpus, "-kernel", boot_files(kernel) / "vmlinuz"]
+        command += ["-initrd", initramfs or boot_files(kernel) / "initramfs", "-append", line]
         command += ["-serial", f"file:{self.console}", "-device", "virtio-serial", *devices]
         command += ["-chardev", f"socket,id=agent,path={qemu_text(agent)},server=on,wait=on"]
         command += ["-device", "virtserialport,chardev=agent"]
@@ -148,7 +160,7 @@ class Guest(Qemu):
         """Makes and mounts a file system, with no work left for the background."""
         make = {
             "ext4": "mke2fs -q -F -t ext4 -b 4096 -E lazy_itable_init=0,lazy_journal_init=0",
-            "xfs": "mkfs.xfs -q -f",
+            "xfs": "mkfs.xfs -q -f -i nrext64=0",  # as Linux 5.10 can mount it
         }[kind]
         self.sh(f"{make} /dev/{disk}; mkdir -p {where}; mount -t {kind} /dev/{disk} {where}")
 

@@ -1,6 +1,13 @@
 import pytest
 
-from harness.guest import Guest
+from harness.guest import FILE_SYSTEM_KERNELS, KERNEL, Guest
+
+
+def pytest_collection_modifyitems(config, items):
+    if KERNEL not in FILE_SYSTEM_KERNELS:
+        impossible = [item for item in items if item.get_closest_marker("file_system")]
+        config.hook.pytest_deselected(items=impossible)
+        items[:] = [item for item in items if item not in impossible]
 
 
 @pytest.fixture

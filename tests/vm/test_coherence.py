@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.guest import Guest
+from harness.guest import FILE_SYSTEM_KERNELS, KERNEL, Guest
 from harness.process import Process, run, wait_until
 from harness.share import VIRTIOFSD, GuestPython, Share, Toolbox, tools_share
 
@@ -29,6 +29,12 @@ MOUNTS = {
 }
 DRIVERS = ["stock", "pvfs"]
 LOCKING = [*DRIVERS, "always", "writeback"]
+
+
+def on_shares(tags):
+    marks = {"pvfs": pytest.mark.file_system, "virtiofs": ()}
+    cases = [pytest.param(tag, marks=marks[MOUNTS[tag][0]]) for tag in tags]
+    return pytest.mark.parametrize("tag", cases)
 
 
 @dataclass
@@ -56,7 +62,8 @@ def scene(tmp_path_factory):
         devices = [word for share in shares for word in share.device()]
         guest = stack.enter_context(Guest(folder / "guest", devices + GuestPython.device(folder)))
         for tag, (kind, _) in MOUNTS.items():
-            guest.sh(f"mkdir /mnt/{tag}; mount -t {kind} {tag} /mnt/{tag}")
+            if kind == "virtiofs" or KERNEL in FILE_SYSTEM_KERNELS:
+                guest.sh(f"mkdir /mnt/{tag}; mount -t {kind} {tag} /mnt/{tag}")
         tools = Toolbox(guest)
         python = stack.enter_context(contextlib.closing(GuestPython(folder, tools)))
         python.run("import fcntl, mmap, os, sqlite3")
@@ -84,7 +91,7 @@ def write_long_ago(path, data):
     os.utime(path, (10**9, 10**9))
 
 
-@pytest.mark.parametrize("tag", LOCKING)
+@on_shares(LOCKING)
 @pytest.mark.parametrize("journal", ["delete", "persist"])
 def test_sqlite_loses_no_commit(python, host, journal):
     with contextlib.closing(sqlite3.connect(host / "db", isolation_level=None)) as db:
@@ -104,7 +111,7 @@ def test_sqlite_loses_no_commit(python, host, journal):
     assert run("sqlite3", host / "db", *checks).split() == ["ok", "guest|12", "host|24"]
 
 
-@pytest.mark.parametrize("tag", DRIVERS)
+@on_shares(DRIVERS)
 def test_sqlite_counts_right_while_both_sides_write_at_once(python, host, scale):
     """Here a commit of the host's can fall into the same tick of its clock as the guest's."""
     count, increment, last = scale(15, 500), "update t set n = n + 1 returning n", [(0,)]
@@ -124,7 +131,7 @@ def test_sqlite_counts_right_while_both_sides_write_at_once(python, host, scale)
     assert run("sqlite3", host / "db", "select n from t") == f"{count}\n"
 
 
-@pytest.mark.parametrize("tag", LOCKING)
+@on_shares(LOCKING)
 @pytest.mark.parametrize("lock", ["flock", "lockf"])
 def test_a_lock_shows_a_write_that_left_size_and_mtime_alone(python, host, lock):
     write_long_ago(host / "count", b"0")
@@ -143,7 +150,7 @@ def test_a_lock_shows_a_write_that_left_size_and_mtime_alone(python, host, lock)
         assert python.value("read_under_lock()") == (count, 10**18)
 
 
-@pytest.mark.parametrize("tag", ["pvfs", "writeback"])
+@on_shares(["pvfs", "writeback"])
 def test_a_lock_covers_mappings_and_other_files(python, host):
     for name in ("mapped", "other", "gone"):
         write_long_ago(host / name, b"old")
@@ -173,7 +180,7 @@ def test_a_lock_covers_mappings_and_other_files(python, host):
     assert (host / "mapped").read_bytes() == b"grow!"
 
 
-@pytest.mark.parametrize("tag", LOCKING)
+@on_shares(LOCKING)
 def test_two_locked_records_of_one_page_are_both_kept(python, host):
     write_long_ago(host / "records", b"..")
     python.run("fd = os.open('records', os.O_RDWR); fcntl.lockf(fd, fcntl.LOCK_EX, 1, 0)")
@@ -185,7 +192,7 @@ def test_two_locked_records_of_one_page_are_both_kept(python, host):
     assert (host / "records").read_bytes() == b"gh"
 
 
-@pytest.mark.parametrize("tag", [*DRIVERS, "writeback", "peer"])
+@on_shares([*DRIVERS, "writeback", "peer"])
 def test_an_open_finds_the_files_present_size(python, host):
     for text in (b"x" * 30, b"short", b"y" * 9000, b"z" * 4096, b"z" * 5000, b"", b"again"):
         write_long_ago(host / "file", text)
@@ -198,7 +205,7 @@ READS = {
 }
 
 
-@pytest.mark.parametrize("tag", ["pvfs", "always", "writeback", "peer"])
+@on_shares(["pvfs", "always", "writeback", "peer"])
 @pytest.mark.parametrize("way", READS)
 def test_an_open_file_that_the_host_resizes_gets_no_zeros_and_is_not_cut(python, host, way):
     for number, (old, new) in enumerate(((30, 5), (20000, 4096), (20000, 0), (5, 30))):
@@ -208,7 +215,7 @@ def test_an_open_file_that_the_host_resizes_gets_no_zeros_and_is_not_cut(python,
         assert python.value(READS[way]) == b"n" * new
 
 
-@pytest.mark.parametrize("tag", ["pvfs"])
+@on_shares(["pvfs"])
 def test_a_mapping_has_no_page_past_the_hosts_end(python, host):
     write_long_ago(host / "file", b"o" * 8192)
     python.run("fd = os.open('file', os.O_RDONLY); mapping = mmap.mmap(fd, 0, prot=mmap.PROT_READ)")
@@ -218,7 +225,7 @@ def test_a_mapping_has_no_page_past_the_hosts_end(python, host):
         python.run("os.write(os.memfd_create('copy'), memoryview(mapping)[4096:])")
 
 
-@pytest.mark.parametrize("tag", [*DRIVERS, "always"])
+@on_shares([*DRIVERS, "always"])
 def test_appends_of_both_sides_read_back_in_order(python, host):
     write_long_ago(host / "log", b"start ")
     python.run("fd = os.open('log', os.O_RDWR | os.O_APPEND); os.pread(fd, 99, 0)")
@@ -256,7 +263,7 @@ def test_a_write_reaches_the_file_that_has_the_name_now(python, host, change, mo
     assert (host / "dir/file").read_text() == "guest"
 
 
-@pytest.mark.parametrize("tag", [*DRIVERS, "always"])
+@on_shares([*DRIVERS, "always"])
 def test_truncate_spares_a_file_that_the_host_has_set_aside(python, host):
     write_long_ago(host / "log", b"kept")
     python.run("os.stat('log')")
@@ -266,7 +273,7 @@ def test_truncate_spares_a_file_that_the_host_has_set_aside(python, host):
     assert [(host / name).read_text() for name in ("log", "log.1")] == ["n", "kept"]
 
 
-@pytest.mark.parametrize("tag", DRIVERS)
+@on_shares(DRIVERS)
 def test_a_new_file_goes_into_the_directory_that_has_the_name_now(python, host):
     (host / "dir").mkdir()
     python.run("os.stat('dir')")
@@ -275,7 +282,7 @@ def test_a_new_file_goes_into_the_directory_that_has_the_name_now(python, host):
     assert (host / "dir/new").exists()
 
 
-@pytest.mark.parametrize("tag", DRIVERS)
+@on_shares(DRIVERS)
 def test_what_the_host_has_moved_stays_usable_without_its_path(python, host):
     (host / "dir").mkdir()
     (host / "dir/file").write_text("old")
@@ -291,7 +298,7 @@ def test_what_the_host_has_moved_stays_usable_without_its_path(python, host):
     assert (host / "aside/moved").read_text() == "old++"
 
 
-@pytest.mark.parametrize("tag", DRIVERS)
+@on_shares(DRIVERS)
 def test_opens_succeed_while_the_host_keeps_replacing_the_file(scene, python, host):
     (host / "file").write_text("x")
     script = "while :; do printf x >new; mv new file; printf x >>file; done"
@@ -300,7 +307,7 @@ def test_opens_succeed_while_the_host_keeps_replacing_the_file(scene, python, ho
     assert found <= {"x", "xx"}
 
 
-@pytest.mark.parametrize("tag", ["pvfs"])
+@on_shares(["pvfs"])
 def test_reads_get_no_zeros_while_the_host_keeps_resizing_the_file(python, host):
     (host / "file").write_text("x" * 9000)
     python.run("""
@@ -339,6 +346,7 @@ def test_a_cycle_of_flock_waits_under_the_stock_driver_ends(scene):
     assert [("deadlock" in line.lower()) for line in found.splitlines()] == [True, False]
 
 
+@pytest.mark.file_system
 def test_slow_files_on_every_thread_do_not_end_a_pvfs_mount(scene):
     """An open waits while the host has a lease on the file."""
     scene.guest.sh("mount -o remount,timeout=1 /mnt/slow")
@@ -353,7 +361,7 @@ def test_slow_files_on_every_thread_do_not_end_a_pvfs_mount(scene):
     assert scene.guest.sh("until [ -e /run/read ]; do sleep 0.1; done; cat /run/read") == "waited"
 
 
-@pytest.mark.parametrize("tag", ["frozen"])
+@on_shares(["frozen"])
 def test_a_new_mapping_does_not_undo_an_asynchronous_write(scene, python, host):
     """A frozen file system holds up the write, but not a read of its page."""
     (host / "file").write_bytes(b"o" * 4096)
@@ -386,7 +394,7 @@ def test_a_new_mapping_does_not_undo_an_asynchronous_write(scene, python, host):
     assert (host / "file").read_bytes() == b"a" * 512 + b"o" * 3583 + b"m"
 
 
-@pytest.mark.parametrize("tag", ["pvfs"])
+@on_shares(["pvfs"])
 def test_a_guests_own_appends_leave_its_pages_cached(scene, python, host):
     write_long_ago(host / "log", bytes(8 << 20))
     python.run("fd = os.open('log', os.O_RDWR | os.O_APPEND)")

@@ -10,8 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from harness.guest import Guest, GuestError
-from harness.process import wait_until
+from harness.process import run, wait_until
 from harness.share import VIRTIOFSD, Share, Toolbox, tools_share
+
+pytestmark = pytest.mark.file_system
 
 MODES = {
     "never": ["--cache=never"],
@@ -132,6 +134,19 @@ def test_stressors_under_memory_pressure(mounted, scale):
     assert mounted.guest.kernel_trouble() == []
 
 
+def test_a_loop_device_on_an_uncached_file(mounted):
+    """XFS hands it memory of the slab allocator, whose pages cannot be held."""
+    mounted.guest.sh("""
+        modprobe loop; truncate -s 300M /mnt/never/image; mkfs.xfs -q -l size=64m /mnt/never/image
+        mount -t xfs -o loop /mnt/never/image /var/tmp; echo kept >/var/tmp/file; umount /var/tmp
+    """)
+    image = mounted.shares["never"].directory / "image"
+    run("xfs_repair", "-n", "-f", image)
+    assert "size = 5" in run("xfs_db", "-r", "-c", "path /file", "-c", "print core.size", image)
+    image.unlink()
+    assert mounted.guest.kernel_trouble() == []
+
+
 def test_a_device_is_borrowed_only_while_unused(spare):
     drivers = "ls /sys/bus/virtio/drivers/pvfs-share | grep -c virtio || :"
     spare.guest.sh("mount -t virtiofs spare /mnt")
@@ -141,6 +156,17 @@ def test_a_device_is_borrowed_only_while_unused(spare):
     assert spare.guest.sh(f"umount /mnt; echo kept >/var/tmp/f; {drivers}") == "1"
     assert spare.guest.sh(f"umount /var/tmp; {drivers}") == "0"
     assert spare.guest.sh("mount -t virtiofs spare /mnt; cat /mnt/f; umount /mnt") == "kept"
+
+
+def test_the_stock_drivers_mounts_of_other_shares_do_not_count(spare):
+    spare.guest.sh("mount -t virtiofs root /var/tmp; mount -t virtiofs spare /mnt")
+    # A mount that is out of sight lasts as long as its open files.
+    holder = spare.guest.sh("sleep 600 </mnt & echo $!; sleep 0.5; umount -l /mnt")
+    with pytest.raises(GuestError, match="busy"):
+        spare.guest.sh("mount -t pvfs spare /mnt")
+    spare.guest.sh(f"kill {holder}; while [ -e /proc/{holder}/fd/0 ]; do sleep 0.1; done; sleep 1")
+    spare.guest.sh("mount -t pvfs spare /mnt; echo mine >/mnt/other; umount /mnt /var/tmp")
+    assert (spare.shares["spare"].directory / "other").read_text() == "mine\n"
 
 
 def test_rounds_of_mounting_and_unloading_leak_nothing(spare, scale):

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import pytest
 
 from harness.fio import fio
-from harness.guest import Guest, GuestError
-from harness.process import BUILD, run, wait_until
+from harness.guest import Guest, GuestError, boot_files
+from harness.process import run, wait_until
 from harness.qemu import Qemu
 from harness.share import Share, Toolbox, tools_share
 
@@ -233,7 +233,7 @@ def test_calls_fail_and_umount_works_when_the_server_is_ended(scene, mode, how):
 def test_a_guest_boots_with_a_share_as_its_root(folder):
     root = folder / "root"
     root.mkdir()
-    with (BUILD / "guest/initramfs").open() as image:
+    with (boot_files() / "initramfs").open() as image:
         subprocess.run(["cpio", "--quiet", "-i", "-D", root], stdin=image, check=True)
     (root / "init").write_text(
         "#!/bin/sh\nbusybox mount -t proc proc /proc; busybox cp /proc/mounts /\n"
@@ -241,7 +241,7 @@ def test_a_guest_boots_with_a_share_as_its_root(folder):
     )
     line = "root=share rootfstype=virtiofs rw init=/init quiet panic=-1"
     with Share(folder, root) as share:
-        arguments = [*share.device(), "-kernel", BUILD / "guest/vmlinuz", "-append", line]
+        arguments = [*share.device(), "-kernel", boot_files() / "vmlinuz", "-append", line]
         with Qemu(folder, [*arguments, "-no-reboot"]) as qemu:
             assert qemu.child.wait(120) == 0
     assert (root / "mounts").read_text().startswith("share / virtiofs rw")
