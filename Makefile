@@ -1,6 +1,6 @@
 # The targets that people call. Each runs mk/build.mk on Debian 13, by way of mk/platform.
 
-TARGETS := all deb domain-image demo test test-lab test-conformance test-cluster fuzz lint format bench dashboards
+TARGETS := all deb rpm domain-image demo test test-kernels test-lab test-conformance test-cluster fuzz lint format bench dashboards
 
 .PHONY: $(TARGETS) goals clean help
 
@@ -18,11 +18,13 @@ clean:
 help:
 	@echo 'make          build pvfsd, pvfs-share, pvfsctl, rpc.py and the guest module, in build/'
 	@echo 'make deb      build the Debian packages, in build/deb/'
+	@echo 'make rpm      build the guest driver as an RPM, in build/rpm/'
 	@echo 'make domain-image   build the storage domain, in build/domain/'
 	@echo 'make demo     boot a guest on a volume, and compare the two drivers'
 	@echo '              STAY=1 then keeps it under load, for a look at its metrics'
 	@echo 'make test     run the tests; TESTS="tests/vm -k unplug" picks some'
 	@echo '              LONG=1 runs the crash and outage tests at full length'
+	@echo 'make test-kernels   run all tests of guests on each kernel; KERNELS="5.10 6.1" picks some'
 	@echo 'make test-lab deploy to an emulated host with NVMe, KVM and libvirt, and count exits'
 	@echo 'make test-conformance   run all of pjdfstest and fsx on shares, in each cache mode'
 	@echo 'make test-cluster   run the tests of several hosts, on loopback'

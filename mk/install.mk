@@ -1,9 +1,11 @@
-# What the Debian packages hold, and making them.
+# What the packages hold, and making them.
 
 SERVICE := vhost-target/service
 PYTHON_HOME := /usr/lib/pvfs/python
 GUEST_HOME := /usr/src/pvfs-guest-$(VERSION)
 HOST_PACKAGE := build/deb/pvfs_$(VERSION)_amd64.deb
+GUEST_RPM := build/rpm/pvfs-guest-dkms-$(VERSION)-1.noarch.rpm
+DRACUT_HOME := /usr/lib/dracut/modules.d/90pvfs
 PACKAGED := CHANGELOG.md LICENSE README.md debian docs grafana guest mk spdk-bdev-pvfs vhost-target
 MANUALS := import sys, click_man.core as man, pvfsctl.main as main; \
 	man.write_man_pages("pvfsctl", main.pvfsctl, version="$(VERSION)", target_dir=sys.argv[1])
@@ -11,7 +13,7 @@ MANUALS := import sys, click_man.core as man, pvfsctl.main as main; \
 # $(call put,MODE,FOLDER,FILES)
 put = install -D -m $1 -t '$(DESTDIR)$2' $3
 
-.PHONY: deb install-host install-guest
+.PHONY: deb rpm install-host install-guest install-initramfs-tools
 
 deb: $(HOST_PACKAGE)
 	@ls build/deb/*.deb
@@ -22,6 +24,17 @@ $(HOST_PACKAGE): $(shell find $(PACKAGED) -type f) $(INPUTS)
 	$(Q)set -o pipefail; cd build/deb/pvfs && . mk/common.sh && step "building the packages" \
 		env -u MAKEFLAGS dpkg-buildpackage --build=binary --no-sign --no-pre-clean
 	$(Q)rm -rf build/deb/pvfs
+
+rpm: $(GUEST_RPM)
+	@ls $<
+
+$(GUEST_RPM): $(shell find guest -type f) LICENSE mk/install.mk
+	$(Q)rm -rf build/rpm && $(MAKE) -s -f mk/build.mk install-guest DESTDIR=$(CURDIR)/build/rpm/work/staged
+	$(Q)install -D -m 644 -t build/rpm/work/staged/usr/share/licenses/pvfs-guest-dkms LICENSE
+	$(Q)rpmbuild --quiet -bb guest/system/rpm.spec --define 'release_number $(VERSION)' \
+		--define '_topdir $(CURDIR)/build/rpm/work' --define 'staged %{_topdir}/staged' \
+		--define 'checkout $(CURDIR)' --define '_dbpath %{_topdir}/database' --define '__os_install_post %{nil}'
+	$(Q)mv build/rpm/work/RPMS/noarch/$(@F) $@ && rm -rf build/rpm/work
 
 $(HOST_PACKAGE) install-host: SHELL := /bin/bash
 
@@ -54,6 +67,14 @@ install-host: build/bin/pvfsd build/bin/pvfs-share build/bin/pvfsctl
 install-guest:
 	mkdir -p '$(DESTDIR)$(GUEST_HOME)'
 	cd guest && cp --parents $(patsubst guest/%,%,$(GUEST_SOURCES)) '$(DESTDIR)$(GUEST_HOME)'
+	sed 's/#MODULE_VERSION#/$(VERSION)/' guest/system/dkms.conf >'$(DESTDIR)$(GUEST_HOME)/dkms.conf'
+	$(call put,755,$(GUEST_HOME)/system,guest/system/refresh-initramfs)
+	$(call put,755,$(DRACUT_HOME),guest/system/take-volumes.sh)
+	install guest/system/dracut-setup.sh '$(DESTDIR)$(DRACUT_HOME)/module-setup.sh'
 	install -D -m 644 guest/system/modprobe.conf '$(DESTDIR)/usr/lib/modprobe.d/pvfs.conf'
 	install -D -m 644 guest/system/udev.rules '$(DESTDIR)/usr/lib/udev/rules.d/61-pvfs.rules'
+
+# initramfs-tools runs the scripts of a stage by the alphabet, so ours comes before udev's.
+install-initramfs-tools:
 	install -D guest/system/initramfs-hook '$(DESTDIR)/usr/share/initramfs-tools/hooks/pvfs'
+	install -D guest/system/take-volumes.sh '$(DESTDIR)/usr/share/initramfs-tools/scripts/init-top/pvfs'

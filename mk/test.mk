@@ -10,6 +10,8 @@ includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 
 TEST_SOURCES := $(wildcard tests/*/*.c)
 GUEST := build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl build/guest/initramfs
+EACH_KERNEL := $(ALL_GUESTS:%=%/initramfs)
+KERNELS ?= 6.12 $(OTHER_KERNELS)
 CRATES = PVFS_CRATES='$(or $(shell mk/from-crates),$(error pjdfstest and fsx are missing))'
 LAB_QEMU = PVFS_LAB_QEMU='$(or $(shell mk/lab-qemu),$(error the lab has no QEMU))'
 PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
@@ -72,26 +74,34 @@ build/bin/peer-spdk-vhost: $(INPUTS) mk/host.mk
 
 PEER_MODULES := $(SPDK_MODULES) bdev_lvol event_vhost_blk event_vhost_scsi
 
-.PHONY: test test-lab test-conformance fuzz bench demo dashboards
+.PHONY: test test-kernels test-lab test-conformance fuzz bench demo dashboards
 
 dashboards:
 	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
-test: all deb $(GUEST) build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
+test: all deb rpm $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
 		map_test map_memory)
 	$(Q)exec env $(CRATES) $(LAB_QEMU) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
+test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share
+	$(Q)failed=; for kernel in $(KERNELS); do \
+		suites=tests/vm; [ $$kernel != newest ] || suites="$$suites tests/conformance"; \
+		echo "==> Linux $$kernel"; \
+		env PVFS_KERNEL=$$kernel $(CRATES) $(PYTHON) -m pytest $(if $(LONG),--long) \
+			--ignore=tests/vm/test_kernels.py $(or $(TESTS),$$suites) || failed="$$failed $$kernel"; \
+	done; [ -z "$$failed" ] || { echo "failed on:$$failed"; false; }
+
 test-conformance: $(GUEST)
 	$(Q)exec env $(CRATES) $(PYTHON) -m pytest --long -rP $(or $(TESTS),tests/conformance)
 
-test-lab: deb build/bin/peer-spdk-vhost
+test-lab: deb rpm build/bin/pvfsd build/bin/peer-spdk-vhost
 	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $(PYTHON) -m pytest \
 		--exitfirst --verbose --timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
-bench: $(GUEST) build/bin/peer-spdk-vhost \
+bench: $(GUEST) $(EACH_KERNEL) build/bin/peer-spdk-vhost \
 		$(addprefix build/tests/,ringload ringcheck simulate fuseload smallfiles map_memory)
 	$(Q)exec env $(LAB_QEMU) $(PYTHON) -m bench $(BENCH)
 

@@ -1,6 +1,7 @@
-"""The Debian packages, unpacked. tests/lab installs them."""
+"""The packages, unpacked. tests/lab installs them."""
 
 import os
+import shutil
 import socket
 
 import pytest
@@ -71,6 +72,29 @@ def test_dkms_has_every_source(unpacked):
     assert (
         f'PACKAGE_VERSION="{source.name.rpartition("-")[2]}"' in (source / "dkms.conf").read_text()
     )
+
+
+def test_the_rpm_has_what_the_deb_has(unpacked, folder):
+    (package,) = (BUILD / "rpm").glob("*.rpm")
+    run("sh", "-c", 'rpm2cpio "$0" | cpio --quiet --extract -d -D "$1"', package, folder)
+    for part in ("src", "lib/dracut", "lib/modprobe.d", "lib/udev"):
+        assert run("diff", "--recursive", folder / "usr" / part, unpacked / "usr" / part) == ""
+
+
+@pytest.mark.parametrize(
+    ("broken", "parts"),
+    [("fs/super.c", {"pvfs_block_exit"}), ("ring/poll.c", {"say_unsupported"})],
+)
+def test_dkms_builds_what_it_can(unpacked, folder, broken, parts):
+    """As on a kernel that has changed under one file."""
+    (packaged,) = (unpacked / "usr/src").iterdir()
+    source = shutil.copytree(packaged, folder / "source")
+    (source / broken).write_text("#include <linux/gone.h>\n")
+    kernel = (BUILD / "guest/vmlinuz").resolve().parents[1]
+    command = ["make", "-j2", "-C", source, f"KDIR={kernel}/build", "dkms"]
+    run("env", "-u", "MAKEFLAGS", *command, "CONFIG_DEBUG_INFO_BTF_MODULES=", timeout=500)
+    symbols = set(run("nm", source / "pvfs.ko").split())
+    assert symbols & {"pvfs_block_exit", "pvfs_fs_exit", "say_unsupported"} == parts
 
 
 def test_it_is_ready_only_once_its_volumes_are_back(start_daemon, folder, monkeypatch):

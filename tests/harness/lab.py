@@ -1,4 +1,4 @@
-"""Whole Debian 13 systems in QEMU, reached by SSH on loopback."""
+"""Whole Debian systems in QEMU, reached by SSH on loopback."""
 
 import base64
 import contextlib
@@ -94,6 +94,11 @@ class Remote:
     def wait_for_boot(self, other_than: str | None = None) -> None:
         wait_until(lambda: self.boot_id() not in (None, other_than), f"{self.name} to boot", 900)
 
+    def reboot(self) -> None:
+        boot = self.boot_id()
+        self.sh("systemd-run --on-active=1 systemctl reboot")
+        self.wait_for_boot(other_than=boot)
+
     def kernel_trouble(self) -> list[str]:
         return trouble_in(self.sh("dmesg -c"))
 
@@ -114,7 +119,15 @@ def drive(name: str, path: Path) -> list[str]:
 class System(Qemu):
     """Always emulated, for the IOMMU and a CPU that can run KVM. Root has the folder's key."""
 
-    def __init__(self, folder: Path, name: str, devices: list[Word], memory_mib: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        name: str,
+        devices: list[Word],
+        memory_mib: int,
+        has_volumes: bool = False,
+    ) -> None:
+        """The lab's own QEMU has no vhost-user, so one that `has_volumes` runs on Debian's."""
         if not (folder / "key").exists():
             run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
         key = base64.b64encode((folder / "key.pub").read_bytes()).decode()
@@ -127,10 +140,10 @@ class System(Qemu):
             [*command, "-name", f"{name},debug-threads=on"],
             machine="q35,kernel-irqchip=split",
             memory_mib=memory_mib,
-            shared=False,
+            shared=has_volumes,
             emulate=True,
             cpus=CPUS,
-            program=os.environ["PVFS_LAB_QEMU"],
+            program="qemu-system-x86_64" if has_volumes else os.environ["PVFS_LAB_QEMU"],
         )
         try:
             self.wait_for((folder / name / "qmp").exists, "QEMU")

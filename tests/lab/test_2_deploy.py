@@ -65,11 +65,9 @@ def test_a_second_run_changes_nothing(lab):
 
 
 def test_all_comes_back_after_a_reboot(lab):
-    boot = lab.host.boot_id()
     lab.guest.sh("echo kept >/root/proof")
     lab.shut_guest_down()
-    lab.host.sh("systemd-run --on-active=1 systemctl reboot")
-    lab.host.wait_for_boot(other_than=boot)
+    lab.host.reboot()
     lab.wait_for_guest()
     assert lab.guest.sh("cat /root/proof") == "kept"
     assert lab.host.sh("systemctl is-system-running") == "running"

@@ -7,7 +7,8 @@
   listen: Change the mode
 
 - name: Change the mode in the initramfs
-  ansible.builtin.command: update-initramfs -u -k all
+  ansible.builtin.shell: >-
+    if command -v update-initramfs; then update-initramfs -u -k all; else dracut --force --regenerate-all; fi
   changed_when: true
   listen: Change the mode
-  when: pvfs_guest_install is not changed
+  when: not pvfs_guest_is_new

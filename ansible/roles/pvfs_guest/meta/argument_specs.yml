@@ -1,11 +1,11 @@
 ---
 argument_specs:
   main:
-    short_description: Installs the pvfs driver in a Debian guest with Linux 6.12
+    short_description: Installs the pvfs driver in a guest that has Linux 5.10 or later, and apt or dnf
     options:
       pvfs_guest_package:
         type: path
-        description: The pvfs-guest-dkms package, on the controller. By default that of `make deb`.
+        description: The pvfs-guest-dkms package, on the controller. By default that of `make deb` or `make rpm`, whichever fits.
       pvfs_guest_strict:
         type: bool
         default: false

@@ -3,20 +3,26 @@
   ansible.builtin.wait_for_connection:
     timeout: 600
 
-- name: Read the kernel's version
-  ansible.builtin.command: uname --kernel-release
-  register: pvfs_guest_kernel
-  changed_when: false
-  check_mode: false
+- name: Read the kernel's version and the package manager
+  ansible.builtin.setup:
+    gather_subset: ["!all", "!min", platform, pkg_mgr]
 
-- name: Check the kernel and the package
+- name: Check the guest
   ansible.builtin.assert:
     that:
-      - pvfs_guest_kernel.stdout is match('6\\.12\\..*(?<!-rt)-amd64$')
-      - pvfs_guest_package is file
+      - ansible_facts.architecture == 'x86_64'
+      - ansible_facts.kernel.split('.')[:2] | join('.') is version('5.10', '>=')
+      - ansible_facts.kernel is not search('[-.+]rt|realtime')
+      - ansible_facts.pkg_mgr in ['apt', 'dnf', 'dnf5']
     fail_msg: >-
-      {{ 'The driver needs Debian 13\'s Linux 6.12 for amd64, not ' ~ pvfs_guest_kernel.stdout
-         if pvfs_guest_package is file else 'There is no package. Run `make deb`, or set pvfs_guest_package.' }}
+      The driver needs Linux 5.10 or later for x86-64, without PREEMPT_RT, and apt or dnf. This guest has
+      {{ ansible_facts.kernel }} for {{ ansible_facts.architecture }}, and {{ ansible_facts.pkg_mgr }}.
+    quiet: true
+
+- name: Check the package
+  ansible.builtin.assert:
+    that: pvfs_guest_package is file
+    fail_msg: There is no package. Run `make {{ pvfs_guest_format }}`, or set pvfs_guest_package.
     quiet: true
 
 # Before the package, which puts it in the initramfs.
@@ -38,24 +44,12 @@
 - name: Copy the package
   ansible.builtin.copy:
     src: "{{ pvfs_guest_package }}"
-    dest: /var/cache/pvfs/pvfs-guest-dkms.deb
+    dest: "{{ pvfs_guest_copy_path }}"
     mode: "0644"
   register: pvfs_guest_copy
 
-- name: Install the headers of this kernel, and of those that follow it
-  ansible.builtin.apt:
-    name:
-      - linux-headers-{{ pvfs_guest_kernel.stdout }}
-      - linux-headers-{{ 'cloud-' if '-cloud-' in pvfs_guest_kernel.stdout else '' }}amd64
-    install_recommends: false
-    update_cache: "{{ pvfs_guest_copy is changed }}"
-  when: not (ansible_check_mode and pvfs_guest_copy is changed)
-
-- name: Install the package, which builds the driver
-  ansible.builtin.apt:
-    deb: /var/cache/pvfs/pvfs-guest-dkms.deb
-    install_recommends: false
-  register: pvfs_guest_install
+- name: Install it
+  ansible.builtin.include_tasks: "{{ pvfs_guest_format }}.yml"
   when: not (ansible_check_mode and pvfs_guest_copy is changed)
 
 - name: Apply the mode
@@ -68,7 +62,7 @@
   check_mode: false
 
 - name: Bring the driver into use
-  when: pvfs_guest_stock.stdout != '' or pvfs_guest_install is changed
+  when: pvfs_guest_stock.stdout != '' or pvfs_guest_is_new
   block:
     - name: Reboot
       ansible.builtin.reboot:
