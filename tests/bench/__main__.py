@@ -54,6 +54,7 @@ PARTS: dict[str, tuple[str, Part]] = {
     "many": ("Many volumes on one reactor, and idle sleep", many.measure),
     "metrics": ("What metrics cost", observing.measure),
     "guest": (f"ext4 in an idle guest, {GUEST}", in_guest.measure),
+    "kernels": (f"The same on each kernel, {GUEST}", in_guest.measure_kernels),
     "busy": (f"ext4 beside a CPU-bound task on its vCPU, {GUEST}", in_guest.measure_busy),
     "share": ("A share on tmpfs, from a native polling client", shares.measure),
     **{

@@ -1,7 +1,7 @@
 """Direct file I/O in one guest with two disks: pvfs's, and SPDK vhost's under virtio_blk."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import product
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench.compare import Comparison, Sample, interleave
 from harness.fio import fio
-from harness.guest import Guest
+from harness.guest import KERNEL, KERNELS, Guest
 from harness.qemu import vhost_disk
 from harness.targets import Pvfsd, SpdkProgram, SpdkVhost
 
@@ -54,7 +54,7 @@ class Disk:
 
 
 @contextlib.contextmanager
-def two_disks(folder: Path, delay_us: int) -> Iterator[dict[str, Disk]]:
+def two_disks(folder: Path, delay_us: int, kernel: str = KERNEL) -> Iterator[dict[str, Disk]]:
     folder.mkdir()
     with Pvfsd(folder) as ours, SpdkVhost(folder) as theirs:
         devices = []
@@ -64,7 +64,7 @@ def two_disks(folder: Path, delay_us: int) -> Iterator[dict[str, Disk]]:
                 base = target.add_delay_bdev("slow", base, delay_us)
             devices += vhost_disk(target.export("disk", base), name)
 
-        with Guest(folder, devices) as guest:
+        with Guest(folder, devices, kernel=kernel) as guest:
             guest.use_driver("pvfs")
             disks = {"ours": Disk(guest, ours, "vdpvfsa"), "theirs": Disk(guest, theirs, "vda")}
             ours.freeze()
@@ -80,10 +80,14 @@ def two_disks(folder: Path, delay_us: int) -> Iterator[dict[str, Disk]]:
 
 
 def _compare(
-    disks: dict[str, Disk], setting: str, target: float, rival: str | None = None
+    disks: dict[str, Disk],
+    setting: str,
+    target: float,
+    rival: str | None = None,
+    engines: Iterable[str] = ENGINES,
 ) -> Iterator[Comparison]:
-    for (engine, options), op in product(ENGINES.items(), ("read", "write")):
-        job = f"{options} --rw=rand{op}"
+    for engine, op in product(engines, ("read", "write")):
+        job = f"{ENGINES[engine]} --rw=rand{op}"
         samples = interleave(
             {name: partial(disk.load, job, rival) for name, disk in disks.items()}, ROUNDS
         )
@@ -94,6 +98,13 @@ def _compare(
 def measure(folder: Path) -> Iterator[Comparison]:
     with two_disks(folder / "idle", 0) as disks:
         yield from _compare(disks, "", 2.5)
+
+
+def measure_kernels(folder: Path) -> Iterator[Comparison]:
+    for kernel in KERNELS:
+        with two_disks(folder / kernel, 0, kernel) as disks:
+            release = disks["ours"].guest.sh("uname -r | cut -d. -f1,2")
+            yield from _compare(disks, f", Linux {release}", 2.5, engines=["psync"])
 
 
 def measure_busy(folder: Path) -> Iterator[Comparison]:

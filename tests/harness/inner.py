@@ -1,5 +1,6 @@
 """pvfsd inside a guest, which plays a host with hardware that this machine lacks."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -7,10 +8,11 @@ import re
 import shlex
 import shutil
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.guest import Guest, initramfs_with
+from harness.guest import Agent, Guest, boot_files, initramfs_with
 from harness.process import BUILD, CPUS, TOP, Word, wait_until
 from harness.targets import RpcError, make_file, qemu_text
 
@@ -18,6 +20,7 @@ from harness.targets import RpcError, make_file, qemu_text
 LOADER = "/lib64/ld-linux-x86-64.so.2"
 NVME_ADDRESS = "0000:81:00.0"
 METRICS_PORT, RPC_PORT, VMS_PORT, GUEST_PORT = PORTS = range(9440, 9444)
+GUEST_RAM_MIB = 384
 
 _DEVICES = "/machine/peripheral"
 _NUMBERS = itertools.count()
@@ -39,7 +42,7 @@ class InnerHost(Guest):
         boot = folder / "boot"
         boot.mkdir()
         for name in ("vmlinuz", "initramfs"):
-            shutil.copy(BUILD / "guest" / name, boot)
+            shutil.copy(boot_files() / name, boot)
         disk = qemu_text(make_file(folder / "disk", 128))
         forwards = "".join(f",hostfwd=tcp:127.0.0.1:0-:{port}" for port in PORTS)
 
@@ -88,6 +91,33 @@ class InnerHost(Guest):
         return int(self.sh(f"grep ^{name}: {file}").split()[1])
 
 
+@contextlib.contextmanager
+def kvm_guest(host: InnerHost, volume: str, devices: str = "") -> Iterator[Agent]:
+    """A real QEMU and Linux guest on the host's first CPU. Its monitor is /run/monitor there."""
+    pid = host.sh(f"""
+        modprobe kvm_amd
+        taskset 1 chroot /platform qemu-system-x86_64 -accel kvm -cpu host -nodefaults \
+            -display none -m {GUEST_RAM_MIB} -machine memory-backend=ram {devices} \
+            -object memory-backend-memfd,id=ram,size={GUEST_RAM_MIB}M,share=on,prealloc=on \
+            -chardev socket,id=disk,path=/run/pvfs/vhost/{volume}.sock \
+            -device vhost-user-blk-pci,chardev=disk -kernel /boot/vmlinuz -initrd /boot/initramfs \
+            -append 'console=ttyS0 quiet mitigations=off tsc=reliable' -serial file:/run/console \
+            -monitor unix:/run/monitor,server=on,wait=off -device virtio-serial \
+            -chardev socket,id=agent,host=0.0.0.0,port={GUEST_PORT},server=on,wait=on \
+            -device virtserialport,chardev=agent >qemu.log 2>&1 &
+        until grep -q waiting qemu.log; do kill -0 $!; sleep 0.2; done
+        echo $!
+    """)
+    connection = socket.create_connection(("127.0.0.1", host.ports[GUEST_PORT]))
+    agent = Agent(connection, lambda: host.sh("cat qemu.log console"))
+    try:
+        agent.wait_for_boot(300)
+        yield agent
+    finally:
+        agent.close()
+        host.sh(f"kill -9 {pid}; while [ -e /proc/{pid}/fd/0 ]; do sleep 0.1; done; rm qemu.log")
+
+
 class Drive:
     """QEMU's NVMe controller on a file, with the faults of tests/drive/faults.inc as x-NAME."""
 
@@ -97,7 +127,7 @@ class Drive:
 
     def plug(self) -> None:
         # A new name, since QEMU does not always let go of a removed controller's image.
-        node = f"image{next(_NUMBERS)}"
+        node = self._node = f"image{next(_NUMBERS)}"
         image = {"driver": "file", "filename": str(self.file), "node-name": node}
         self.host.qmp("blockdev-add", discard="unmap", locking="off", **image)
         options = {"mdts": 5} | self.options
@@ -134,7 +164,7 @@ class Drive:
     def bytes_moved(self) -> tuple[int, int]:
         """Read and written, by the drive's own count. Zeroing counts as writing."""
         disks = self.host.qmp("query-blockstats")
-        (counts,) = (disk["stats"] for disk in disks if disk.get("qdev", "").endswith("ssd"))
+        (counts,) = (disk["stats"] for disk in disks if disk.get("node-name") == self._node)
         return counts["rd_bytes"], counts["wr_bytes"]
 
     def throttle(self, bytes_per_second: int) -> None:

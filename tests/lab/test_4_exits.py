@@ -1,6 +1,5 @@
-"""Exits per I/O, from KVM's counters. The table is left in build/lab/exits.md."""
+"""Exits per I/O, from KVM's trace. The table is left in build/lab/exits.md."""
 
-import collections
 import contextlib
 import json
 import shlex
@@ -10,12 +9,11 @@ from urllib.parse import quote
 import pytest
 from tabulate import tabulate
 
+from harness.exits import MOST_EXITS, charged, steady_fio, traced
 from harness.inner import LOADER
 from harness.process import BUILD, wait_until
 
 SECONDS = 10
-MOST = 0.02
-TICKS_A_SECOND = 250
 SPARE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare"
 ENGINES = {"psync": "--ioengine=psync", "libaio": "--ioengine=libaio --iodepth=16"}
 FILE = "--name=job --filename=/mnt/file --size=16M --direct=1"
@@ -25,64 +23,26 @@ class Counter:
     def __init__(self, lab):
         self.lab, self.rows = lab, []
         lab.host.put(Path(__file__).with_name("window.py"), "/run/window.py")
-        # A sleeping pvfsd's timer would go to the guest's CPU, and raise the floor in our favour.
-        lab.host.sh("echo 0 >/proc/sys/kernel/timer_migration")
 
-    def window(self, command, source):
-        """The guest does nothing else. fio's parent, which wakes every 10 ms, is stopped."""
-        guest = self.lab.guest
-        pid = guest.sh(
-            f"rm -f going; {command} >job.log 2>&1 &\n"
-            "until [ -e going ]; do sleep 1; done; sleep 1\n"
-            "[ $(cat /proc/$!/comm) != fio ] || kill -STOP $!; echo $!"
-        )
-        counts = json.loads(self.lab.host.sh(f"python3 window.py {SECONDS} {source}"))
-        guest.sh(
-            f"kill {pid}; kill -CONT {pid} || true; while kill -0 {pid} 2>&-; do sleep 0.5; done"
-        )
-        return collections.Counter(counts)
-
-    def floor(self):
-        return self.window("sh -c 'touch going; while :; do :; done'", "pvfs")
-
-    def measure(self, title, source="pvfs", op="read", rounds=1):
-        """
-        Each engine's exits per I/O, less those of spinning before and after each round. The floor
-        drifts by a fifth, as the host's tick meets the guest's or misses it.
-        """
-        job = f"fio {FILE} --bs=4k --time_based --runtime=600 --exec_prerun='touch going'"
-        floor, sums = self.floor(), {name: collections.Counter() for name in ENGINES}
-        for _ in range(rounds):
-            for name, engine in ENGINES.items():
-                sums[name].update(self.window(f"{job} --rw=rand{op} {engine}", source))
-            floor.update(self.floor())
-
-        rate = floor["exits"] / floor["seconds"]
-        self.rows.append({**floor, "title": "Spinning, no I/O"})
-        for name, row in sums.items():
+    def measure(self, title, source="pvfs", op="read"):
+        """Each engine's exits for each I/O."""
+        for name, engine in ENGINES.items():
+            with steady_fio(self.lab.guest, f"{FILE} --bs=4k --rw=rand{op} {engine}"):
+                output, causes = traced(self.lab.host, f"python3 window.py {SECONDS} {source}")
+            row = json.loads(output) | {"title": f"{title}, {name} {op}s", "causes": causes}
             assert row["requests"] > 500
-            each = (row["exits"] - rate * row["seconds"]) / row["requests"]
-            self.rows.append({**row, "title": f"{title}, {name} {op}s", "each": each})
+            # The trace lasts a little longer than the window, and so has each of its exits.
+            assert causes.total() >= row["exits"]
+            self.rows.append(row | {"each": charged(causes) / row["requests"]})
         self.write()
         return [row["each"] for row in self.rows[-len(ENGINES) :]]
 
     def write(self):
         def cells(row):
-            reasons = sorted(
-                (-n, key[7:]) for key, n in row.items() if key.startswith("reason ") and n
-            )
-            return [
-                *(
-                    row["title"],
-                    f"{row['seconds']:.1f}",
-                    f"{row['requests']:,}",
-                    f"{row['exits']:,}",
-                ),
-                f"{row['each']:.3f}" if "each" in row else "",
-                ", ".join(f"{name} {-count:,}" for count, name in reasons),
-            ]
+            causes = ", ".join(f"{name} {count:,}" for name, count in row["causes"].most_common())
+            return [row["title"], f"{row['requests']:,}", f"{row['each']:.4f}", causes]
 
-        headers = ["Work", "Seconds", "Requests", "Exits", "Per I/O, above the floor", "Reasons"]
+        headers = ["Work", "Requests", "Exits for each", "All exits, by cause"]
         (BUILD / "lab").mkdir(exist_ok=True)
         table = tabulate(map(cells, self.rows), headers, "github", disable_numparse=True)
         (BUILD / "lab/exits.md").write_text(table + "\n")
@@ -126,13 +86,8 @@ def data_disk(lab):
 def test_our_driver_causes_no_exits(lab, counter, mode):
     lab.guest.sh(f"echo {int(mode == 'strict')} >/sys/module/pvfs/parameters/strict")
     with counter.file_on(data_disk(lab)):
-        reads = counter.measure(f"pvfs, {mode} mode", rounds=3)
-        counter.measure(f"pvfs, {mode} mode", op="write")
-    assert max(reads) <= MOST
-    # A tick that meets a task switch is an exit more, and ext4 ends direct writes in a thread.
-    # That grows with time and not with requests, of which this guest makes few.
-    for row in counter.rows[-2:]:
-        assert row["each"] * row["requests"] < TICKS_A_SECOND * row["seconds"]
+        each = [counter.measure(f"pvfs, {mode} mode", op=op) for op in ("read", "write")]
+    assert max(map(max, each)) <= MOST_EXITS
 
 
 @pytest.mark.parametrize("kind", ["pvfs", "virtiofs"])
@@ -143,7 +98,7 @@ def test_on_a_share(lab, counter, kind):
         psync = [counter.measure(f"mount -t {kind}", "share", op)[0] for op in ops]
     finally:
         lab.guest.sh("rm /mnt/file; umount /mnt")
-    assert (max(psync) <= MOST) == (kind == "pvfs")
+    assert (max(psync) <= MOST_EXITS) == (kind == "pvfs")
 
 
 def test_the_stock_driver_fails_the_same_test(lab, counter):
@@ -154,7 +109,7 @@ def test_the_stock_driver_fails_the_same_test(lab, counter):
         echo $device >/sys/bus/virtio/drivers/virtio_blk/bind; udevadm settle
     """)
     with counter.file_on(disk):
-        assert min(counter.measure("virtio_blk on pvfsd")) > MOST
+        assert min(counter.measure("virtio_blk on pvfsd")) > MOST_EXITS
 
 
 def test_prometheus_has_the_counts(lab, counter):

@@ -4,7 +4,6 @@ SOURCE counts the requests: pvfs, share, qemu or spdk.
 """
 
 import json
-import re
 import socket
 import sys
 import time
@@ -40,8 +39,6 @@ def sample(source):
     counts |= {name: total(name, volume) for name in ("requests", "kicks", "interrupts")}
     if source in ("qemu", "spdk"):
         counts["requests"] = peer_requests(source)
-    for reason in re.findall(r'reasons_total{.*reason="(\w+)"', "\n".join(lines)):
-        counts[f"reason {reason}"] = total("vm_exit_reasons", f'"{reason}"')
     return counts
 
 
