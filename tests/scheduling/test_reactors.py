@@ -53,7 +53,7 @@ def test_two_reactors_under_the_thread_sanitizer(start_daemon, folder, connect):
 
     for number in range(40):
         out = []
-        # The sanitizer cannot see that a client waits before it reuses RAM, so no two rings share any.
+        # The sanitizer cannot see a client wait before it reuses RAM, so each ring has its own.
         for client, index in itertools.product(clients, (1, 0)):
             ring, client.memory.top = client.rings[index], floor + index * 8 * MIB
             for _ in range(4):
