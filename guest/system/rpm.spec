@@ -18,8 +18,8 @@ cp -a '%{staged}/.' '%{buildroot}'
 
 %pre -f %{checkout}/guest/system/check-disk-names
 
-# After an upgrade has removed the old version, so that DKMS does not take the new module with it.
 %posttrans
+# After an upgrade has removed the old version, so that DKMS does not take the new module with it.
 dkms add pvfs-guest/%{version} || :
 for headers in /lib/modules/*/build/Makefile; do
     release=${headers#/lib/modules/}
