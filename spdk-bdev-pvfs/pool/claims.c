@@ -15,6 +15,8 @@
 #define CHANGE_BYTES MAX_SAVED_NODE_BYTES
 
 static void serve(struct pvfs_io *io);
+static void serve_clear(struct pvfs_io *io);
+static bool may_clear(const struct pvfs_io *io);
 
 static struct pool_disk *disk_of(const struct pvfs_io *io)
 {
@@ -220,9 +222,15 @@ static void serve_claim(struct pvfs_io *io)
 		return;
 	}
 
-	/* A discard takes no space, even if that leaves a snapshot's data to be read. */
+	/*
+	 * A discard takes no space, even if that leaves a snapshot's data to be read. But a snapshot
+	 * may have come since it chose to write zeros, and then the map can record them.
+	 */
 	if (io->op == PVFS_OP_DISCARD && !place && !claim) {
-		request_reply(io, STEP_COMPLETE, 0);
+		if (may_clear(io))
+			serve_clear(io);
+		else
+			request_reply(io, STEP_COMPLETE, 0);
 		return;
 	}
 

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import struct
 import time
 
 import pytest
@@ -250,3 +251,25 @@ def test_no_guest_waits_for_trimming(start_daemon, folder, connect):
     assert 4 * MIB <= counts(daemon, "drive")["bytes_unmapped"] <= 5 * MIB
     assert other.read(0, MIB) == b"o" * MIB
     assert doomed.read(0, 8 * MIB) == (bytes(CLUSTER) + b"d" * CLUSTER) * 64
+
+
+def test_a_sectors_discard_that_a_snapshot_overtakes(start_daemon, folder, connect):
+    """It has chosen to write zeros, and waits for a slow write when its block becomes shared."""
+    daemon = start_daemon()
+    file = daemon.add_file_bdev("file", make_file(folder / "file", 32), block=4096)
+    daemon.add_pool(daemon.add_delay_bdev("base", file, 0))
+    client = connect(daemon.add_volume("disk", 1, thin=True, block_size=512))
+    ring, memory, data = client.ring, client.memory, os.urandom(4096)
+    assert ring.write(0, data) == Status.OK
+    for kind in ("p99_write", "avg_write"):
+        latency = {"latency_type": kind, "latency_us": 500_000}
+        daemon.call("bdev_delay_update_latency", delay_bdev_name="base", **latency)
+
+    daemon.freeze()
+    discard = ring.submit(Type.DISCARD, 0, memory.readable(struct.pack("<QII", 1, 1, 0)))
+    write = ring.submit(Type.WRITE, 8, memory.readable(data, 4096))
+    daemon.thaw()
+    time.sleep(0.1)
+    daemon.call("pvfs_snapshot_create", volume="disk", name="then")
+    assert ring.wait(discard) == ring.wait(write) == Status.OK
+    assert ring.read(0, 8192) == data[:512] + bytes(512) + data[1024:] + data
