@@ -55,7 +55,7 @@ def test_two_reactors_under_the_thread_sanitizer(start_daemon, folder, connect):
         out = []
         # The sanitizer cannot see a client wait before it reuses RAM, so each ring has its own.
         for client, index in itertools.product(clients, (1, 0)):
-            ring, client.memory.top = client.rings[index], floor + index * 8 * MIB
+            ring, client.memory.top = client.rings[index], floor + index * 16 * MIB
             for _ in range(4):
                 size = rng.choice([4096, MIB])
                 kind, buffer = rng.choice(
