@@ -160,6 +160,10 @@ PROBE(const char *, name_is_dot_dotdot(it, 0))
 PROBE(void **, *it = posix_acl_to_xattr(NULL, NULL, NULL, 0))
 #endif
 
+#ifdef PROBE_FOLIO_BATCH_HEADER /* by 7.3 */
+#include <linux/folio_batch.h>
+#endif
+
 #ifdef PROBE_NOSETLEASE /* until 6.19 */
 #include <linux/fs.h>
 PROBE(struct file_operations *, it->setlease = simple_nosetlease)
