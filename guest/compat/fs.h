@@ -87,6 +87,8 @@ static inline void *acl_to_new_xattr(struct user_namespace *users, const struct 
 {
 	void *value;
 
+	/* The new function would take these arguments too, and leave the buffer unfilled. */
+	static_assert(__same_type(posix_acl_to_xattr(NULL, NULL, NULL, 0), int));
 	*size = posix_acl_xattr_size(acl->a_count);
 	value = kmalloc(*size, gfp);
 	if (value)

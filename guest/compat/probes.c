@@ -156,6 +156,7 @@ PROBE(const char *, name_is_dot_dotdot(it, 0))
 #endif
 
 #ifdef PROBE_ACL_TO_XATTR_ALLOCATES /* 7.0 */
+#include <linux/fs.h>
 #include <linux/posix_acl_xattr.h>
 PROBE(void **, *it = posix_acl_to_xattr(NULL, NULL, NULL, 0))
 #endif

@@ -223,8 +223,8 @@ static void serve_claim(struct pvfs_io *io)
 	}
 
 	/*
-	 * A discard takes no space, even if that leaves a snapshot's data to be read. But a snapshot
-	 * may have come since it chose to write zeros, and then the map can record them.
+	 * A discard takes no space, even if that leaves a snapshot's data to be read. But a
+	 * snapshot may have come since it chose to write zeros, and then the map can record them.
 	 */
 	if (io->op == PVFS_OP_DISCARD && !place && !claim) {
 		if (may_clear(io))
