@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from harness import release1
+from harness.checksum import crc32c
 from harness.process import wait_until
 from harness.targets import MIB, RpcError
 from harness.vring import Status, Type
@@ -86,15 +87,6 @@ def test_a_refused_import_converts_nothing(daemon, folder, owner):
     with pytest.raises(RpcError, match="already exists"):
         daemon.call("pvfs_pool_import", base_bdev="base")
     assert (folder / "old/pool.img").read_bytes() == before
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc ^ 0xFFFFFFFF
 
 
 def test_each_release_can_tell_a_newer_pool(daemon, pool_file):

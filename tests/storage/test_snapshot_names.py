@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from harness.checksum import crc32c
 from harness.process import wait_until
 from harness.targets import RpcError, make_file
 from harness.vring import Status
@@ -20,15 +21,6 @@ def two_pools(daemon, folder, connect):
         assert client.ring.write(0, name.encode() * 512) == Status.OK
         client.close()
     daemon.call("pvfs_snapshot_create", volume="vp", name="daily")
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
-    return crc ^ 0xFFFFFFFF
 
 
 def drop_names_from_state(daemon):
