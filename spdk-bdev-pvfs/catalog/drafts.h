@@ -7,12 +7,15 @@
  */
 #pragma once
 
+#include "policy.h"
 #include "records.h"
 
-/* `spec` has the volume's final name. The caller gives the draft its importer. */
-struct volume_record *catalog_begin_import(const struct volume_spec *spec,
+/* `spec` has the volume's final name. The caller then gives the draft its importer, who may have
+ * gone meanwhile. */
+struct volume_record *catalog_begin_import(const struct volume_spec *spec, const void *importer,
 					   struct pvfs_error *error);
-int catalog_finish_import(const char *draft_name, struct pvfs_error *error);
+int catalog_finish_import(const char *draft_name, bool read_only,
+			  const struct policy_change *policy, struct pvfs_error *error);
 
 /* An `importer` is only compared. NULL abandons the draft. */
 void draft_set_importer(struct volume_record *draft, const void *importer);

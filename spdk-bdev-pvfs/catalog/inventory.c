@@ -36,6 +36,7 @@ void pvfs_inventory_put(struct pvfs_inventory *inventory)
 	free(inventory->volumes);
 	free(inventory->pools);
 	free(inventory->drives);
+	free(inventory->jobs);
 	free(inventory);
 }
 
@@ -51,6 +52,8 @@ static void add_vm(struct pvfs_inventory *inventory, struct vm *vm)
 	facts->max_iops = policy.max_iops;
 	facts->max_mbps = policy.max_mbps;
 	facts->latency_target_us = policy.latency_us;
+	facts->last_backup = vm->backups.last;
+	facts->backup_due = vm_backup_due(vm);
 }
 
 static void add_volume(struct pvfs_inventory *inventory, const struct volume_record *record)
@@ -100,19 +103,35 @@ static void add_pool(struct pvfs_inventory *inventory, const struct pool_record 
 		health_watch(&record->stack->device);
 }
 
+static void add_job(struct pvfs_inventory *inventory, const struct job *job)
+{
+	struct pvfs_job_facts *facts = &inventory->jobs[inventory->job_count++];
+
+	*facts = (struct pvfs_job_facts){ .kind = job->kind,
+					  .id = job->id,
+					  .done_bytes = job->done_bytes,
+					  .total_bytes = job->total_bytes };
+	memcpy(facts->pool, job->pool, sizeof(facts->pool));
+	memcpy(facts->subject, job->subject, sizeof(facts->subject));
+}
+
 static bool fill(struct pvfs_inventory *inventory)
 {
 	const struct volume_record *volume;
 	const struct pool_record *pool;
-	size_t volumes = catalog.volume_count + 1, pools = 1;
+	size_t volumes = catalog.volume_count + 1, pools = 1, jobs = 1;
 
 	TAILQ_FOREACH(pool, &catalog.pools, link)
 		pools++;
+	for (const struct job *job = NULL; (job = job_next(job));)
+		jobs++;
+	inventory->jobs = malloc(jobs * sizeof(*inventory->jobs));
 	inventory->vms = malloc(volumes * sizeof(*inventory->vms));
 	inventory->volumes = malloc(volumes * sizeof(*inventory->volumes));
 	inventory->pools = malloc(pools * sizeof(*inventory->pools));
 	inventory->drives = malloc((volumes + pools) * sizeof(*inventory->drives));
-	if (!inventory->vms || !inventory->volumes || !inventory->pools || !inventory->drives)
+	if (!inventory->vms || !inventory->volumes || !inventory->pools || !inventory->drives ||
+	    !inventory->jobs)
 		return false;
 
 	for (struct vm *vm = NULL; (vm = vm_next(vm));)
@@ -121,6 +140,9 @@ static bool fill(struct pvfs_inventory *inventory)
 		add_volume(inventory, volume);
 	TAILQ_FOREACH(pool, &catalog.pools, link)
 		add_pool(inventory, pool);
+	for (const struct job *job = NULL; (job = job_next(job));)
+		add_job(inventory, job);
+	inventory->failed_jobs = job_failures();
 	inventory->drive_count = health_report(inventory->drives);
 	return true;
 }

@@ -58,6 +58,19 @@ void pool_attach_stack(struct pool_record *record, struct pool_stack *stack)
 	remember_base(&record->base, &stack->device);
 }
 
+static int refuse_if_leaving(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (record->disk->entry.state != DISK_LEAVING)
+		return 0;
+
+	const struct pool_record *target = pool_record_with_uuid(&record->disk->entry.target);
+
+	return pvfs_fail(
+		error, -EBUSY,
+		"a move may have ended in pool '%s', which then has newer data: bring that pool back, or keep this copy with pvfsctl volume move %s %s --force",
+		target ? target->name : "(not on this host)", record->name, record->pool->name);
+}
+
 struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error)
 {
 	if (!record->pool) {
@@ -66,16 +79,38 @@ struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs
 			  record->name);
 		return NULL;
 	}
-	if (!pool_if_online(record->pool, error))
+	if (!pool_if_online(record->pool, error) || refuse_if_leaving(record, error))
 		return NULL;
 	return record->disk;
+}
+
+struct pool_disk *disk_if_at_rest(const struct volume_record *record, struct pvfs_error *error)
+{
+	if (!disk_if_online(record, error) || refuse_if_draft(record, error))
+		return NULL;
+	if (!record->job.id)
+		return record->disk;
+	pvfs_fail(error, -EBUSY, "volume '%s' is being moved: wait for job %lu, or cancel it",
+		  record->name, record->job.id);
+	return NULL;
+}
+
+struct volume_in_pool volume_place(const struct volume_record *record)
+{
+	const struct pool_stack *stack = record->pool->stack;
+	const struct disk_entry *entry = &record->disk->entry;
+
+	return (struct volume_in_pool){ disk_layer(stack->pool, record->disk), &stack->device,
+					entry->size,
+					pool_disk_sequence(stack->pool) + entry->sequence_offset };
 }
 
 int volume_bring_online(struct volume_record *record)
 {
 	struct volume_options options = {
 		.name = record->name,
-		.vm = record->vm,
+		.vm = record->vm->name,
+		.tenant = volume_is_draft(record) ? vm_job_tenant() : &record->vm->sched,
 		.counters = record->counters,
 		.drive = record->pool ? record->pool->base.device : record->base.device,
 		.uuid = record->uuid,
@@ -87,14 +122,12 @@ int volume_bring_online(struct volume_record *record)
 
 	options.base.may_be_remote = true;
 	if (record->pool) {
-		const struct pool_stack *stack = record->pool->stack;
-
 		if (!record->disk)
 			return pvfs_fail(&record->why, -ENODEV, "its pool '%s' is offline",
 					 record->pool->name);
-		in_pool = (struct volume_in_pool){ disk_layer(stack->pool, record->disk),
-						   &stack->device, record->disk->entry.size,
-						   pool_disk_sequence(stack->pool) };
+		if (refuse_if_leaving(record, &record->why))
+			return record->why.code;
+		in_pool = volume_place(record);
 		options.in_pool = &in_pool;
 	}
 	if (spdk_bdev_get_by_name(record->name))
@@ -125,6 +158,16 @@ int volume_bring_online(struct volume_record *record)
 	if (!record->pool)
 		remember_base(&record->base, record->volume->device);
 	return 0;
+}
+
+int volume_reopen(struct volume_record *record, int rc, struct pvfs_error *error)
+{
+	if (volume_bring_online(record) == 0)
+		return rc;
+	reconcile_soon();
+	return rc    ?:
+		       pvfs_fail(error, record->why.code, "volume '%s' is whole, but offline: %s",
+				 record->name, record->why.text);
 }
 
 void volume_take_offline(struct volume_record *record)

@@ -14,8 +14,14 @@
 struct pool_stack *pool_open_stack(struct pool_record *record, struct pool_options options);
 void pool_attach_stack(struct pool_record *record, struct pool_stack *stack);
 int volume_bring_online(struct volume_record *record);
+/* After a change that gave `rc`. If that is 0, it fails if the volume stays offline for now. */
+int volume_reopen(struct volume_record *record, int rc, struct pvfs_error *error);
 void pool_take_offline(struct pool_record *record);
 void volume_take_offline(struct volume_record *record);
 
 /* NULL, with the reason, unless the volume is in a pool that is online. */
 struct pool_disk *disk_if_online(const struct volume_record *record, struct pvfs_error *error);
+/* The same, and it is neither being imported nor being moved. */
+struct pool_disk *disk_if_at_rest(const struct volume_record *record, struct pvfs_error *error);
+/* For one that has its disk. */
+struct volume_in_pool volume_place(const struct volume_record *record);

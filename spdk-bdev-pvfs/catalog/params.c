@@ -23,6 +23,21 @@ static int decode_name(const struct spdk_json_val *value, void *out)
 	return spdk_json_decode_string(value, out) || !name_is_valid(*(char **)out);
 }
 
+static int decode_names(const struct spdk_json_val *value, void *out)
+{
+	struct name_list *list = *(struct name_list **)out = calloc(1, sizeof(*list));
+
+	if (!list || value->type != SPDK_JSON_VAL_ARRAY_BEGIN)
+		return -EINVAL;
+	for (const struct spdk_json_val *name = NULL; (name = json_element(value, name));
+	     list->count++) {
+		if (list->count == MAX_LISTED_NAMES ||
+		    !json_copy_string(name, list->names[list->count], sizeof(*list->names)))
+			return -EINVAL;
+	}
+	return list->count == 0;
+}
+
 static int decode_priority(const struct spdk_json_val *value, void *out)
 {
 	uint32_t *priority = out;
@@ -103,6 +118,7 @@ const struct param_type param_name = {
 	decode_name,
 	"must be 1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit", true
 };
+const struct param_type param_names = { decode_names, "must be a list of 1 to 128 names", true };
 const struct param_type param_recipe = { decode_recipe, "must be a list of calls", true };
 const struct param_type param_secret = { decode_secret, "must be a string of 1 to 4096 bytes",
 					 true };

@@ -3,12 +3,23 @@
 #pragma once
 
 #include "pvfs/params.h"
+#include "pvfs/volume.h"
 
 /* For volumes, snapshots and pools. A name becomes a file name, and a word on command lines. */
 bool name_is_valid(const char *name);
 
 /* These store an allocated string. A recipe stays JSON text. */
 extern const struct param_type param_name, param_recipe, param_secret;
+
+#define MAX_LISTED_NAMES 128
+
+struct name_list {
+	size_t count;
+	char names[MAX_LISTED_NAMES][PVFS_NAME_MAX + 1];
+};
+
+/* Stores an allocated list that is not empty. */
+extern const struct param_type param_names;
 
 /* These store a uint32_t. */
 extern const struct param_type param_priority, param_weight, param_limit, param_block_size,
@@ -33,3 +44,8 @@ struct name_params {
 };
 
 extern const struct param name_table[];
+
+struct delete_params {
+	const char *name;
+	bool wipe;
+};

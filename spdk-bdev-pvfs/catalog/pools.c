@@ -3,24 +3,62 @@
 
 #include "online.h"
 #include "params.h"
-#include "snapshot_names.h"
 #include "state.h"
+#include "wakeup.h"
 
 static bool is_served(const struct pool_disk *disk)
 {
-	return disk->entry.kind == DISK_VOLUME && !disk->entry.draft;
+	return disk->entry.kind == DISK_VOLUME &&
+	       (disk->entry.state == DISK_WHOLE || disk->entry.state == DISK_LEAVING);
 }
 
-static struct volume_record *record_of(const struct pool_record *pool, const struct pool_disk *disk)
+/* Whether a move had been decided for this pool, and the state file does not say so yet. */
+static bool has_arrived(const struct volume_record *volume, const struct pool_record *pool)
 {
-	struct volume_record *volume;
+	const struct disk_entry *left = volume->disk ? &volume->disk->entry : NULL;
 
-	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->pool == pool && !volume_is_draft(volume) &&
-		    !spdk_uuid_compare(&volume->uuid, &disk->entry.uuid))
-			break;
+	if (left)
+		return left->state == DISK_LEAVING &&
+		       !spdk_uuid_compare(&left->target, &pool->uuid);
+	return volume->pool && !spdk_uuid_is_null(&volume->moving_to) &&
+	       !spdk_uuid_compare(&volume->moving_to, &pool->uuid);
+}
+
+static struct volume_record *record_of(struct pool_record *pool, const struct pool_disk *disk)
+{
+	struct volume_record *volume = volume_record_with_uuid(&disk->entry.uuid);
+
+	if (volume && volume->pool != pool && disk->entry.state == DISK_WHOLE &&
+	    has_arrived(volume, pool)) {
+		volume->pool = pool;
+		spdk_uuid_set_null(&volume->moving_to);
+		catalog.state_is_stale = true;
 	}
-	return volume;
+	return volume && volume->pool == pool && !volume_is_draft(volume) ? volume : NULL;
+}
+
+/* The state file lags if pvfsd died in the middle of a change. */
+static int follow_entry(struct volume_record *volume, const struct disk_entry *entry,
+			struct pvfs_error *error)
+{
+	volume->size = entry->size;
+	volume->thin = entry->thin;
+	if (strcmp(volume->name, entry->name) != 0 && name_is_valid(entry->name)) {
+		if (volume_name_check_free(entry->name, error))
+			return error->code;
+		memcpy(volume->name, entry->name, sizeof(volume->name));
+	}
+	if (strcmp(volume->vm->name, entry->vm) == 0)
+		return 0;
+
+	struct vm *vm = vm_get(entry->vm, error);
+
+	if (!vm)
+		return error->code;
+	vm_put(volume->vm);
+	volume->vm = vm;
+	volume->grant = (struct pvfs_grant){ 0 };
+	return 0;
 }
 
 static struct volume_record *add_record(const struct pool_record *pool,
@@ -61,14 +99,19 @@ int pool_match_records(struct pool_record *record, struct pvfs_error *error)
 	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
 		if (!is_served(disk))
 			continue;
-		volume = record_of(record, disk) ?: add_record(record, &disk->entry, error);
+		volume = record_of(record, disk);
+		/* It has moved on. */
+		if (!volume && disk->entry.state == DISK_LEAVING &&
+		    volume_record_with_uuid(&disk->entry.uuid))
+			continue;
+		volume = volume ?: add_record(record, &disk->entry, error);
 		/* One volume that cannot be served does not keep the others away. */
 		if (!volume) {
 			rc = error->code;
 			continue;
 		}
 		volume->disk = disk;
-		volume->size = disk->entry.size;
+		rc = follow_entry(volume, &disk->entry, error) ?: rc;
 	}
 	return rc;
 }
@@ -99,18 +142,6 @@ static int take_name_from_drive(struct pool_record *record, struct pvfs_error *e
 	return 0;
 }
 
-static int check_snapshot_names(const struct pool_record *record, struct pvfs_error *error)
-{
-	const struct pool_disk *disk;
-
-	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
-		if (disk->entry.kind == DISK_SNAPSHOT && !disk->entry.draft &&
-		    snapshot_name_check_free(disk->entry.name, record, error))
-			return error->code;
-	}
-	return 0;
-}
-
 static int check_bdev_names(const struct pool_record *record, struct pvfs_error *error)
 {
 	const struct volume_record *volume;
@@ -128,7 +159,8 @@ static int open_volumes(const struct pool_record *record, struct pvfs_error *err
 	struct volume_record *volume;
 
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->pool == record && volume_bring_online(volume))
+		if (volume->pool == record && volume_bring_online(volume) &&
+		    volume->disk->entry.state != DISK_LEAVING)
 			return pvfs_fail(error, volume->why.code, "volume '%s': %s", volume->name,
 					 volume->why.text);
 		fiber_pace();
@@ -147,8 +179,6 @@ static void close_and_remove(struct pool_record *record)
 static int adopt_pool(struct pool_record *record, struct pvfs_error *error)
 {
 	if (!*record->name && take_name_from_drive(record, error))
-		return error->code;
-	if (check_snapshot_names(record, error))
 		return error->code;
 	if (pool_match_records(record, error))
 		return error->code;
@@ -177,8 +207,11 @@ struct pool_record *catalog_add_pool(const struct pool_spec *spec, struct pool_o
 		return NULL;
 	}
 	pool_attach_stack(record, stack);
-	if (adopt_pool(record, error) == 0)
+	if (adopt_pool(record, error) == 0) {
+		/* It may decide a move. */
+		reconcile_soon();
 		return record;
+	}
 	close_and_remove(record);
 	state_save_or_warn();
 	return NULL;

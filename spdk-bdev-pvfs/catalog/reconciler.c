@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "reconciler.h"
 
+#include "departures.h"
 #include "drafts.h"
 #include "inventory.h"
+#include "moves.h"
 #include "online.h"
 #include "pools.h"
 #include "recipe.h"
@@ -136,9 +138,12 @@ static bool try_all(void)
 	TAILQ_FOREACH(pool, &catalog.pools, link)
 		waiter_wait(&pool->tried);
 
-	if (count_offline() != offline && state_save(&error))
+	bool is_settled = catalog.stopping || departures_settle();
+
+	moves_resume();
+	if ((count_offline() != offline || catalog.state_is_stale) && state_save(&error))
 		SPDK_ERRLOG("%s\n", error.text);
-	return count_offline() == 0;
+	return is_settled && count_offline() == 0;
 }
 
 static void forget_all(void)

@@ -37,6 +37,28 @@ struct volume_record *volume_record_find(const char *name, struct pvfs_error *er
 	return NULL;
 }
 
+struct pool_record *pool_record_with_uuid(const struct spdk_uuid *uuid)
+{
+	struct pool_record *record;
+
+	TAILQ_FOREACH(record, &catalog.pools, link) {
+		if (!spdk_uuid_compare(&record->uuid, uuid))
+			break;
+	}
+	return record;
+}
+
+struct volume_record *volume_record_with_uuid(const struct spdk_uuid *uuid)
+{
+	struct volume_record *record;
+
+	TAILQ_FOREACH(record, &catalog.volumes, link) {
+		if (!spdk_uuid_compare(&record->uuid, uuid))
+			break;
+	}
+	return record;
+}
+
 int volume_name_check_free(const char *name, struct pvfs_error *error)
 {
 	const struct volume_record *record;
@@ -169,6 +191,7 @@ struct volume_record *volume_record_add(const struct volume_spec *spec, struct p
 	record->read_only = spec->read_only;
 	record->thin = spec->thin;
 	record->grant = spec->grant;
+	record->moving_to = spec->moving_to;
 	record->pool = pool;
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
 	TAILQ_INSERT_TAIL(&catalog.volumes, record, link);
@@ -185,6 +208,10 @@ void volume_record_remove(struct volume_record *record)
 {
 	TAILQ_REMOVE(&catalog.volumes, record, link);
 	catalog.volume_count--;
+	job_end(&record->job,
+		record->job.is_cancelled ?
+			&job_cancelled :
+			&(struct pvfs_error){ -ENODEV, "its draft has been deleted" });
 	vm_put(record->vm);
 	counters_put(record->counters);
 	base_free(&record->base);
@@ -268,6 +295,16 @@ int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error
 	if (!volume_is_draft(record))
 		return 0;
 	return pvfs_fail(error, -EBUSY, "volume '%s' is an import that has not finished",
+			 record->name);
+}
+
+int refuse_if_waiting(const struct volume_record *record, struct pvfs_error *error)
+{
+	struct lease *lease = record->volume ? record->volume->device->lease : NULL;
+
+	if (!lease || lease_comes_to_rest(lease))
+		return 0;
+	return pvfs_fail(error, -EBUSY, "volume '%s' is waiting for its storage to answer",
 			 record->name);
 }
 

@@ -22,7 +22,7 @@ struct base {
 
 /* Those that a pool had when it was last online. `names` is NULL if they are not known. */
 struct snapshot_names {
-	char (*names)[PVFS_NAME_MAX + 1];
+	char (*names)[ORIGIN_MAX + 1]; /* as VOLUME@NAME */
 	size_t count;
 };
 
@@ -56,6 +56,8 @@ struct volume_record {
 	struct pvfs_error why;		  /* for this reason */
 	char draft_of[PVFS_NAME_MAX + 1]; /* the name that its import will give it, or empty */
 	const void *importer;		  /* a draft's, or NULL once that has gone */
+	struct spdk_uuid moving_to;	  /* a pool, or zeros */
+	struct job job;			  /* its import or its move, while that has an id */
 	uint64_t order;			  /* grows along the list */
 	TAILQ_ENTRY(volume_record) link;
 };
@@ -71,8 +73,9 @@ extern struct catalog {
 	unsigned int volume_count;
 	uint64_t volumes_added;
 	struct fiber_lock lock;
-	bool stopping;	  /* no further change may begin */
-	char *state_path; /* NULL in a program that keeps no state */
+	bool state_is_stale; /* the reconciler is to save it */
+	bool stopping;	     /* no further change may begin */
+	char *state_path;    /* NULL in a program that keeps no state */
 	const char *journal_folder;
 } catalog;
 
@@ -98,6 +101,7 @@ struct volume_spec {
 	uint32_t block_size; /* 0 follows the device */
 	bool thin, read_only;
 	struct pvfs_grant grant;
+	struct spdk_uuid moving_to;
 };
 
 /* Adding checks that the name is free. */
@@ -109,6 +113,8 @@ void volume_record_remove(struct volume_record *record);
 /* NULL, and a message if there is an `error`, when there is none of that name. */
 struct pool_record *pool_record_find(const char *name, struct pvfs_error *error);
 struct volume_record *volume_record_find(const char *name, struct pvfs_error *error);
+struct pool_record *pool_record_with_uuid(const struct spdk_uuid *uuid);
+struct volume_record *volume_record_with_uuid(const struct spdk_uuid *uuid);
 int volume_name_check_free(const char *name, struct pvfs_error *error);
 /* A remote base may have grown since the volume came online. */
 uint64_t volume_record_size(const struct volume_record *record);
@@ -124,6 +130,8 @@ const struct volume_record *volume_record_next_paced(const struct volume_record 
 
 /* Each fails with the reason that an operator is given. */
 int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error);
+/* Closing a remote volume would wait for its storage, and hold up all other changes. */
+int refuse_if_waiting(const struct volume_record *record, struct pvfs_error *error);
 int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error);
 
 /* NULL, with the reason, while it is offline. */

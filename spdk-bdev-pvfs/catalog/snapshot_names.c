@@ -3,101 +3,135 @@
 
 #include "support/json_text.h"
 
+/* What is NULL matches all. Two matches are enough to refuse. */
+struct search {
+	const char *pool, *volume, *name;
+	unsigned int count;
+	struct match {
+		struct pool_record *pool;
+		struct pool_disk *disk; /* NULL if the pool is offline */
+		char name[ORIGIN_MAX + 1];
+	} matches[2];
+	const struct pool_record *unknown; /* that is offline, and may have any name */
+};
+
 static bool is_snapshot(const struct pool_disk *disk)
 {
-	return disk->entry.kind == DISK_SNAPSHOT && !disk->entry.draft;
+	return disk->entry.kind == DISK_SNAPSHOT && disk->entry.state == DISK_WHOLE;
 }
 
-static struct pool_disk *find_in(const struct pool *pool, const char *name)
+static void consider(struct search *search, struct pool_record *pool, struct pool_disk *disk,
+		     const char *volume, const char *name)
+{
+	if (search->count == 2 || (search->name && strcmp(search->name, name) != 0) ||
+	    (search->volume && strcmp(search->volume, volume) != 0))
+		return;
+
+	struct match *match = &search->matches[search->count++];
+
+	match->pool = pool;
+	match->disk = disk;
+	snprintf(match->name, sizeof(match->name), "%.*s@%.*s", PVFS_NAME_MAX, volume,
+		 PVFS_NAME_MAX, name);
+}
+
+static void search_pool(struct search *search, struct pool_record *record)
 {
 	struct pool_disk *disk;
 
-	POOL_FOR_EACH_DISK(disk, pool) {
-		if (is_snapshot(disk) && strcmp(disk->entry.name, name) == 0)
-			return disk;
+	if (record->stack) {
+		POOL_FOR_EACH_DISK(disk, record->stack->pool) {
+			if (is_snapshot(disk))
+				consider(search, record, disk, disk->entry.origin,
+					 disk->entry.name);
+		}
+		return;
 	}
-	return NULL;
+	if (!record->snapshots.names)
+		search->unknown = record;
+	for (size_t i = 0; i < record->snapshots.count; i++, fiber_pace()) {
+		char volume[ORIGIN_MAX + 1],
+			*name = memcpy(volume, record->snapshots.names[i], sizeof(volume));
+
+		strsep(&name, "@");
+		consider(search, record, NULL, volume, name ?: "");
+	}
 }
 
-static bool has_snapshot(const struct pool_record *record, const char *name)
+static void search_pools(struct search *search)
 {
-	if (record->stack)
-		return find_in(record->stack->pool, name);
-	for (size_t i = 0; i < record->snapshots.count; i++) {
-		if (strcmp(record->snapshots.names[i], name) == 0)
-			return true;
-	}
-	return false;
-}
-
-/* The one pool that a name without a pool can mean. */
-static struct pool_record *only_pool_with(const char *name, struct pvfs_error *error)
-{
-	struct pool_record *record, *found = NULL, *unknown = NULL;
+	struct pool_record *record;
 
 	TAILQ_FOREACH(record, &catalog.pools, link) {
-		if (!record->stack && !record->snapshots.names)
-			unknown = record;
-		if (!has_snapshot(record, name))
-			continue;
-		if (found) {
-			pvfs_fail(error, -ENOTUNIQ,
-				  "several pools have a snapshot of that name: say %s/%s or %s/%s",
-				  found->name, name, record->name, name);
-			return NULL;
-		}
-		found = record;
+		if (!search->pool || strcmp(search->pool, record->name) == 0)
+			search_pool(search, record);
 	}
-	if (!found)
-		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in any pool that is online",
-			  name);
-	else if (unknown)
-		pvfs_fail(
-			error, -ENOTUNIQ,
-			"pool '%s' is offline, and may have a snapshot of that name too: say %s/%s",
-			unknown->name, found->name, name);
-	return unknown ? NULL : found;
 }
 
-static struct pool_record *pool_named(const char *text, size_t length, struct pvfs_error *error)
+/* Cuts off what comes before the mark, or gives NULL. */
+static const char *take_prefix(char **text, const char *mark)
 {
-	char name[PVFS_NAME_MAX + 2];
+	return strstr(*text, mark) ? strsep(text, mark) : NULL;
+}
 
-	snprintf(name, sizeof(name), "%.*s", (int)length, text);
-	return pool_record_find(name, error);
+static int check_one_match(const struct search *search, const char *reference,
+			   struct pvfs_error *error)
+{
+	const struct match *first = &search->matches[0], *second = &search->matches[1];
+
+	if (search->count == 2 && strcmp(first->name, second->name) != 0)
+		return pvfs_fail(error, -ENOTUNIQ,
+				 "several volumes have a snapshot of that name: say %s or %s",
+				 first->name, second->name);
+	if (search->count == 2)
+		return pvfs_fail(error, -ENOTUNIQ,
+				 "several pools have a snapshot of that name: say %s/%s or %s/%s",
+				 first->pool->name, first->name, second->pool->name, second->name);
+	if (!search->count && search->pool)
+		return pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in pool '%s'",
+				 strchr(reference, '/') + 1, search->pool);
+	if (!search->count)
+		return pvfs_fail(error, -ENODEV,
+				 "there is no snapshot '%s' in any pool that is online", reference);
+	if (search->unknown)
+		return pvfs_fail(
+			error, -ENOTUNIQ,
+			"pool '%s' is offline, and may have a snapshot of that name too: say %s/%s",
+			search->unknown->name, first->pool->name, reference);
+	return 0;
 }
 
 struct pool_disk *snapshot_find(const char *reference, struct pool_record **in,
 				struct pvfs_error *error)
 {
-	const char *slash = strchr(reference, '/'), *name = slash ? slash + 1 : reference;
+	/* What is cut off here is too long to match. */
+	char text[4 * (PVFS_NAME_MAX + 1)], *rest = text;
+	struct search search = { 0 };
 
-	*in = slash ? pool_named(reference, (size_t)(slash - reference), error) :
-		      only_pool_with(name, error);
-	if (!*in || !pool_if_online(*in, error))
+	snprintf(text, sizeof(text), "%s", reference);
+	search.pool = take_prefix(&rest, "/");
+	search.volume = take_prefix(&rest, "@");
+	search.name = rest;
+	if (search.pool &&
+	    (!(*in = pool_record_find(search.pool, error)) || !pool_if_online(*in, error)))
 		return NULL;
-
-	struct pool_disk *snapshot = find_in((*in)->stack->pool, name);
-
-	if (!snapshot)
-		pvfs_fail(error, -ENODEV, "there is no snapshot '%s' in pool '%s'", name,
-			  (*in)->name);
-	return snapshot;
+	search_pools(&search);
+	if (check_one_match(&search, reference, error))
+		return NULL;
+	*in = search.matches[0].pool;
+	return pool_if_online(*in, error) ? search.matches[0].disk : NULL;
 }
 
-int snapshot_name_check_free(const char *name, const struct pool_record *besides,
-			     struct pvfs_error *error)
+int snapshot_name_check_free(const char *volume, const char *name, struct pvfs_error *error)
 {
-	const struct pool_record *record;
+	struct search search = { .volume = volume, .name = name };
+	const struct match *match = &search.matches[0];
 
-	TAILQ_FOREACH(record, &catalog.pools, link) {
-		if (record != besides && has_snapshot(record, name))
-			return pvfs_fail(error, -EEXIST,
-					 "a snapshot named '%s' already exists, in pool '%s'%s",
-					 name, record->name,
-					 record->stack ? "" : ", which is offline");
-	}
-	return 0;
+	search_pools(&search);
+	if (!search.count)
+		return 0;
+	return pvfs_fail(error, -EEXIST, "a snapshot named '%s' already exists, in pool '%s'%s",
+			 match->name, match->pool->name, match->disk ? "" : ", which is offline");
 }
 
 /* Without memory the names are unknown, which is safe. */
@@ -117,8 +151,7 @@ void snapshot_names_remember(struct pool_record *record)
 		return;
 	POOL_FOR_EACH_DISK(disk, record->stack->pool) {
 		if (is_snapshot(disk))
-			memcpy(snapshots->names[snapshots->count++], disk->entry.name,
-			       sizeof(*snapshots->names));
+			disk_full_name(disk, snapshots->names[snapshots->count++]);
 	}
 }
 

@@ -8,11 +8,11 @@
 
 #include "records.h"
 
-/* A `reference` is NAME or POOL/NAME, and is refused if it could mean several snapshots. */
+/* A `reference` is [POOL/][VOLUME@]NAME, and is refused if it could mean several snapshots. */
 struct pool_disk *snapshot_find(const char *reference, struct pool_record **in,
 				struct pvfs_error *error);
-int snapshot_name_check_free(const char *name, const struct pool_record *besides,
-			     struct pvfs_error *error);
+/* With a `name` of NULL, whether that volume's name has no snapshot at all. */
+int snapshot_name_check_free(const char *volume, const char *name, struct pvfs_error *error);
 /* Copies the names from the open pool into its record. */
 void snapshot_names_remember(struct pool_record *record);
 

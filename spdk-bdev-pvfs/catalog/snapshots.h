@@ -1,9 +1,24 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Making and deleting snapshots. For a fiber that holds the catalog's lock. */
+/*
+ * Making and deleting snapshots, and going back to one. A `reference` is [POOL/][VOLUME@]NAME. For
+ * a fiber that holds the catalog's lock.
+ */
 #pragma once
 
-#include "pvfs/error.h"
+#include "params.h"
+#include "pool/snapshots.h"
+#include "records.h"
 
-int catalog_create_snapshot(const char *name, const char *volume, struct pvfs_error *error);
-/* `reference` is NAME or POOL/NAME. */
-int catalog_delete_snapshot(const char *reference, struct pvfs_error *error);
+/* Fills an order for each volume, with all but its name and state. Free the result. */
+struct snapshot_order *snapshot_orders_for(const struct name_list *volumes,
+					   struct pvfs_error *error);
+/* As snapshot_find(), but refused if it is being moved. */
+struct pool_disk *snapshot_find_at_rest(const char *reference, struct pool_record **in,
+					struct pvfs_error *error);
+
+int catalog_create_snapshots(const char *name, const struct name_list *volumes,
+			     struct pvfs_error *error);
+/* With `wipe` a job finishes it, and `*job` is its id. */
+int catalog_delete_snapshot(const char *reference, bool wipe, uint64_t *job,
+			    struct pvfs_error *error);
+int catalog_roll_back(const char *reference, struct pvfs_error *error);

@@ -8,17 +8,6 @@
 #include "support/json_text.h"
 #include "volume/counters.h"
 
-/* All jobs on a drive are one tenant, with the least that a VM can be given. */
-static struct sched_vm *job_tenant(void)
-{
-	static struct sched_vm tenant;
-
-	if (!tenant.weight)
-		sched_vm_set(&tenant, &(struct sched_policy){ .priority = SCHED_PRIORITIES - 1,
-							      .weight = 1 });
-	return &tenant;
-}
-
 static bool is_regular_file(const struct pvfs_device *device)
 {
 	return device->file && file_worker_is_regular(device->file);
@@ -42,7 +31,7 @@ static int open_pool(struct pool_stack *stack, const char *drive, struct pool_op
 	if (!counters)
 		return pvfs_fail(error, -ENOMEM, "out of memory");
 	if (dispatcher_open(&stack->for_jobs, &device->layer, drive ?: device->medium_name,
-			    job_tenant(), counters, error))
+			    vm_job_tenant(), counters, error))
 		return error->code;
 	options->base = (struct pool_base){
 		.name = device->bdev->name,

@@ -20,6 +20,18 @@ static void write_recipe(const struct base *base, struct spdk_json_write_ctx *w)
 	}
 }
 
+static void write_backups(const struct vm *vm, struct spdk_json_write_ctx *w)
+{
+	if (!vm->backups.last && !vm->backups.max_age_s)
+		return;
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "vm", vm->name);
+	spdk_json_write_named_uint64(w, "last", vm->backups.last);
+	spdk_json_write_named_uint64(w, "expected_since", vm->backups.expected_since);
+	spdk_json_write_named_uint64(w, "max_age_s", vm->backups.max_age_s);
+	spdk_json_write_object_end(w);
+}
+
 static void write_state(void *unused, struct spdk_json_write_ctx *w)
 {
 	const struct volume_record *volume;
@@ -46,6 +58,8 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 		spdk_json_write_object_begin(w);
 		volume_record_write(volume, w);
 		write_recipe(&volume->base, w);
+		if (!spdk_uuid_is_null(&volume->moving_to))
+			spdk_json_write_named_uuid(w, "moving_to", &volume->moving_to);
 		spdk_json_write_object_end(w);
 		fiber_pace();
 	}
@@ -53,6 +67,11 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 
 	spdk_json_write_named_array_begin(w, "snapshots");
 	snapshot_names_write(w);
+	spdk_json_write_array_end(w);
+
+	spdk_json_write_named_array_begin(w, "backups");
+	for (const struct vm *vm = NULL; (vm = vm_next(vm));)
+		write_backups(vm, w);
 	spdk_json_write_array_end(w);
 	spdk_json_write_object_end(w);
 }
@@ -66,6 +85,8 @@ int state_save(struct pvfs_error *error)
 {
 	if (!catalog.state_path)
 		return 0;
+
+	catalog.state_is_stale = false;
 
 	char *text = json_text_write(write_state, NULL, SPDK_JSON_WRITE_FLAG_FORMATTED);
 	int rc = text ? fiber_offload(replace_file, text) : -ENOMEM;
@@ -123,6 +144,7 @@ static const struct param volume_members[] = {
 	PARAM_OPTIONAL("base_bdev", param_string, struct saved_volume, spec.base.bdev),
 	PARAM_OPTIONAL("device", param_name, struct saved_volume, spec.base.device),
 	PARAM_OPTIONAL("recipe", param_recipe, struct saved_volume, spec.base.recipe),
+	PARAM_OPTIONAL("moving_to", param_uuid, struct saved_volume, spec.moving_to),
 	GRANT_PARAMS(struct saved_volume, spec.grant),
 	PARAMS_END,
 };
@@ -138,6 +160,33 @@ static int add_volume(const struct spdk_json_val *object, struct pvfs_error *err
 		policy_change_apply(&saved.policy, record->vm);
 	params_free(volume_members, &saved);
 	return record ? 0 : error->code;
+}
+
+struct saved_backups {
+	const char *vm;
+	struct vm_backups backups;
+};
+
+static const struct param backups_members[] = {
+	PARAM_REQUIRED("vm", param_string, struct saved_backups, vm),
+	PARAM_REQUIRED("last", param_uint64, struct saved_backups, backups.last),
+	PARAM_REQUIRED("expected_since", param_uint64, struct saved_backups,
+		       backups.expected_since),
+	PARAM_REQUIRED("max_age_s", param_uint64, struct saved_backups, backups.max_age_s),
+	PARAMS_END,
+};
+
+/* The VM's last volume may have been leaving. */
+static int add_backups(const struct spdk_json_val *object, struct pvfs_error *error)
+{
+	struct saved_backups saved = { 0 };
+	int rc = params_decode(backups_members, object, &saved, error);
+	struct vm *vm = rc ? NULL : vm_find(saved.vm, error);
+
+	if (vm)
+		vm->backups = saved.backups;
+	params_free(backups_members, &saved);
+	return rc;
 }
 
 static int add_each(const struct spdk_json_val *state, const char *name,
@@ -165,9 +214,10 @@ static int add_records(const struct spdk_json_val *state, void *unused, struct p
 		return error->code;
 	if (add_each(state, "volumes", add_volume, error))
 		return error->code;
-	if (!json_member(state, "snapshots"))
-		return 0;
-	return add_each(state, "snapshots", snapshot_names_read, error);
+	if (json_member(state, "snapshots") &&
+	    add_each(state, "snapshots", snapshot_names_read, error))
+		return error->code;
+	return json_member(state, "backups") ? add_each(state, "backups", add_backups, error) : 0;
 }
 
 int state_load(const char *directory, struct pvfs_error *error)

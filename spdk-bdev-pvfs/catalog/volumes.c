@@ -2,6 +2,7 @@
 #include "volumes.h"
 
 #include "online.h"
+#include "pool/wipe.h"
 #include "snapshot_names.h"
 #include "state.h"
 #include "wakeup.h"
@@ -16,7 +17,7 @@ static struct disk_entry entry_for(const struct volume_record *record)
 		.block_size = record->block_size,
 		.thin = record->thin,
 		.read_only = record->read_only,
-		.draft = volume_is_draft(record),
+		.state = volume_is_draft(record) ? DISK_DRAFT : DISK_WHOLE,
 	};
 
 	memcpy(entry.name, record->name, sizeof(entry.name));
@@ -130,7 +131,7 @@ int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *er
 	if (!record)
 		return error->code;
 
-	struct pool_disk *disk = disk_if_online(record, error);
+	struct pool_disk *disk = disk_if_at_rest(record, error);
 
 	if (!disk)
 		return error->code;
@@ -140,7 +141,11 @@ int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *er
 				 record->size >> MIB_SHIFT);
 	if (size == record->size)
 		return 0;
-	if (disk_grow(record->pool->stack->pool, disk, size, error))
+
+	struct disk_entry entry = disk->entry;
+
+	entry.size = size;
+	if (disk_edit(record->pool->stack->pool, disk, &entry, error))
 		return error->code;
 
 	record->size = size;
@@ -150,14 +155,41 @@ int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *er
 	return 0;
 }
 
-static int delete_from_pool(struct volume_record *record, struct pvfs_error *error)
+/* Its snapshots would keep the data that is to be wiped. */
+static int refuse_if_it_has_snapshots(const struct volume_record *record, struct pvfs_error *error)
 {
-	struct pool_disk *disk = disk_if_online(record, error);
+	const struct pool_disk *disk;
 
-	if (!disk)
+	POOL_FOR_EACH_DISK(disk, record->pool->stack->pool) {
+		if (!disk_is_snapshot_of(disk, record->disk) || disk->entry.state == DISK_WIPING)
+			continue;
+		if (disk->entry.state != DISK_WHOLE)
+			return pvfs_fail(error, -EBUSY,
+					 "volume '%s' is being read: see pvfsctl job list",
+					 record->name);
+		return pvfs_fail(
+			error, -EBUSY,
+			"snapshot '%s@%s' has its data too: delete that first, also with a wipe",
+			record->name, disk->entry.name);
+	}
+	return 0;
+}
+
+static int delete_from_pool(struct volume_record *record, bool wipe, uint64_t *job,
+			    struct pvfs_error *error)
+{
+	struct pool_disk *disk =
+		(volume_is_draft(record) ? disk_if_online : disk_if_at_rest)(record, error);
+
+	if (!disk || (wipe && refuse_if_it_has_snapshots(record, error)))
 		return error->code;
+
+	struct pool *pool = record->pool->stack->pool;
+
 	volume_take_offline(record);
-	if (disk_delete(record->pool->stack->pool, disk, error)) {
+	record->disk = NULL;
+	if (wipe ? wipe_begin(pool, disk, job, error) : disk_delete(pool, disk, error)) {
+		record->disk = disk;
 		reconcile_soon();
 		return error->code;
 	}
@@ -166,19 +198,16 @@ static int delete_from_pool(struct volume_record *record, struct pvfs_error *err
 	return 0;
 }
 
-int catalog_delete_volume(const char *name, struct pvfs_error *error)
+int catalog_delete_volume(const char *name, bool wipe, uint64_t *job, struct pvfs_error *error)
 {
 	struct volume_record *record = volume_record_find(name, error);
 
 	if (!record || refuse_if_attached(record, error))
 		return error->code;
-	if (record->pool)
-		return delete_from_pool(record, error);
-	/* Closing it would wait for that, and hold up all other changes. */
-	if (record->volume && record->volume->device->lease &&
-	    !lease_comes_to_rest(record->volume->device->lease))
-		return pvfs_fail(error, -EBUSY, "volume '%s' is waiting for its storage to answer",
-				 record->name);
+	if (record->pool || wipe)
+		return delete_from_pool(record, wipe, job, error);
+	if (refuse_if_waiting(record, error))
+		return error->code;
 
 	record->leaving = true;
 	if (state_save(error)) {
@@ -216,12 +245,10 @@ int catalog_allow_client(const char *name, const struct pvfs_grant *grant, struc
 
 int catalog_set_vm(const char *name, const struct policy_change *policy, struct pvfs_error *error)
 {
-	struct vm *vm = NULL;
+	struct vm *vm = vm_find(name, error);
 
-	while ((vm = vm_next(vm)) && strcmp(vm->name, name) != 0)
-		continue;
 	if (!vm)
-		return pvfs_fail(error, -ENODEV, "no volume belongs to a VM '%s'", name);
+		return error->code;
 
 	struct sched_policy before = sched_vm_policy(&vm->sched);
 

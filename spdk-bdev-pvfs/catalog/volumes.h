@@ -10,11 +10,13 @@
 
 int catalog_create_volume(const struct volume_spec *spec, const struct policy_change *policy,
 			  struct pvfs_error *error);
-/* The clone's pool, size and block size are those of the snapshot, which is NAME or POOL/NAME. */
+/* The clone's pool, size and block size are those of the snapshot, which is [POOL/][VOLUME@]NAME.
+ */
 int catalog_clone_volume(const struct volume_spec *spec, const char *reference,
 			 const struct policy_change *policy, struct pvfs_error *error);
 int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *error);
-int catalog_delete_volume(const char *name, struct pvfs_error *error);
+/* With `wipe` a job finishes it, and `*job` is its id. */
+int catalog_delete_volume(const char *name, bool wipe, uint64_t *job, struct pvfs_error *error);
 int catalog_allow_client(const char *name, const struct pvfs_grant *grant,
 			 struct pvfs_error *error);
 int catalog_set_vm(const char *name, const struct policy_change *policy, struct pvfs_error *error);

@@ -141,7 +141,8 @@ void map_stop_watching(struct map *map, uint64_t leaf)
 		node->is_watched = false;
 }
 
-void map_apply_move(struct forest *forest, struct map *map, uint64_t leaf, const struct move *move)
+void map_apply_move(struct forest *forest, struct map *map, uint64_t leaf, const struct move *move,
+		    uint32_t tracked_from)
 {
 	struct node *node = tree_find(&map->tree, leaf);
 	struct cluster cluster;
@@ -158,6 +159,7 @@ void map_apply_move(struct forest *forest, struct map *map, uint64_t leaf, const
 	}
 	if (found)
 		node_set_extents(forest, node,
-				 extents_with_cluster(node->extents, move->cluster, &cluster),
+				 extents_with_cluster(node->extents, move->cluster, &cluster,
+						      map->tracked_from ?: tracked_from),
 				 move->cluster, move->cluster);
 }

@@ -50,7 +50,14 @@ void extents_unpack(const struct extent_list *list, unsigned int index, struct c
 }
 
 /* Blocks of one place share an extent, which gets the latest of their generations. */
-static unsigned int pack(const struct cluster *cluster, unsigned int index, struct extent *extents)
+static bool may_share(const struct extent *extent, const struct block *block, uint32_t tracked_from)
+{
+	return !extent->is_partial && extent->place == block->place &&
+	       (extent->generation < tracked_from) == (block->generation < tracked_from);
+}
+
+static unsigned int pack(const struct cluster *cluster, unsigned int index, uint32_t tracked_from,
+			 struct extent *extents)
 {
 	unsigned int count = 0;
 
@@ -60,7 +67,7 @@ static unsigned int pack(const struct cluster *cluster, unsigned int index, stru
 
 		if (!block->place)
 			continue;
-		while (at < count && (extents[at].is_partial || extents[at].place != block->place))
+		while (at < count && !may_share(&extents[at], block, tracked_from))
 			at++;
 		if (at == count)
 			extents[count++] = (struct extent){
@@ -137,11 +144,11 @@ static struct extent_list *replace(const struct extent_list *list, unsigned int 
 }
 
 struct extent_list *extents_with_cluster(const struct extent_list *list, unsigned int index,
-					 const struct cluster *cluster)
+					 const struct cluster *cluster, uint32_t tracked_from)
 {
 	struct extent extents[BLOCKS_PER_CLUSTER];
 
-	return replace(list, index, index, extents, pack(cluster, index, extents));
+	return replace(list, index, index, extents, pack(cluster, index, tracked_from, extents));
 }
 
 struct extent_list *extents_with_run(const struct extent_list *list, unsigned int first,

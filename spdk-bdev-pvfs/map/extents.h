@@ -88,9 +88,12 @@ bool extents_next(struct extent_walk *walk);
 
 void extents_unpack(const struct extent_list *list, unsigned int index, struct cluster *cluster);
 
-/* These make a new list, or NULL if it would be empty. A `run` of NULL clears the clusters. */
+/*
+ * These make a new list, or NULL if it would be empty. Blocks from before generation `tracked_from`
+ * never share an extent with later ones. A `run` of NULL clears the clusters.
+ */
 struct extent_list *extents_with_cluster(const struct extent_list *list, unsigned int index,
-					 const struct cluster *cluster);
+					 const struct cluster *cluster, uint32_t tracked_from);
 struct extent_list *extents_with_run(const struct extent_list *list, unsigned int first,
 				     unsigned int last, const struct extent *run);
 

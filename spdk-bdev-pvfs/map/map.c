@@ -219,6 +219,7 @@ static void change(struct forest *forest, struct map *map, uint64_t offset, uint
 	uint64_t index = offset / LEAF_BYTES;
 	struct node *leaf = tree_make_private(forest, &map->tree, index);
 
+	leaf->generation = map->generation;
 	for (uint64_t part; length; offset += part, length -= part) {
 		unsigned int first = cluster_in_leaf(offset), last = first;
 		struct extent_list *extents;
@@ -241,7 +242,8 @@ static void change(struct forest *forest, struct map *map, uint64_t offset, uint
 			extents_unpack(leaf->extents, first, &cluster);
 			change_blocks(&cluster, offset, part,
 				      (struct block){ place, map->generation, 0 });
-			extents = extents_with_cluster(leaf->extents, first, &cluster);
+			extents = extents_with_cluster(leaf->extents, first, &cluster,
+						       map->tracked_from);
 		}
 		set_extents(forest, map, offset, leaf, extents, last);
 		place += place ? last - first + 1 : 0;
@@ -253,6 +255,11 @@ void map_assign(struct forest *forest, struct map *map, uint64_t offset, uint64_
 		uint64_t place)
 {
 	change(forest, map, offset, length, place);
+}
+
+void map_touch_leaf(struct forest *forest, struct map *map, uint64_t leaf)
+{
+	change(forest, map, leaf * LEAF_BYTES, 0, 0);
 }
 
 void map_clear(struct forest *forest, struct map *map, uint64_t offset, uint64_t length)

@@ -16,8 +16,9 @@
 struct map {
 	struct tree tree;
 	_Atomic uint32_t generation;
-	uint64_t clusters; /* that have data */
-	uint64_t extents;  /* not counting what compaction has changed */
+	uint32_t tracked_from; /* blocks' generations are exact as to this one: see changes.h */
+	uint64_t clusters;     /* that have data */
+	uint64_t extents;      /* not counting what compaction has changed */
 	/* Clusters that have a place of their own: at least so many, and exactly after a recount.
 	 */
 	uint64_t owned;
@@ -50,6 +51,9 @@ uint64_t map_own_place(const struct forest *forest, const struct map *map, uint6
 /* For whole blocks within one leaf. `place` is the first cluster's, and the others follow it. */
 void map_assign(struct forest *forest, struct map *map, uint64_t offset, uint64_t length,
 		uint64_t place);
+
+/* Gives a leaf that the map has the present generation, and changes none of its blocks. */
+void map_touch_leaf(struct forest *forest, struct map *map, uint64_t leaf);
 
 /* Makes whole sectors within one leaf read as zeros. */
 void map_clear(struct forest *forest, struct map *map, uint64_t offset, uint64_t length);

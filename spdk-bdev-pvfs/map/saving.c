@@ -9,7 +9,8 @@
  */
 struct saved_node {
 	uint32_t first_leaf;
-	uint32_t height;
+	uint32_t height : 4;
+	uint32_t generation : 28;
 };
 
 struct loaded_node {
@@ -67,7 +68,7 @@ size_t map_save_node(struct map_saver *saver, const struct map *map, void *bytes
 	node->saved_in = saver->checkpoint;
 	node->saved_as = ++saver->saved;
 
-	struct saved_node saved = { (uint32_t)first_leaf, node->height };
+	struct saved_node saved = { (uint32_t)first_leaf, node->height, node->generation };
 	uint8_t *rest = (uint8_t *)memcpy(bytes, &saved, sizeof(saved)) + sizeof(saved);
 
 	if (node->height)
@@ -158,6 +159,7 @@ int map_load_node(struct map_loader *loader, const void *bytes, size_t size,
 
 	if (!loaded.node)
 		return -EUCLEAN;
+	loaded.node->generation = saved.generation;
 	ARRAY_APPEND(loader->nodes, loaded);
 	if (!is_good)
 		return -EUCLEAN;

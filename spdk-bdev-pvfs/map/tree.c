@@ -145,6 +145,8 @@ static struct node *copy_node(struct forest *forest, struct node *node)
 	/* A checkpoint that has the original has an earlier state of the copy, which will do. */
 	copy->saved_in = node->saved_in;
 	copy->saved_as = node->saved_as;
+	copy->generation = node->generation;
+	copy->stamp = node->stamp;
 	node->references--;
 	return copy;
 }
@@ -217,7 +219,7 @@ bool tree_leaf_is_private(const struct tree *tree, uint64_t leaf)
 	return node && node->references == 1;
 }
 
-struct node *tree_next_private(const struct tree *tree, uint64_t *index)
+static struct node *next_leaf(const struct tree *tree, uint64_t *index, uint32_t most_references)
 {
 	struct node *root = tree->root;
 
@@ -225,14 +227,24 @@ struct node *tree_next_private(const struct tree *tree, uint64_t *index)
 		struct node *node = root;
 		unsigned int height = root->height;
 
-		for (; height && node && node->references == 1; height--)
+		for (; height && node && node->references <= most_references; height--)
 			node = node_children(node)[child_slot(height, *index)];
-		if (node && node->references == 1)
+		if (node && node->references <= most_references)
 			return node;
 		/* Past all that lies under a node which is missing or shared. */
 		*index = (*index | (leaves_under(height) - 1)) + 1;
 	}
 	return NULL;
+}
+
+struct node *tree_next(const struct tree *tree, uint64_t *index)
+{
+	return next_leaf(tree, index, UINT32_MAX);
+}
+
+struct node *tree_next_private(const struct tree *tree, uint64_t *index)
+{
+	return next_leaf(tree, index, 1);
 }
 
 void tree_share(struct tree *to, const struct tree *from)

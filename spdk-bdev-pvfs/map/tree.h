@@ -30,6 +30,8 @@ struct node {
 	uint8_t child_count;
 	atomic_bool is_watched;	     /* a leaf that is being compacted: see compaction.h */
 	uint32_t saved_in, saved_as; /* a checkpoint, and its number there: see saving.h */
+	uint32_t generation;	     /* the latest in which a leaf was changed, or about to be */
+	uint32_t stamp;		     /* the caller's; a copy has the same */
 	union {
 		_Atomic(struct extent_list *) extents;
 		_Atomic(struct node *) children[1]; /* BRANCH_CHILDREN of them */
@@ -90,7 +92,8 @@ static inline struct node *tree_find(const struct tree *tree, uint64_t leaf)
 	return node;
 }
 
-/* The first leaf from `*index` on that no other tree has, or NULL. `*index` moves to it. */
+/* The first leaf from `*index` on, or the first that no other tree has. `*index` moves to it. */
+struct node *tree_next(const struct tree *tree, uint64_t *index);
 struct node *tree_next_private(const struct tree *tree, uint64_t *index);
 bool tree_leaf_is_private(const struct tree *tree, uint64_t leaf);
 

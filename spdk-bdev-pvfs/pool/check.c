@@ -156,11 +156,11 @@ int pool_check(struct pool *pool, struct pool_report *report, struct pvfs_error 
 		return pvfs_fail(error, -EAGAIN, "pool '%s' is being opened", pool->name);
 	*report = (struct pool_report){ 0 };
 	pool->users++;
-	job_begin(&job, "check", pool->name);
+	job_begin(&job, "check", pool->name, "");
 
 	int rc = check(pool, &copy, &job, report, error);
 
-	job_end(&job);
+	job_end(&job, rc ? error : NULL);
 	metadata_destroy(&copy);
 	pool->users--;
 	return rc;

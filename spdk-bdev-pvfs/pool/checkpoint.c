@@ -57,7 +57,7 @@ static int put_disk(struct writer *writer, const struct pool_disk *disk)
 	struct disk_record record;
 	size_t size;
 
-	disk_record_make(&record, disk->id, &disk->entry);
+	entry_write(&record, disk->id, &disk->entry);
 	while ((size = map_save_node(&writer->saver, &disk->map, writer->record + sizeof(node),
 				     &record.root))) {
 		node.size = (uint16_t)(sizeof(node) + size);

@@ -2,9 +2,11 @@
 #include "claims.h"
 
 #include "capacity.h"
+#include "follower.h"
 #include "log.h"
 #include "request.h"
 #include "spdk/util.h"
+#include "tracking.h"
 
 #define STALL_RETRY_US 500
 
@@ -100,7 +102,7 @@ static bool may_change(const struct pvfs_io *io)
 	uint64_t first = io->offset / CLUSTER_BYTES,
 		 last = (io->offset + io->length - 1) / CLUSTER_BYTES;
 
-	if (disk->is_frozen)
+	if (disk->is_frozen || (disk->follower && follower_is_behind(disk->follower)))
 		return false;
 	if (!is_compacted(disk, first))
 		return true;
@@ -112,14 +114,18 @@ static bool may_change(const struct pvfs_io *io)
 
 static void record_change(struct pvfs_io *io, uint64_t offset, uint64_t length, uint64_t place)
 {
-	struct pool_disk *disk = disk_of(io);
-	union any_record record;
+	tracking_record_change(disk_of(io), offset, length, place);
+	io->internal.overhead.bytes += CHUNK_COPIES * sizeof(struct change_record);
+}
 
-	record.change = (struct change_record){
-		{ RECORD_CHANGE, sizeof(record.change) }, disk->id, offset, length, place
-	};
-	log_record(disk->pool, disk, &record);
-	io->internal.overhead.bytes += CHUNK_COPIES * sizeof(record.change);
+/* Loans and moves are given up before a guest's write fails, and compaction may yet free space. */
+static bool may_get_space_back(struct pool *pool, const struct pvfs_io *io)
+{
+	if (pool->loans && disk_of(io)->entry.state == DISK_WHOLE) {
+		pool->recalls++;
+		return true;
+	}
+	return worker_is_busy(&pool->compactor);
 }
 
 /* Gives -EAGAIN while a reclaim may yet help. If the space `is_owed`, and on its way, one will. */
@@ -137,6 +143,10 @@ static int await_space(struct pool *pool, struct pvfs_io *io, bool is_owed)
 	}
 	if (is_owed && (pool->trimming || pool->obsolete.chunks.count))
 		return -EAGAIN;
+	if (!is_owed && may_get_space_back(pool, io)) {
+		*give_up_at = 0;
+		return -EAGAIN;
+	}
 	/* The one that is under way may have begun too early. */
 	if (!*give_up_at || (is_owed && forest->dropped_unshared))
 		*give_up_at = pool->reclaims + 2;
@@ -152,7 +162,7 @@ static int check_space(struct pvfs_io *io)
 	const struct pool_disk *disk = disk_of(io);
 	struct pool *pool = disk->pool;
 
-	if (disk->entry.thin && capacity_spare(pool) < 1)
+	if ((disk->entry.thin || disk->loans) && capacity_spare(pool) < 1)
 		return await_space(pool, io, false);
 	if (capacity_ready(pool) > 0 ||
 	    (!disk->entry.thin && capacity_beyond_checkpoint(pool) > (int64_t)2 * CHUNK_COPIES))
@@ -234,13 +244,23 @@ static void serve_claim(struct pvfs_io *io)
 		return;
 	}
 
-	int rc = changes_map ? log_has_room(pool, sizeof(struct change_record)) : 0;
+	bool is_tracked = changes_map && place && disk->map.tracked_from;
+	int rc = changes_map ? log_has_room(pool, is_tracked ? TRACKING_BYTES :
+							       sizeof(struct change_record)) :
+			       0;
 
 	if (!rc && !claim && !place)
 		rc = check_space(io);
+	if (!rc && is_tracked)
+		rc = tracking_before_overwrite(disk, offset, length, place);
 	if (rc) {
 		stall_or_fail(io, rc);
 		return;
+	}
+	/* Then it has been recorded already. */
+	if (is_tracked && is_there) {
+		io->internal.overhead.bytes += CHUNK_COPIES * sizeof(struct change_record);
+		changes_map = false;
 	}
 	if (!claim)
 		claim = begin_claim(disk, offset / CLUSTER_BYTES, place);
@@ -288,6 +308,8 @@ static void serve_written(struct pvfs_io *io)
 		let_go_of_place(claim);
 		record_change(io, offset, length, claim->place);
 	}
+	if (claim->disk->follower)
+		follower_note(claim->disk->follower, offset, length);
 	if (--claim->users == 0)
 		end_claim(claim);
 	request_reply(io, STEP_COMPLETE, io->internal.status);
@@ -326,6 +348,8 @@ static void serve_clear(struct pvfs_io *io)
 		return;
 	}
 	record_change(io, io->offset, io->length, 0);
+	if (disk_of(io)->follower)
+		follower_note(disk_of(io)->follower, io->offset, io->length);
 	request_reply(io, STEP_COMPLETE, 0);
 }
 

@@ -53,7 +53,7 @@ static bool still_holds(const struct round *round, const struct move *move)
 
 	return move->from && !pool->compaction.touched[move->cluster] &&
 	       pool->releases == round->releases && !contents_of(pool)->deleted.count &&
-	       !pool->is_closing;
+	       !pool->is_closing && !round->family->wiping;
 }
 
 static void transfer(struct round *round, struct io_group *group, enum pvfs_op op,
@@ -194,7 +194,7 @@ void compact_work(void *context)
 	ARRAY_OF(struct family *) families = { 0 };
 	struct job job;
 
-	job_begin(&job, "compact", round.pool->name);
+	job_begin(&job, "compact", round.pool->name, "");
 	if (contents_of(round.pool)->deleted.count)
 		reclaim_deleted(round.pool);
 	LIST_FOREACH(round.family, &contents_of(round.pool)->families, link) {
@@ -214,5 +214,5 @@ void compact_work(void *context)
 	}
 	spdk_dma_free(round.buffers);
 	free((void *)families.items);
-	job_end(&job);
+	job_end(&job, NULL);
 }

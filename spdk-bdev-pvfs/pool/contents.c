@@ -4,8 +4,6 @@
 #include "spdk/util.h"
 #include "support/fiber.h"
 
-#define MIB (UINT64_C(1) << 20)
-
 /* Of the first disk whose id is not below `id`. */
 static size_t index_of(const struct contents *contents, uint64_t id)
 {
@@ -36,79 +34,38 @@ struct pool_disk *contents_find(const struct contents *contents, uint32_t id)
 	return disk && disk->id == id ? disk : NULL;
 }
 
-static size_t record_bytes(const struct disk_entry *entry)
+void disk_full_name(const struct pool_disk *disk, char name[ORIGIN_MAX + 1])
 {
-	return offsetof(struct disk_record, names) + strlen(entry->name) + strlen(entry->vm) +
-	       strlen(entry->origin) + 3;
+	if (disk->entry.kind == DISK_SNAPSHOT)
+		snprintf(name, ORIGIN_MAX + 1, "%.*s@%s", PVFS_NAME_MAX, disk->entry.origin,
+			 disk->entry.name);
+	else
+		memcpy(name, disk->entry.name, sizeof(disk->entry.name));
 }
 
-void disk_record_make(struct disk_record *record, uint32_t id, const struct disk_entry *entry)
+static uint64_t thick_clusters(const struct disk_entry *entry)
 {
-	*record = (struct disk_record){
-		.record = { RECORD_DISK, (uint16_t)record_bytes(entry) },
-		.disk = id,
-		.block_size = entry->block_size,
-		.uuid = entry->uuid,
-		.size = entry->size,
-		.created = entry->created,
-		.kind = (uint8_t)entry->kind,
-		.thin = entry->thin,
-		.read_only = entry->read_only,
-		.draft = entry->draft,
-	};
-	stpcpy(stpcpy(stpcpy(record->names, entry->name) + 1, entry->vm) + 1, entry->origin);
+	return entry->kind == DISK_VOLUME && !entry->thin ? entry->size / CLUSTER_BYTES : 0;
 }
 
-static bool take_name(const char **names, const char *end, char *name, size_t size)
+uint64_t disk_reservation(const struct pool_disk *disk, const struct disk_entry *entry)
 {
-	size_t length = strnlen(*names, (size_t)(end - *names));
+	/* It can recall what it has lent. Until then, its new places are like a thin volume's. */
+	uint64_t has = disk->loans ? disk->lent : disk->map.owned + disk->new_places;
 
-	if (*names + length == end || length >= size)
-		return false;
-	memcpy(name, *names, length);
-	*names += length + 1;
-	return true;
-}
-
-static bool read_entry(const struct disk_record *record, struct disk_entry *entry)
-{
-	const char *names = record->names, *end = (const char *)record + record->record.size;
-
-	if (end <= names)
-		return false;
-	*entry = (struct disk_entry){
-		.uuid = record->uuid,
-		.size = record->size,
-		.created = record->created,
-		.block_size = record->block_size,
-		.kind = record->kind,
-		.thin = record->thin,
-		.read_only = record->read_only,
-		.draft = record->draft,
-	};
-	return take_name(&names, end, entry->name, sizeof(entry->name)) &&
-	       take_name(&names, end, entry->vm, sizeof(entry->vm)) &&
-	       take_name(&names, end, entry->origin, sizeof(entry->origin));
-}
-
-static bool entry_is_valid(const struct disk_entry *entry)
-{
-	return (entry->kind == DISK_VOLUME || entry->kind == DISK_SNAPSHOT) && entry->size > 0 &&
-	       entry->size % MIB == 0 && entry->size / CLUSTER_BYTES <= MAX_CLUSTERS &&
-	       (entry->block_size == SECTOR_BYTES || entry->block_size == BLOCK_BYTES);
+	return thick_clusters(entry) - spdk_min(has, thick_clusters(entry));
 }
 
 void contents_account(struct contents *contents, struct pool_disk *disk)
 {
-	uint64_t clusters = disk->entry.size / CLUSTER_BYTES;
+	uint64_t clusters = thick_clusters(&disk->entry);
 
-	if (disk->entry.kind != DISK_VOLUME || disk->entry.thin)
-		return;
 	contents->reserved -= disk->reserved;
 	contents->promised_bytes -= disk->promised_bytes;
-	disk->reserved = clusters - spdk_min(disk->map.owned + disk->new_places, clusters);
+	disk->reserved = disk_reservation(disk, &disk->entry);
 	/* It may copy each leaf that it shares, and give each cluster two extents of its own. */
-	disk->promised_bytes = (disk->map.extents + 2 * clusters) * sizeof(struct extent);
+	disk->promised_bytes =
+		clusters ? (disk->map.extents + 2 * clusters) * sizeof(struct extent) : 0;
 	contents->reserved += disk->reserved;
 	contents->promised_bytes += disk->promised_bytes;
 }
@@ -116,9 +73,56 @@ void contents_account(struct contents *contents, struct pool_disk *disk)
 static void set_entry(struct contents *contents, struct pool_disk *disk,
 		      const struct disk_entry *entry)
 {
-	contents->record_bytes += record_bytes(entry) - disk->record_bytes;
-	disk->record_bytes = record_bytes(entry);
+	contents->record_bytes += entry_record_bytes(entry) - disk->record_bytes;
+	disk->record_bytes = entry_record_bytes(entry);
+	disk->family->wiping += (entry->state == DISK_WIPING) - (disk->entry.state == DISK_WIPING);
 	disk->entry = *entry;
+	disk->map.tracked_from = entry->mark_count ? entry->marks[0].generation + 1 : 0;
+}
+
+bool disk_is_snapshot_of(const struct pool_disk *disk, const struct pool_disk *volume)
+{
+	return disk->entry.kind == DISK_SNAPSHOT && disk->family == volume->family &&
+	       strcmp(disk->entry.origin, volume->entry.name) == 0 &&
+	       strcmp(disk->entry.vm, volume->entry.vm) == 0;
+}
+
+bool disk_has_volume(const struct pool_disk *snapshot)
+{
+	const struct pool_disk *disk;
+
+	TAILQ_FOREACH(disk, &snapshot->family->disks, link) {
+		if (disk->entry.kind == DISK_VOLUME && disk->entry.state == DISK_WHOLE &&
+		    disk_is_snapshot_of(snapshot, disk))
+			return true;
+	}
+	return false;
+}
+
+/* A volume's snapshots take its new name and VM in the same record, and so do clones' origins. */
+static void rename_relatives(struct contents *contents, const struct pool_disk *volume,
+			     const struct disk_entry *to)
+{
+	size_t length = strlen(volume->entry.name);
+	struct pool_disk *disk;
+
+	if (strcmp(to->name, volume->entry.name) == 0 && strcmp(to->vm, volume->entry.vm) == 0)
+		return;
+	TAILQ_FOREACH(disk, &volume->family->disks, link) {
+		const char *origin = disk->entry.origin;
+		bool is_its_own = disk_is_snapshot_of(disk, volume);
+
+		if (!is_its_own &&
+		    (strncmp(origin, volume->entry.name, length) != 0 || origin[length] != '@'))
+			continue;
+
+		struct disk_entry entry = disk->entry;
+
+		snprintf(entry.origin, sizeof(entry.origin), "%s%s", to->name, origin + length);
+		if (is_its_own)
+			memcpy(entry.vm, to->vm, sizeof(entry.vm));
+		set_entry(contents, disk, &entry);
+	}
 }
 
 static struct family *find_family(const struct contents *contents, uint32_t id)
@@ -182,8 +186,8 @@ static struct pool_disk *new_disk(struct contents *contents, uint32_t id, struct
 	struct pool_disk *disk = memory_allocate(sizeof(*disk));
 
 	disk->id = contents->last_id = id;
-	set_entry(contents, disk, entry);
 	disk->family = family ?: new_family(contents, id);
+	set_entry(contents, disk, entry);
 	disk->family->references++;
 	TAILQ_INSERT_TAIL(&disk->family->disks, disk, link);
 	ARRAY_APPEND(contents->disks, disk);
@@ -251,10 +255,12 @@ static bool apply_disk(struct contents *contents, const struct disk_record *reco
 	struct pool_disk *disk = contents_find(contents, record->disk);
 	struct disk_entry entry;
 
-	if (!read_entry(record, &entry) || !entry_is_valid(&entry))
+	if (!entry_read(record, &entry))
 		return false;
 	if (disk && (entry.kind != disk->entry.kind || loader))
 		return false;
+	if (disk && entry.kind == DISK_VOLUME)
+		rename_relatives(contents, disk, &entry);
 	if (disk)
 		set_entry(contents, disk, &entry);
 	else if (record->disk > contents->last_id && contents->disks.count < POOL_MAX_DISKS)
@@ -278,11 +284,15 @@ static void remove_disk(struct contents *contents, struct pool_disk *disk)
 
 	ARRAY_APPEND(contents->deleted, deleted);
 	contents->reserved -= disk->reserved;
+	disk->family->wiping -= disk->entry.state == DISK_WIPING;
 	contents->record_bytes -= disk->record_bytes;
 	contents->promised_bytes -= disk->promised_bytes;
 	TAILQ_REMOVE(&disk->family->disks, disk, link);
 	memmove((void *)&contents->disks.items[index], (void *)&contents->disks.items[index + 1],
 		(--contents->disks.count - index) * sizeof(void *));
+	if (disk->wipe)
+		job_end(disk->wipe, &(struct pvfs_error){ -ECANCELED, "its pool was closed" });
+	free(disk->wipe);
 	free(disk);
 }
 
@@ -295,21 +305,55 @@ static bool apply_delete(struct contents *contents, const struct delete_record *
 	return disk;
 }
 
+static bool apply_rollback(struct contents *contents, const struct rollback_record *record)
+{
+	struct pool_disk *disk = contents_find(contents, record->disk);
+	const struct pool_disk *snapshot = contents_find(contents, record->snapshot);
+
+	if (!disk || !snapshot || disk->entry.kind != DISK_VOLUME ||
+	    snapshot->entry.kind != DISK_SNAPSHOT || disk->family != snapshot->family)
+		return false;
+
+	struct deleted_map deleted = {
+		{ .root = disk->map.tree.root }, disk->family, true, disk->id
+	};
+	struct disk_entry entry = disk->entry;
+	uint32_t generation = disk->map.generation;
+
+	ARRAY_APPEND(contents->deleted, deleted);
+	disk->family->references++;
+	map_clone(&disk->map, &snapshot->map);
+	disk->map.generation = spdk_max(generation, (uint32_t)disk->map.generation);
+	disk->parent = snapshot->id;
+	entry.mark_count = 0;
+	set_entry(contents, disk, &entry);
+	contents_account(contents, disk);
+	return true;
+}
+
 static bool apply_change(struct contents *contents, const struct change_record *record)
 {
 	struct pool_disk *disk = contents_find(contents, record->disk);
 	uint64_t offset = record->offset, length = record->length, place = record->place;
 
-	if (!disk || disk->entry.kind != DISK_VOLUME || !length ||
-	    length > LEAF_BYTES - offset % LEAF_BYTES || offset >= disk->entry.size ||
+	if (!disk || disk->entry.kind != DISK_VOLUME || length > LEAF_BYTES - offset % LEAF_BYTES ||
+	    offset >= disk->entry.size ||
 	    (offset | length) % (place ? BLOCK_BYTES : SECTOR_BYTES) || place > MAX_CLUSTERS ||
 	    place + (offset % CLUSTER_BYTES + length - 1) / CLUSTER_BYTES * (place != 0) >=
 		    contents->forest.space.places)
 		return false;
-	if (place)
+
+	uint64_t clusters = disk->map.clusters;
+
+	if (!length)
+		map_touch_leaf(&contents->forest, &disk->map, offset / LEAF_BYTES);
+	else if (place)
 		map_assign(&contents->forest, &disk->map, offset, length, place);
 	else
 		map_clear(&contents->forest, &disk->map, offset, length);
+	/* A cluster that it has discarded does not come back with a loan. */
+	if (disk->map.clusters < clusters)
+		disk->lent -= spdk_min(disk->lent, clusters - disk->map.clusters);
 	contents_account(contents, disk);
 	return true;
 }
@@ -321,12 +365,15 @@ static bool apply_move(struct contents *contents, const struct move_record *reco
 			     .to = record->to,
 			     .cluster = record->cluster % CLUSTERS_PER_LEAF };
 	struct pool_disk *disk;
+	uint32_t tracked_from = 0;
 
 	if (!family || !move.from || !move.to || move.to >= contents->forest.space.places)
 		return false;
+	TAILQ_FOREACH(disk, &family->disks, link)
+		tracked_from = spdk_max(tracked_from, disk->map.tracked_from);
 	TAILQ_FOREACH(disk, &family->disks, link) {
 		map_apply_move(&contents->forest, &disk->map, record->cluster / CLUSTERS_PER_LEAF,
-			       &move);
+			       &move, tracked_from);
 		contents->steps++;
 		fiber_pace();
 	}
@@ -346,6 +393,8 @@ static bool apply(struct contents *contents, const union any_record *any, struct
 		return size == sizeof(any->change) && apply_change(contents, &any->change);
 	case RECORD_MOVE:
 		return size == sizeof(any->move) && apply_move(contents, &any->move);
+	case RECORD_ROLLBACK:
+		return size == sizeof(any->rollback) && apply_rollback(contents, &any->rollback);
 	default:
 		return false;
 	}
@@ -365,9 +414,17 @@ struct family *contents_release_deleted(struct contents *contents)
 
 	/* The array may move during a wait. */
 	for (; oldest->tree.root; fiber_pace(), oldest = contents->deleted.items) {
+		struct pool_disk *owner = contents_find(contents, oldest->owner);
+		uint64_t used = contents->forest.space.used;
+
 		if (tree_release_step(&contents->forest, &oldest->tree, &leaf) &&
 		    oldest->may_leave_gaps)
 			family_mark(oldest->family, leaf);
+		if (owner) {
+			owner->map.owned -=
+				spdk_min(owner->map.owned, used - contents->forest.space.used);
+			contents_account(contents, owner);
+		}
 	}
 
 	struct family *family = oldest->family;

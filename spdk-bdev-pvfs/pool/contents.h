@@ -7,25 +7,13 @@
  */
 #pragma once
 
-#include "format/records.h"
+#include "format/entry.h"
 #include "io/layer.h"
+#include "jobs/job.h"
 #include "map/compaction.h"
 #include "map/saving.h"
 
 #define POOL_MAX_DISKS 16384
-
-struct disk_entry {
-	struct spdk_uuid uuid;
-	uint64_t size;
-	uint64_t created; /* Unix time */
-	uint32_t block_size;
-	enum disk_kind kind;
-	bool thin, read_only;
-	bool draft; /* half made or half deleted: it goes when the pool is next opened */
-	char name[PVFS_NAME_MAX + 1];
-	char vm[PVFS_VM_NAME_MAX + 1];
-	char origin[PVFS_NAME_MAX + 1]; /* the volume of a snapshot, or the snapshot of a clone */
-};
 
 /* The disks that descend from one volume. Only they can share places. */
 struct family {
@@ -35,12 +23,14 @@ struct family {
 	/* A bit for each leaf in which compaction may find work. */
 	ARRAY_OF(uint64_t) marked;
 	uint64_t marked_count;
+	unsigned int wiping; /* disks, whose data must stay where it is */
 	LIST_ENTRY(family) link;
 };
 
 struct pool_disk {
 	struct map map;
 	atomic_bool is_frozen;		/* for a snapshot: changes wait */
+	atomic_bool is_followed;	/* by `follower`, so every write takes a claim */
 	_Atomic uint64_t changed_until; /* the journal's position after its last record */
 	struct layer layer;		/* of a volume that is served */
 	struct pool *pool;
@@ -50,6 +40,12 @@ struct pool_disk {
 	struct family *family;
 	struct disk_entry entry;
 	unsigned int claims, new_places; /* see request.h */
+	struct follower *follower;	 /* see follower.h */
+	struct job *wipe;		 /* see wipe.h */
+	unsigned int readers;		 /* of a snapshot, which keep it from being deleted */
+	/* Of a volume: its snapshots that are only lent, and the places that it has lent them. */
+	unsigned int loans;
+	uint64_t lent;
 	/* Its part of the sums below. */
 	uint64_t reserved, record_bytes, promised_bytes;
 	TAILQ_ENTRY(pool_disk) link;
@@ -59,6 +55,7 @@ struct deleted_map {
 	struct tree tree;
 	struct family *family;
 	bool may_leave_gaps; /* in places that other maps keep */
+	uint32_t owner; /* a volume that was rolled back, and counts these places until they go */
 };
 
 /* Zeros make an empty one. */
@@ -80,8 +77,9 @@ struct contents {
 struct pool_disk *contents_next(const struct contents *contents, uint32_t id);
 struct pool_disk *contents_find(const struct contents *contents, uint32_t id);
 
-/* A record that makes a disk with that entry, or describes it anew. */
-void disk_record_make(struct disk_record *record, uint32_t id, const struct disk_entry *entry);
+/* A volume's snapshots are those of its family that have its name and its VM. */
+bool disk_is_snapshot_of(const struct pool_disk *disk, const struct pool_disk *volume);
+bool disk_has_volume(const struct pool_disk *snapshot);
 
 /* -EUCLEAN if it is not valid here. A disk's record in a checkpoint needs the loader. */
 int contents_apply(struct contents *contents, const union any_record *record,
@@ -90,6 +88,12 @@ int contents_apply(struct contents *contents, const union any_record *record,
 /* For the reader of format 1: the disk starts with its parent's map. NULL if the entry is bad. */
 struct pool_disk *contents_add(struct contents *contents, const struct disk_entry *entry,
 			       const struct pool_disk *parent);
+
+/* A volume's name, or a snapshot's VOLUME@NAME. */
+void disk_full_name(const struct pool_disk *disk, char name[ORIGIN_MAX + 1]);
+
+/* The places that it would have reserved, if that were its entry. */
+uint64_t disk_reservation(const struct pool_disk *disk, const struct disk_entry *entry);
 
 /* After a disk's map or its `new_places` has changed. */
 void contents_account(struct contents *contents, struct pool_disk *disk);

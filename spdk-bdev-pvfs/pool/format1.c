@@ -247,7 +247,7 @@ static struct disk_entry entry_of(const struct row *row)
 		.kind = row->kind,
 		.thin = row->thin,
 		.read_only = row->read_only,
-		.draft = row->draft,
+		.state = row->draft ? DISK_DRAFT : DISK_WHOLE,
 	};
 
 	memcpy(entry.name, row->name, PVFS_NAME_MAX);

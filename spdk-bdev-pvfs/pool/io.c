@@ -173,7 +173,8 @@ static inline struct mapping look_up_for_write(const struct disk_channel *channe
 					       uint64_t length)
 {
 	/* In this order: a snapshot thaws the volume only after it has changed the map. */
-	bool must_claim = channel->always_claims || channel->disk->is_frozen;
+	bool must_claim =
+		channel->always_claims || channel->disk->is_frozen || channel->disk->is_followed;
 	struct mapping mapping =
 		map_look_up(&channel->disk->map, offset, spdk_min(length, LONGEST_WRITE));
 
@@ -405,6 +406,8 @@ static struct layer_channel *open_channel(struct layer *layer)
 
 struct layer *disk_layer(struct pool *pool, struct pool_disk *disk)
 {
+	if (disk->pool)
+		return &disk->layer;
 	disk->pool = pool;
 	disk->layer = (struct layer){ .open_channel = open_channel,
 				      .block_size = disk->entry.block_size,

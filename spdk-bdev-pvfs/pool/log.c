@@ -82,6 +82,13 @@ int log_has_room(struct pool *pool, uint64_t bytes)
 	return capacity_free(pool) > CHUNK_COPIES * (more + 2) ? 0 : -ENOSPC;
 }
 
+bool log_fits_journal(const struct pool *pool, uint64_t bytes)
+{
+	return waiting_bytes(pool) + pool->records_promised * sizeof(struct change_record) +
+		       bytes <=
+	       JOURNAL_BYTES;
+}
+
 bool log_wants_checkpoint(const struct pool *pool)
 {
 	const struct contents *contents = &pool->metadata.contents;

@@ -13,6 +13,9 @@ void log_record(struct pool *pool, struct pool_disk *disk, const union any_recor
 /* 0, or -EAGAIN once it has started what will make room, or an error if nothing can. */
 int log_has_room(struct pool *pool, uint64_t bytes);
 
+/* For management, which may take what guests leave. */
+bool log_fits_journal(const struct pool *pool, uint64_t bytes);
+
 bool log_wants_checkpoint(const struct pool *pool);
 
 /* Notes that the metadata could not be written, and returns `rc`. */

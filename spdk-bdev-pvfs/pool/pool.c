@@ -17,6 +17,7 @@
 #include "spdk/string.h"
 #include "spdk/util.h"
 #include "trim.h"
+#include "wipe.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define LEAST_BYTES (4 * MIB)
@@ -278,7 +279,8 @@ static bool start_workers(struct pool *pool)
 	       !worker_start(&pool->reclaimer, reclaim_work, pool) &&
 	       !worker_start(&pool->collector, reclaim_memory, pool) &&
 	       !worker_start(&pool->trimmer, trim_work, pool) &&
-	       !worker_start(&pool->compactor, compact_work, pool);
+	       !worker_start(&pool->compactor, compact_work, pool) &&
+	       !worker_start(&pool->wiper, wipe_work, pool);
 }
 
 int pool_start(struct pool *pool, struct pvfs_error *error)
@@ -288,11 +290,12 @@ int pool_start(struct pool *pool, struct pvfs_error *error)
 	if (pool_identity(pool)->format < POOL_FORMAT ? write_first(pool, error) :
 							write_again(pool, error))
 		return error->code;
-	disks_delete_drafts(pool);
+	disks_tidy(pool);
 	reclaim_deleted(pool);
 	contents_recount(contents_of(pool), NULL);
 	pool->is_started = true;
 	worker_wake(&pool->compactor);
+	worker_wake(&pool->wiper);
 	return start_workers(pool) ? 0 : pvfs_fail(error, -ENOMEM, "out of memory");
 }
 
@@ -352,6 +355,7 @@ static void stop_workers(struct pool *pool)
 	pool->is_closing = true;
 	while (pool->users)
 		fiber_sleep(USERS_POLL_US);
+	worker_stop(&pool->wiper);
 	worker_stop(&pool->compactor);
 	worker_stop(&pool->trimmer);
 	worker_stop(&pool->flusher);

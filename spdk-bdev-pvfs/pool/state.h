@@ -90,13 +90,15 @@ struct pool {
 	uint32_t reclaims; /* that have ended */
 	uint32_t releases; /* of deleted maps: grows as each begins, and as it ends */
 	uint64_t trimming; /* free places that are held meanwhile */
+	/* Backups and moves that hold space. They give up when `recalls` changes. */
+	unsigned int loans, recalls;
 	enum pool_warning { POOL_ROOMY, POOL_NEARLY_FULL, POOL_FULL } warned;
 	unsigned int users; /* fibers without the catalog's lock, for which closing waits */
 	bool is_new, is_started, is_closing;
 	bool continues_session; /* of a daemon that was killed, or lost the drive */
 	LIST_ENTRY(pool) link;
 
-	struct worker flusher, checkpointer, reclaimer, collector, trimmer, compactor;
+	struct worker flusher, checkpointer, reclaimer, collector, trimmer, compactor, wiper;
 	struct waiter unregistered;
 };
 

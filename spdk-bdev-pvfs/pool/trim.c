@@ -28,12 +28,12 @@ void trim_work(void *context)
 	struct pool *pool = context;
 	struct job job;
 
-	job_begin(&job, "trim", pool->name);
+	job_begin(&job, "trim", pool->name, "");
 	/* In a pool that is nearly full, guests might have to wait for the places that we hold. */
 	while (space_of(pool)->has_untrimmed && !pool->is_closing &&
 	       capacity_ready(pool) >= (int64_t)2 * ZONE_PLACES) {
 		trim_zone(pool, &job);
 		fiber_pace();
 	}
-	job_end(&job);
+	job_end(&job, NULL);
 }

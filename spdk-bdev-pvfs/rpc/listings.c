@@ -18,6 +18,10 @@ void list_volumes(struct spdk_json_write_ctx *w)
 	for (const struct volume_record *record = TAILQ_FIRST(&catalog.volumes); record;
 	     record = volume_record_next_paced(record)) {
 		const struct pool_disk *disk = record->volume ? record->disk : NULL;
+		const struct pool_record *target =
+			spdk_uuid_is_null(&record->moving_to) ?
+				NULL :
+				pool_record_with_uuid(&record->moving_to);
 
 		spdk_json_write_object_begin(w);
 		volume_record_write(record, w);
@@ -25,6 +29,12 @@ void list_volumes(struct spdk_json_write_ctx *w)
 		write_condition(record->volume, &record->why, w);
 		if (volume_is_draft(record))
 			spdk_json_write_named_string(w, "draft_of", record->draft_of);
+		if (record->job.id)
+			spdk_json_write_named_uint64(w, "job", record->job.id);
+		if (target)
+			spdk_json_write_named_string(w, "moving_to", target->name);
+		if (disk && *disk->entry.origin)
+			spdk_json_write_named_string(w, "origin", disk->entry.origin);
 		if (disk)
 			spdk_json_write_named_uint64(w, "allocated_bytes",
 						     disk_allocated_bytes(disk));
@@ -71,10 +81,12 @@ static void describe_snapshot(const struct pool_record *pool, const struct pool_
 	spdk_json_write_named_string(w, "name", disk->entry.name);
 	spdk_json_write_named_string(w, "pool", pool->name);
 	spdk_json_write_named_string(w, "volume", disk->entry.origin);
+	spdk_json_write_named_bool(w, "has_volume", disk_has_volume(disk));
 	spdk_json_write_named_string(w, "vm", disk->entry.vm);
 	spdk_json_write_named_uint64(w, "size_bytes", disk->entry.size);
 	spdk_json_write_named_uint64(w, "allocated_bytes", disk_allocated_bytes(disk));
 	spdk_json_write_named_uint64(w, "created", disk->entry.created);
+	spdk_json_write_named_string_fmt(w, "instant", "%016lx", disk->entry.instant);
 	spdk_json_write_object_end(w);
 }
 
@@ -87,7 +99,7 @@ static void list_snapshots_of(const struct pool_record *record, struct pool *poo
 	pool->users++;
 	for (uint32_t id = 0; (disk = contents_next(contents_of(pool), id)); fiber_pace()) {
 		id = disk->id;
-		if (disk->entry.kind == DISK_SNAPSHOT && !disk->entry.draft)
+		if (disk->entry.kind == DISK_SNAPSHOT && disk->entry.state == DISK_WHOLE)
 			describe_snapshot(record, disk, w);
 	}
 	pool->users--;
@@ -103,18 +115,42 @@ void list_snapshots(struct spdk_json_write_ctx *w)
 	}
 }
 
+static void describe_job(const struct job *job, const struct pvfs_error *failure,
+			 struct spdk_json_write_ctx *w)
+{
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_uint64(w, "id", job->id);
+	spdk_json_write_named_string(w, "kind", job->kind);
+	spdk_json_write_named_string(w, "pool", job->pool);
+	if (*job->subject)
+		spdk_json_write_named_string(w, "subject", job->subject);
+	spdk_json_write_named_uint64(w, "done_bytes", job->done_bytes);
+	if (job->total_bytes)
+		spdk_json_write_named_uint64(w, "total_bytes", job->total_bytes);
+	if (failure && failure->code)
+		spdk_json_write_named_string(w, "failure", failure->text);
+	spdk_json_write_object_end(w);
+}
+
 void list_jobs(struct spdk_json_write_ctx *w)
 {
-	for (const struct job *job = NULL; (job = job_next(job));) {
-		spdk_json_write_object_begin(w);
-		spdk_json_write_named_uint64(w, "id", job->id);
-		spdk_json_write_named_string(w, "kind", job->kind);
-		spdk_json_write_named_string(w, "pool", job->pool);
-		spdk_json_write_named_uint64(w, "done_bytes", job->done_bytes);
-		if (job->total_bytes)
-			spdk_json_write_named_uint64(w, "total_bytes", job->total_bytes);
-		spdk_json_write_object_end(w);
-	}
+	for (const struct job *job = NULL; (job = job_next(job));)
+		describe_job(job, NULL, w);
+}
+
+void list_ended_jobs(struct spdk_json_write_ctx *w)
+{
+	const struct ended_job *ended;
+
+	for (unsigned int age = 0; (ended = job_ended(age)); age++)
+		describe_job(&ended->job, &ended->failure, w);
+}
+
+int reply_with_job(struct rpc_call *call, uint64_t job)
+{
+	if (job)
+		spdk_json_write_uint64(rpc_reply(call), job);
+	return 0;
 }
 
 void list_vms(struct spdk_json_write_ctx *w)
@@ -124,6 +160,10 @@ void list_vms(struct spdk_json_write_ctx *w)
 	for (const struct vm *vm = NULL; (vm = vm_next(vm));) {
 		spdk_json_write_object_begin(w);
 		vm_write(vm, w);
+		if (vm->backups.last)
+			spdk_json_write_named_uint64(w, "last_backup", vm->backups.last);
+		if (vm->backups.max_age_s)
+			spdk_json_write_named_uint64(w, "backup_max_age_s", vm->backups.max_age_s);
 		spdk_json_write_named_array_begin(w, "volumes");
 		TAILQ_FOREACH(record, &catalog.volumes, link) {
 			if (record->vm == vm)

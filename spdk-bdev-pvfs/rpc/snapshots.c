@@ -2,44 +2,66 @@
 /* The methods for snapshots. */
 #include "catalog/snapshots.h"
 
-#include "catalog/params.h"
 #include "guards.h"
 #include "listings.h"
 
 struct create_params {
 	const char *name, *volume;
+	const struct name_list *volumes;
 };
 
 static const struct param create_table[] = {
 	PARAM_REQUIRED("name", param_name, struct create_params, name),
-	PARAM_REQUIRED("volume", param_string, struct create_params, volume),
+	PARAM_OPTIONAL("volume", param_name, struct create_params, volume),
+	PARAM_OPTIONAL("volumes", param_names, struct create_params, volumes),
 	PARAMS_END,
 };
 
 static int create_snapshot(struct rpc_call *call, struct pvfs_error *error)
 {
 	const struct create_params *params = call->params;
+	struct name_list one = { .count = 1 };
 
-	if (catalog_create_snapshot(params->name, params->volume, error))
+	if (!params->volume == !params->volumes)
+		return pvfs_fail(error, -EINVAL, "give either 'volume' or 'volumes'");
+	snprintf(one.names[0], sizeof(one.names[0]), "%s", params->volume ?: "");
+	if (catalog_create_snapshots(params->name, params->volumes ?: &one, error))
 		return error->code;
 	return rpc_reply_string(call, params->name);
 }
 PVFS_RPC(pvfs_snapshot_create, .handler = create_snapshot, .guard = with_catalog_lock,
 	 RPC_PARAMS(struct create_params, create_table))
 
-/* Any string, since it may be POOL/NAME. */
-static const struct param reference_table[] = {
-	PARAM_REQUIRED("name", param_string, struct name_params, name),
+/* The name is any string, since it may be POOL/VOLUME@NAME. */
+static const struct param delete_table[] = {
+	PARAM_REQUIRED("name", param_string, struct delete_params, name),
+	PARAM_OPTIONAL("wipe", param_bool, struct delete_params, wipe),
 	PARAMS_END,
 };
 
 static int delete_snapshot(struct rpc_call *call, struct pvfs_error *error)
 {
-	const struct name_params *params = call->params;
+	const struct delete_params *params = call->params;
+	uint64_t job = 0;
 
-	return catalog_delete_snapshot(params->name, error);
+	return catalog_delete_snapshot(params->name, params->wipe, &job, error) ?:
+		       reply_with_job(call, job);
 }
 PVFS_RPC(pvfs_snapshot_delete, .handler = delete_snapshot, .guard = with_catalog_lock,
+	 RPC_PARAMS(struct delete_params, delete_table))
+
+static const struct param reference_table[] = {
+	PARAM_REQUIRED("name", param_string, struct name_params, name),
+	PARAMS_END,
+};
+
+static int roll_back(struct rpc_call *call, struct pvfs_error *error)
+{
+	const struct name_params *params = call->params;
+
+	return catalog_roll_back(params->name, error);
+}
+PVFS_RPC(pvfs_snapshot_rollback, .handler = roll_back, .guard = with_catalog_lock,
 	 RPC_PARAMS(struct name_params, reference_table))
 
 static int reply_with_snapshots(struct rpc_call *call, struct pvfs_error *error)

@@ -2,6 +2,8 @@
 /* The methods for volumes and their VMs. */
 #include "catalog/volumes.h"
 
+#include "catalog/moves.h"
+#include "catalog/volume_changes.h"
 #include "guards.h"
 #include "listings.h"
 
@@ -85,14 +87,60 @@ static int resize_volume(struct rpc_call *call, struct pvfs_error *error)
 PVFS_RPC(bdev_pvfs_resize, .handler = resize_volume, .guard = with_catalog_lock,
 	 RPC_PARAMS(struct resize_params, resize_table))
 
+static const struct param change_table[] = {
+	PARAM_REQUIRED("name", param_name, struct volume_change, name),
+	PARAM_OPTIONAL("new_name", param_name, struct volume_change, new_name),
+	PARAM_OPTIONAL("vm", param_string, struct volume_change, vm),
+	PARAM_FLAGGED("thin", param_bool, struct volume_change, thin, has_thin, false),
+	PARAMS_END,
+};
+
+static int change_volume(struct rpc_call *call, struct pvfs_error *error)
+{
+	return catalog_change_volume(call->params, error);
+}
+PVFS_RPC(bdev_pvfs_set, .handler = change_volume, .guard = with_catalog_lock,
+	 RPC_PARAMS(struct volume_change, change_table))
+
+struct move_params {
+	const char *name, *pool;
+	bool force;
+};
+
+static const struct param move_table[] = {
+	PARAM_REQUIRED("name", param_name, struct move_params, name),
+	PARAM_REQUIRED("pool", param_string, struct move_params, pool),
+	PARAM_OPTIONAL("force", param_bool, struct move_params, force),
+	PARAMS_END,
+};
+
+static int move_volume(struct rpc_call *call, struct pvfs_error *error)
+{
+	const struct move_params *params = call->params;
+	uint64_t job = 0;
+
+	return catalog_move_volume(params->name, params->pool, params->force, &job, error) ?:
+		       reply_with_job(call, job);
+}
+PVFS_RPC(bdev_pvfs_move, .handler = move_volume, .guard = with_catalog_lock,
+	 RPC_PARAMS(struct move_params, move_table))
+
+static const struct param delete_table[] = {
+	PARAM_REQUIRED("name", param_name, struct delete_params, name),
+	PARAM_OPTIONAL("wipe", param_bool, struct delete_params, wipe),
+	PARAMS_END,
+};
+
 static int delete_volume(struct rpc_call *call, struct pvfs_error *error)
 {
-	const struct name_params *params = call->params;
+	const struct delete_params *params = call->params;
+	uint64_t job = 0;
 
-	return catalog_delete_volume(params->name, error);
+	return catalog_delete_volume(params->name, params->wipe, &job, error) ?:
+		       reply_with_job(call, job);
 }
 PVFS_RPC(bdev_pvfs_delete, .handler = delete_volume, .guard = with_catalog_lock,
-	 RPC_PARAMS(struct name_params, name_table))
+	 RPC_PARAMS(struct delete_params, delete_table))
 
 struct allow_params {
 	const char *name;

@@ -7,8 +7,11 @@ static void run(void *argument)
 {
 	struct worker *worker = argument;
 
-	while (waiter_wait(&worker->woken), !worker->is_stopping)
+	while (waiter_wait(&worker->woken), !worker->is_stopping) {
+		worker->is_working = true;
 		worker->work(worker->context);
+		worker->is_working = false;
+	}
 	waiter_done(&worker->ended, 0);
 }
 
@@ -28,6 +31,11 @@ void worker_stop(struct worker *worker)
 	worker_wake(worker);
 	if (worker->work)
 		waiter_wait(&worker->ended);
+}
+
+bool worker_is_busy(const struct worker *worker)
+{
+	return worker->is_working || (worker->woken.done && !worker->is_stopping);
 }
 
 void worker_wake(struct worker *worker)

@@ -79,6 +79,7 @@ int volume_channel_create(void *io_device, void *channel)
 
 	if (!opened)
 		return -ENOMEM;
+	volume->channels++;
 	*(struct volume_channel *)channel =
 		(struct volume_channel){ volume, dispatch_channel_of(opened) };
 	return 0;
@@ -89,4 +90,5 @@ void volume_channel_destroy(void *io_device, void *channel)
 	struct layer_channel *opened = &((struct volume_channel *)channel)->dispatch->layer;
 
 	opened->close(opened);
+	((struct pvfs_volume *)io_device)->channels--;
 }

@@ -13,6 +13,7 @@ struct pvfs_volume {
 	struct pvfs_device own_device;
 	struct spdk_bdev bdev;
 	void *port; /* the front end's, while it serves the volume */
+	atomic_uint channels;
 	struct waiter unregistered;
 };
 

@@ -26,11 +26,10 @@ struct vm *vm_get(const char *name, struct pvfs_error *error)
 		return NULL;
 	}
 
-	TAILQ_FOREACH(vm, &vms, link) {
-		if (strcmp(vm->name, name) == 0) {
-			vm->references++;
-			return vm;
-		}
+	vm = vm_find(name, &(struct pvfs_error){ 0 });
+	if (vm) {
+		vm->references++;
+		return vm;
 	}
 
 	vm = calloc(1, sizeof(*vm));
@@ -55,6 +54,28 @@ void vm_put(struct vm *vm)
 	}
 }
 
+struct vm *vm_find(const char *name, struct pvfs_error *error)
+{
+	struct vm *vm;
+
+	TAILQ_FOREACH(vm, &vms, link) {
+		if (strcmp(vm->name, name) == 0)
+			return vm;
+	}
+	pvfs_fail(error, -ENODEV, "no volume belongs to a VM '%s'", name);
+	return NULL;
+}
+
+struct sched_vm *vm_job_tenant(void)
+{
+	static struct sched_vm tenant;
+
+	if (!tenant.weight)
+		sched_vm_set(&tenant, &(struct sched_policy){ .priority = SCHED_PRIORITIES - 1,
+							      .weight = 1 });
+	return &tenant;
+}
+
 struct vm *vm_next(const struct vm *previous)
 {
 	return previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&vms);
@@ -68,6 +89,15 @@ void vm_write(const struct vm *vm, struct spdk_json_write_ctx *w)
 	spdk_json_write_named_uint32(w, "max_iops", vm->sched.max_iops);
 	spdk_json_write_named_uint32(w, "max_mbps", vm->sched.max_mbps);
 	spdk_json_write_named_uint32(w, "latency_target_us", vm->sched.latency_us);
+}
+
+uint64_t vm_backup_due(const struct vm *vm)
+{
+	const struct vm_backups *backups = &vm->backups;
+
+	return backups->max_age_s ?
+		       (backups->last ?: backups->expected_since) + backups->max_age_s :
+		       0;
 }
 
 const char *vm_priority_name(uint32_t priority)

@@ -7,6 +7,9 @@
 #include "spdk/string.h"
 #include "spdk/util.h"
 
+#define PAUSE_POLL_US 50
+#define PAUSE_PATIENCE_S 10
+
 static const struct pvfs_frontend *frontend;
 
 void pvfs_set_frontend(const struct pvfs_frontend *new_frontend)
@@ -38,12 +41,23 @@ uint32_t volume_default_block_size(const struct pvfs_device *device)
 	return device->block_size == 512 ? 512 : 4096;
 }
 
+static void describe_device(struct pvfs_volume_info *info, const struct pvfs_device *device)
+{
+	uint32_t physical = spdk_bdev_get_physical_block_size(device->bdev);
+
+	info->physical_block_size = spdk_u32_is_pow2(physical) ?
+					    spdk_max(info->block_size, physical) :
+					    info->block_size;
+	info->needs_dma = device->pci.present;
+	info->max_threads = device->pci.present ? device->pci.queues : UINT32_MAX;
+	info->numa_node = device->pci.present ? device->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
+}
+
 static int fill_info(struct pvfs_volume *volume, const struct volume_options *options,
 		     struct pvfs_error *error)
 {
 	const struct pvfs_device *device = volume->device;
 	const struct volume_in_pool *in_pool = options->in_pool;
-	uint32_t physical = spdk_bdev_get_physical_block_size(device->bdev);
 	uint32_t block_size = options->block_size ?: volume_default_block_size(device);
 	struct pvfs_volume_info *info = &volume->info;
 
@@ -59,16 +73,12 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 
 	snprintf(info->name, sizeof(info->name), "%s", options->name);
 	volume_serial(&options->uuid, info->serial);
-	info->vm = options->vm->name;
+	info->vm = options->vm;
 	info->counters = options->counters;
 	info->block_size = block_size;
-	info->physical_block_size =
-		spdk_u32_is_pow2(physical) ? spdk_max(block_size, physical) : block_size;
 	info->read_only = options->read_only;
 	info->can_discard = (in_pool || device->can_discard) && !options->read_only;
-	info->needs_dma = device->pci.present;
-	info->max_threads = device->pci.present ? device->pci.queues : UINT32_MAX;
-	info->numa_node = device->pci.present ? device->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
+	describe_device(info, device);
 	info->disk_sequence = in_pool ? in_pool->disk_sequence : device_disk_sequence(device);
 	info->remote = device->lease != NULL;
 	return 0;
@@ -174,7 +184,7 @@ static int assemble(struct pvfs_volume *volume, const struct volume_options *opt
 	if (check_remote(volume, error) || fill_info(volume, options, error))
 		return error->code;
 	if (dispatcher_open(&volume->dispatcher, below,
-			    options->drive ?: volume->device->medium_name, &options->vm->sched,
+			    options->drive ?: volume->device->medium_name, options->tenant,
 			    options->counters, error))
 		return error->code;
 
@@ -226,6 +236,57 @@ void volume_grown(struct pvfs_volume *volume, uint64_t size)
 {
 	volume->info.size = size;
 	spdk_bdev_notify_blockcnt_change(&volume->bdev, size / volume->info.block_size);
+}
+
+bool volumes_have_sockets(void)
+{
+	return frontend && frontend->pause;
+}
+
+int volume_check_pausable(const struct pvfs_volume *volume, struct pvfs_error *error)
+{
+	if (volumes_have_sockets() || !volume->channels)
+		return 0;
+	return pvfs_fail(error, -EBUSY,
+			 "volume '%s' is in use, and only pvfsd can move such a volume",
+			 volume->info.name);
+}
+
+int volume_pause(struct pvfs_volume *volume, struct pvfs_error *error)
+{
+	uint64_t give_up_at = spdk_get_ticks() + PAUSE_PATIENCE_S * spdk_get_ticks_hz();
+
+	if (!volumes_have_sockets())
+		return volume_check_pausable(volume, error);
+	while (volume->port && !(frontend->pause(volume->port) && !volume->channels)) {
+		if (spdk_get_ticks() > give_up_at) {
+			frontend->resume(volume->port);
+			return pvfs_fail(
+				error, -EBUSY,
+				"volume '%s' has not come to rest in %d s: its client or its drive hangs",
+				volume->info.name, PAUSE_PATIENCE_S);
+		}
+		fiber_sleep(PAUSE_POLL_US);
+	}
+	return volume->port ? 0 : pvfs_fail(error, -ESHUTDOWN, "the daemon is stopping");
+}
+
+void volume_rebase(struct pvfs_volume *volume, const struct volume_in_pool *in_pool,
+		   const struct dispatcher *dispatcher)
+{
+	struct dispatcher old = volume->dispatcher;
+
+	volume->dispatcher = *dispatcher;
+	volume->device = in_pool->device;
+	volume->info.disk_sequence = in_pool->disk_sequence;
+	describe_device(&volume->info, volume->device);
+	dispatcher_close(&old);
+}
+
+void volume_resume(struct pvfs_volume *volume)
+{
+	if (volumes_have_sockets() && volume->port)
+		frontend->resume(volume->port);
 }
 
 bool volume_in_use(const struct pvfs_volume *volume)

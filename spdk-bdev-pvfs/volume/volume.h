@@ -12,10 +12,11 @@ struct volume_in_pool {
 	uint64_t size, disk_sequence;
 };
 
-/* The VM, the counters, the layer and the device outlive the volume. */
+/* The VM's name, the tenant, the counters, the layer and the device outlive the volume. */
 struct volume_options {
 	const char *name;
-	struct vm *vm;
+	const char *vm;
+	struct sched_vm *tenant; /* that is charged for its requests */
 	struct pvfs_counters *counters;
 	const char *drive; /* the physical device's name, or NULL for its medium's */
 	struct spdk_uuid uuid;
@@ -29,6 +30,20 @@ struct volume_options {
 struct pvfs_volume *volume_open(const struct volume_options *options, struct pvfs_error *error);
 void volume_close(struct pvfs_volume *volume);
 void volume_grown(struct pvfs_volume *volume, uint64_t size);
+
+/* Whether this program's volumes have sockets, as a reading needs. */
+bool volumes_have_sockets(void);
+
+/*
+ * For fibers. While it is paused, a volume has no requests and no channels, and can be put on
+ * another pool. It then owns `dispatcher`, which is open over that pool's layer.
+ */
+int volume_check_pausable(const struct pvfs_volume *volume, struct pvfs_error *error);
+int volume_pause(struct pvfs_volume *volume, struct pvfs_error *error);
+void volume_rebase(struct pvfs_volume *volume, const struct volume_in_pool *in_pool,
+		   const struct dispatcher *dispatcher);
+void volume_resume(struct pvfs_volume *volume);
+
 bool volume_in_use(const struct pvfs_volume *volume);
 int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *grant,
 		 struct pvfs_error *error);

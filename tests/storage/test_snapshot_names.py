@@ -47,10 +47,14 @@ def test_a_pool_that_is_away_keeps_its_names(daemon, two_pools, start_daemon, fo
     wait_until(lambda: not daemon.call("pvfs_pool_list")[0]["online"], "the pool to go")
     daemon.wait_until_online("vq")
 
-    with pytest.raises(RpcError, match="already exists, in pool 'p', which is offline"):
-        daemon.call("pvfs_snapshot_create", volume="vq", name="daily")
     with pytest.raises(RpcError, match="pool 'p' is offline"):
         daemon.call("pvfs_snapshot_delete", name="daily")
+    with pytest.raises(RpcError, match="exists"):
+        daemon.call("bdev_pvfs_set", name="vq", new_name="vp")
+    daemon.call("pvfs_snapshot_create", volume="vq", name="daily")
+    with pytest.raises(RpcError, match="say vp@daily or vq@daily"):
+        daemon.call("pvfs_snapshot_delete", name="daily")
+    daemon.call("pvfs_snapshot_delete", name="vq@daily")
     daemon.call("pvfs_snapshot_create", volume="vq", name="other")
     daemon.call("pvfs_snapshot_delete", name="other")
 
@@ -72,13 +76,16 @@ def test_a_name_that_two_pools_have(daemon, two_pools, start_daemon, folder, con
         ["export", "daily", folder / "out", "--format=raw"],
         ["delete", "daily"],
     ):
-        with pytest.raises(RuntimeError, match="say p/daily or q/daily"):
+        with pytest.raises(RuntimeError, match="say vp@daily or vq@daily"):
             daemon.ctl("snapshot", *words)
     for reference, cause in [
         ("r/daily", "no pool 'r'"),
         ("p/x", "no snapshot 'x' in pool 'p'"),
         ("p" * 999 + "/", "no pool"),
         ("/", "no pool"),
+        ("vp@" + "x" * 999, "no snapshot"),
+        ("@daily", "no snapshot"),
+        ("q/vp@daily", "no snapshot 'vp@daily' in pool 'q'"),
     ]:
         with pytest.raises(RpcError, match=cause):
             daemon.call("pvfs_snapshot_delete", name=reference)

@@ -202,7 +202,7 @@ static bool compact_leaf(uint64_t leaf)
 		world.moves += move->from != 0;
 		FOR_EACH_DISK(disk)
 			if (move->from)
-				map_apply_move(&world.forest, &disk->map, leaf, move);
+				map_apply_move(&world.forest, &disk->map, leaf, move, 0);
 	}
 	FOR_EACH_DISK(disk)
 		map_stop_watching(&disk->map, leaf);

@@ -42,6 +42,14 @@ static GAUGE(vm_weight, "The VM's weight among its priority.");
 static GAUGE(vm_max_iops, "The VM's cap on requests, if it has one.");
 static GAUGE(vm_max_bytes_per_second, "The VM's cap on bandwidth, if it has one.");
 static GAUGE(vm_latency_target_seconds, "The VM's latency target, if it has one.");
+static GAUGE(vm_last_backup_timestamp_seconds,
+	     "When the VM's last backup ended, if it has had one.");
+static GAUGE(vm_backup_due_timestamp_seconds,
+	     "When its next backup is overdue, if backups are expected.");
+
+static GAUGE(job_done_bytes, "What a job that is under way has done.");
+static GAUGE(job_size_bytes, "What it has to do in all, if that is known.");
+static COUNTER(job_failures, "Jobs that have failed, not counting those that were cancelled.");
 
 static GAUGE(pool_online, "Whether the pool is open.");
 static GAUGE(pool_failed,
@@ -150,6 +158,22 @@ static void add_vm(struct page *page, const struct pvfs_vm_facts *vm)
 		page_add(page, &vm_max_bytes_per_second, labels, vm->max_mbps * 1e6);
 	if (vm->latency_target_us)
 		page_add(page, &vm_latency_target_seconds, labels, vm->latency_target_us / 1e6);
+	if (vm->last_backup)
+		page_add(page, &vm_last_backup_timestamp_seconds, labels, (double)vm->last_backup);
+	if (vm->backup_due)
+		page_add(page, &vm_backup_due_timestamp_seconds, labels, (double)vm->backup_due);
+}
+
+static void add_job(struct page *page, const struct pvfs_job_facts *job)
+{
+	char id[sizeof("18446744073709551615")];
+	const char *const *labels =
+		LABELS("id", id, "kind", job->kind, "pool", job->pool, "subject", job->subject);
+
+	snprintf(id, sizeof(id), "%lu", job->id);
+	page_add(page, &job_done_bytes, labels, (double)job->done_bytes);
+	if (job->total_bytes)
+		page_add(page, &job_size_bytes, labels, (double)job->total_bytes);
 }
 
 static void add_pool(struct page *page, const struct pvfs_pool_facts *pool)
@@ -190,4 +214,8 @@ void storage_metrics(struct page *page, const struct pvfs_inventory *inventory)
 		add_pool(page, &inventory->pools[i]);
 	for (unsigned int i = 0; i < inventory->drive_count; i++)
 		add_drive(page, &inventory->drives[i]);
+	for (unsigned int i = 0; i < inventory->job_count; i++)
+		add_job(page, &inventory->jobs[i]);
+	page_add(page, &job_failures, (const char *const[]){ NULL },
+		 (double)inventory->failed_jobs);
 }

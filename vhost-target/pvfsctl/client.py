@@ -21,6 +21,14 @@ class NoAnswerError(click.ClickException):
     pass
 
 
+class RefusedError(click.ClickException):
+    """`code` is JSON-RPC's: a negative errno, or one of its own."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
 class Call(Protocol):
     def __call__(self, method: str, /, **params: Any) -> Any: ...
 
@@ -75,7 +83,7 @@ class Daemon:
                 client.send(method, {k: v for k, v in params.items() if v is not None})
                 answer = client.recv()
             if "error" in answer:
-                raise click.ClickException(answer["error"]["message"])
+                raise RefusedError(answer["error"]["code"], answer["error"]["message"])
             return answer["result"]
 
         with client:

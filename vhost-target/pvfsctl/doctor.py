@@ -12,7 +12,7 @@ from pvfsctl import checks, devices, holders
 from pvfsctl.checks import Finding
 from pvfsctl.client import Daemon, Item, pass_daemon
 from pvfsctl.hypervisor import connect_option
-from pvfsctl.terms import json_option, names_from
+from pvfsctl.terms import VMS, json_option
 
 ROOT = Path("/")
 
@@ -91,7 +91,7 @@ def _examine(daemon: Daemon, vm: str | None, pid: int | None, uri: str) -> Itera
 
 
 @click.command()
-@click.option("--vm", shell_complete=names_from("pvfs_vm_list", "vm"), help="Look at this VM only.")
+@click.option("--vm", shell_complete=VMS, help="Look at this VM only.")
 @click.option(
     "--pid", type=click.IntRange(1), help="Its QEMU, if no socket is on that one's command line."
 )

@@ -8,9 +8,11 @@ from typing import Any
 import click
 
 from pvfsctl import keys
-from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.client import Daemon, Item, RefusedError, pass_daemon
 from pvfsctl.devices import sync_with_folder
 from pvfsctl.terms import VOLUMES, json_option, show, warn
+
+_METHOD_NOT_FOUND = -32601
 
 
 @click.group()
@@ -21,8 +23,8 @@ def export() -> None:
 def _call(daemon: Daemon, method: str, **params: str) -> Any:
     try:
         return daemon.call(method, **params)
-    except click.ClickException as error:
-        if error.message != "Method not found":
+    except RefusedError as error:
+        if error.code != _METHOD_NOT_FOUND:
             raise
         raise click.ClickException(
             f"the pvfsd at {daemon.run_dir} is no storage domain: name one with --run-dir"

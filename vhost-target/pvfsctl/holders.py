@@ -64,7 +64,7 @@ def refuse_if_held(daemon: Daemon, volume: str, uri: str) -> None:
     except click.ClickException as error:
         raise click.ClickException(
             f"cannot tell whether a domain has volume '{volume}' ({error.message}): start libvirt, "
-            "or use pvfsctl volume delete --force"
+            "or give pvfsctl --force"
         ) from error
     if domains:
         detach = shlex.join(["pvfsctl", "detach", domains[0], volume])

@@ -10,9 +10,11 @@ from click.shell_completion import get_completion_class
 from pvfsctl import (
     DEFAULT_RUN_DIR,
     attaching,
+    backups,
     doctor,
     drives,
     exports,
+    jobs,
     pools,
     shares,
     snapshots,
@@ -30,6 +32,7 @@ from pvfsctl.share_file import ShareError
     commands=[
         *(drives.drive, pools.pool, volumes.volume, snapshots.snapshot, shares.share, vms.vm),
         *(attaching.attach, attaching.detach, top.top, doctor.doctor, exports.export),
+        *(backups.backup, jobs.job),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

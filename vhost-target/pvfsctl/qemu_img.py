@@ -1,5 +1,6 @@
-"""Running qemu-img."""
+"""Running qemu-img, and the servers that come with it."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,23 +9,33 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
+from pvfsctl.jobs import Progress
+
 _CHECK_EVERY_S = 1
+_START_POLL_S = 0.02
 
 
 class QemuImgError(click.ClickException):
     pass
 
 
-def _command(*arguments: str) -> list[str]:
+def _command(program: str, *arguments: str) -> list[str]:
     """It is killed with us, or it would go on writing for a pvfsctl that is gone."""
-    program = shlex.split(os.environ.get("PVFS_QEMU_IMG", "qemu-img"))
-    return ["setpriv", "--pdeathsig=KILL", *program, *arguments]
+    *loader, qemu_img = shlex.split(os.environ.get("PVFS_QEMU_IMG", "qemu-img"))
+    return [
+        "setpriv",
+        "--pdeathsig=KILL",
+        *loader,
+        str(Path(qemu_img).with_name(program)),
+        *arguments,
+    ]
 
 
 def node(options: dict[str, Any]) -> str:
@@ -32,9 +43,34 @@ def node(options: dict[str, Any]) -> str:
     return "json:" + json.dumps(options)
 
 
+def socket_node(socket: str, read_only: bool) -> str:
+    file = {"driver": "virtio-blk-vhost-user", "path": socket, "read-only": read_only}
+    return node({"driver": "raw", "file": file | {"cache": {"direct": True}}})
+
+
+def _qcow2(path: Path) -> dict[str, Any]:
+    return {"driver": "qcow2", "file": {"driver": "file", "filename": str(path.absolute())}}
+
+
+def qcow2_node(path: Path) -> str:
+    """With its backing files, which the caller must have checked."""
+    return node(_qcow2(path))
+
+
+def option(name: str, value: dict[str, Any]) -> list[str]:
+    return [f"--{name}", json.dumps(value)]
+
+
+def blockdev(path: Path, name: str) -> list[str]:
+    """The same, read-only, for qemu-storage-daemon."""
+    return option("blockdev", _qcow2(path) | {"node-name": name, "read-only": True})
+
+
 def _run(image: str, *arguments: str) -> str:
     # Its messages can quote the image's bytes.
-    done = subprocess.run(_command(*arguments), capture_output=True, errors="replace", check=False)
+    done = subprocess.run(
+        _command("qemu-img", *arguments), capture_output=True, errors="replace", check=False
+    )
     if done.returncode:
         raise QemuImgError(done.stderr.replace(image, "it").strip())
     return done.stdout
@@ -52,35 +88,57 @@ def read_start(image: str, length: int) -> bytes:
         return copy.read_bytes().ljust(length, b"\0")
 
 
-def convert(label: str, *arguments: str, check: Callable[[], object]) -> None:
-    """Calls `check` whenever it stalls, since it would wait for ever for a volume that is gone."""
+def convert(label: str, size: int, progress: Progress, *arguments: str) -> None:
+    """It reports also while it stalls, since it would wait for ever for a volume that is gone."""
     with (
         tempfile.TemporaryFile("w+", errors="replace") as errors,
         # In a session of its own, so that Ctrl-C leaves the order of stopping to us.
         subprocess.Popen(
-            _command("convert", "-p", *arguments),
+            _command("qemu-img", "convert", "-p", *arguments),
             stdout=subprocess.PIPE,
             stderr=errors,
             start_new_session=True,
         ) as child,
-        click.progressbar(range(100), label=label, file=sys.stderr) as bar,
     ):
         assert child.stdout
+        done = 0
         try:
-            while True:
-                if not select.select([child.stdout], [], [], _CHECK_EVERY_S)[0]:
-                    try:
-                        check()
-                    except click.ClickException as error:
-                        raise QemuImgError(f"copying failed: {error.message}") from error
-                elif not (output := os.read(child.stdout.fileno(), 4096)):
-                    break
-                elif percents := re.findall(rb"\((\d+)\.\d+/100%\)", output):
-                    bar.update(int(percents[-1]) - bar.pos)
-        except BaseException:
+            with progress.stage(label, size):
+                while True:
+                    if not select.select([child.stdout], [], [], _CHECK_EVERY_S)[0]:
+                        progress.report()
+                    elif not (output := os.read(child.stdout.fileno(), 4096)):
+                        break
+                    elif percents := re.findall(rb"\((\d+)\.\d+/100%\)", output):
+                        before, done = done, size * int(percents[-1]) // 100
+                        progress.advance(done - before)
+        except BaseException as error:
             child.kill()
-            child.wait()
+            if isinstance(error, click.ClickException):
+                raise QemuImgError(f"copying failed: {error.message}") from error
             raise
         if child.wait():
             errors.seek(0)
             raise QemuImgError(f"copying failed: {errors.read().strip()}")
+
+
+@contextlib.contextmanager
+def server(
+    program: str, *arguments: str, ready: Path, check: Callable[[], object]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs one of QEMU's servers. It has started when it has made the file `ready`."""
+    with subprocess.Popen(
+        _command(program, *arguments),
+        stdin=subprocess.DEVNULL,
+        stdout=sys.stderr,
+        start_new_session=True,
+    ) as child:
+        try:
+            while not ready.exists():
+                check()
+                if child.poll() is not None:
+                    raise QemuImgError(f"{program} has not started")
+                time.sleep(_START_POLL_S)
+            yield child
+        finally:
+            child.kill()

@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -14,20 +15,22 @@ from pvfsctl.client import Daemon
 from pvfsctl.hypervisor import DEFAULT_URI, URI_VARIABLE
 
 
-def _ask_libvirt_first(parser: argparse.ArgumentParser) -> None:
+def _ask_libvirt_first(
+    parser: argparse.ArgumentParser, takes_it_away: Callable[[argparse.Namespace], bool]
+) -> None:
     """pvfsd knows only of clients that are connected."""
-    delete = parser.get_default("func")
+    change = parser.get_default("func")
 
-    def delete_unless_held(args: argparse.Namespace) -> None:
+    def change_unless_held(args: argparse.Namespace) -> None:
         daemon, uri = Daemon(Path(args.server_addr).parent), os.getenv(URI_VARIABLE, DEFAULT_URI)
         try:
-            if not args.dry_run:
+            if not args.dry_run and takes_it_away(args):
                 holders.refuse_if_held(daemon, args.name, uri)
         except click.ClickException as error:
             sys.exit(error.message)
-        delete(args)
+        change(args)
 
-    parser.set_defaults(func=delete_unless_held)
+    parser.set_defaults(func=change_unless_held)
 
 
 def main() -> None:
@@ -39,7 +42,10 @@ def main() -> None:
         parser, subparsers = create_stock_parser()
         parser.set_defaults(server_addr=f"{DEFAULT_RUN_DIR}/rpc.sock")
         rpc_plugin.spdk_rpc_plugin_initialize(subparsers)
-        _ask_libvirt_first(subparsers.choices["bdev_pvfs_delete"])
+        _ask_libvirt_first(subparsers.choices["bdev_pvfs_delete"], lambda _: True)
+        _ask_libvirt_first(
+            subparsers.choices["bdev_pvfs_set"], lambda args: args.new_name or args.vm
+        )
         return parser, subparsers
 
     vars(stock)["create_parser"] = create_parser

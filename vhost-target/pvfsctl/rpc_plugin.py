@@ -79,7 +79,7 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
         _add_device(add)
 
     add = _add_new_volume(subparsers, "bdev_pvfs_clone", "Make a thin pvfs volume from a snapshot")
-    add("--snapshot", required=True, help="the snapshot that it starts as, or POOL/NAME")
+    add("--snapshot", required=True, help="the snapshot that it starts as, as [VOLUME@]NAME")
 
     add = _add_method(subparsers, "bdev_pvfs_resize", "Grow a pvfs volume in a pool")
     add("name", help="the volume's name")
@@ -92,6 +92,20 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
 
     add = _add_method(subparsers, "bdev_pvfs_delete", "Delete a detached pvfs volume")
     add("name", help="the volume's name; only a whole bdev keeps the data")
+    add("--wipe", **_FLAG, help="have a job write zeros over its space")
+
+    add = _add_method(subparsers, "bdev_pvfs_set", "Change a pvfs volume's name, VM or kind")
+    add("name", help="the volume's name")
+    add("--new-name", help="its new name")
+    add("--vm", help="the VM that it is to belong to")
+    add("--thin", action=argparse.BooleanOptionalAction, help="whether it is to be thin")
+
+    add = _add_method(
+        subparsers, "bdev_pvfs_move", "Begin to move a pvfs volume, and show the job", _as_json
+    )
+    add("name", help="the volume's name")
+    add("pool", help="the pool that it is to be in")
+    add("--force", **_FLAG, help="with its own pool: give up a move that may have been decided")
 
 
 def _add_pool_methods(subparsers: Subparsers) -> None:
@@ -127,7 +141,17 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
     add("name", help="the snapshot's name")
 
     add = _add_method(subparsers, "pvfs_snapshot_delete", "Delete a pvfs snapshot")
-    add("name", help="the snapshot's name, or POOL/NAME")
+    add("name", help="the snapshot, as [VOLUME@]NAME")
+    add("--wipe", **_FLAG, help="have a job write zeros over its space")
+
+    add = _add_method(
+        subparsers, "pvfs_snapshot_rollback", "Return a detached pvfs volume to its snapshot"
+    )
+    add("name", help="the snapshot, as [VOLUME@]NAME")
+
+    add = _add_method(subparsers, "pvfs_backup_expect", "Say when a VM's backup is overdue")
+    add("vm", help="the VM's name")
+    add("max_age_s", type=int, help="how old its last backup may get, in seconds; 0 expects none")
 
 
 def _add_remote_methods(subparsers: Subparsers) -> None:

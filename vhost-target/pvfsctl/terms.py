@@ -2,6 +2,7 @@
 
 import json
 import pwd
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from tabulate import tabulate
 from pvfsctl import share_file
 from pvfsctl.client import Daemon, Item
 from pvfsctl.units import parse_size
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 
 
 class Size(click.ParamType):
@@ -45,6 +48,8 @@ def show_state(item: Item) -> str:
         return f"offline: {item['reason']}"
     if "draft_of" in item:
         return f"importing as {item['draft_of']}"
+    if "moving_to" in item:
+        return f"moving to {item['moving_to']}"
     if "failure" in item:
         return f"failed: {item['failure']}"
     if "lease_reason" in item:
@@ -66,7 +71,7 @@ def show(
 
 
 def names_from(
-    listing: str, key: str = "name"
+    listing: str, form: str = "{name}"
 ) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Shell completion from the daemon's own names."""
 
@@ -75,7 +80,7 @@ def names_from(
             items = Daemon(Path(context.find_root().params["run_dir"])).call(listing)
         except click.ClickException:
             return []
-        return [item[key] for item in items if item[key].startswith(start)]
+        return [name for name in map(form.format_map, items) if name.startswith(start)]
 
     return complete
 
@@ -92,5 +97,12 @@ def volume_and_share_names(
 
 POOLS = names_from("pvfs_pool_list")
 VOLUMES = names_from("bdev_pvfs_list")
-SNAPSHOTS = names_from("pvfs_snapshot_list")
+SNAPSHOTS = names_from("pvfs_snapshot_list", "{volume}@{name}")
+VMS = names_from("pvfs_vm_list", "{vm}")
 PRIORITY = click.Choice(["high", "normal", "low"], case_sensitive=False)
+
+vm_option = click.option("--vm", shell_complete=VMS, help="Only this VM's.")
+
+
+def of_vm(items: Sequence[Item], vm: str | None) -> list[Item]:
+    return [item for item in items if vm in (None, item["vm"])]

@@ -6,7 +6,7 @@ import click
 
 from pvfsctl import share_file
 from pvfsctl.client import Daemon, NoAnswerError, pass_daemon
-from pvfsctl.terms import PRIORITY, json_option, names_from, show, show_state
+from pvfsctl.terms import PRIORITY, VMS, json_option, show, show_state
 
 LIMIT = click.IntRange(0, 100_000_000)
 
@@ -17,7 +17,7 @@ def vm() -> None:
 
 
 @vm.command("set")
-@click.argument("name", shell_complete=names_from("pvfs_vm_list", "vm"))
+@click.argument("name", shell_complete=VMS)
 @click.option("--priority", type=PRIORITY)
 @click.option("--weight", type=click.IntRange(1, 10000), help="Its share among its priority.")
 @click.option("--max-iops", type=LIMIT, help="Requests per second; 0 is no cap.")
@@ -32,7 +32,7 @@ def set_(daemon: Daemon, /, name: str, **policy: str | int | None) -> None:
 
 
 @vm.command("can-migrate")
-@click.argument("name", shell_complete=names_from("pvfs_vm_list", "vm"))
+@click.argument("name", shell_complete=VMS)
 @pass_daemon
 def can_migrate(daemon: Daemon, name: str) -> None:
     """Say whether a VM's storage can follow it to or from this host, and if not, why.

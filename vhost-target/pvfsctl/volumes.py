@@ -6,13 +6,27 @@ from typing import Any
 
 import click
 
-from pvfsctl import holders, image_checks, images, remote
+from pvfsctl import exporting, holders, image_checks, images, jobs, remote
 from pvfsctl.access import warn_if_out_of_reach
 from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.disk_reading import volume_now
 from pvfsctl.hypervisor import connect_option
 from pvfsctl.source import parse_source
-from pvfsctl.terms import POOLS, VOLUMES, Size, User, json_option, show, show_state, warn
+from pvfsctl.terms import (
+    POOLS,
+    VMS,
+    VOLUMES,
+    Size,
+    User,
+    json_option,
+    of_vm,
+    show,
+    show_state,
+    vm_option,
+    warn,
+)
 from pvfsctl.units import show_size, whole_mib
+from pvfsctl.volume_choice import only_pool
 
 
 @click.group()
@@ -43,12 +57,7 @@ def _new_volume_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _parameters(daemon: Daemon, size: int, pool: str | None, **rest: Any) -> Item:
     """Of the call that makes a volume in a pool."""
-    if pool is None:
-        names = [item["name"] for item in daemon.call("pvfs_pool_list")]
-        if len(names) != 1:
-            raise click.UsageError(f"give --pool; the pools are: {', '.join(names) or 'none'}")
-        (pool,) = names
-    return {"pool": pool, "size_mib": whole_mib(size), **rest}
+    return {"pool": pool or only_pool(daemon), "size_mib": whole_mib(size), **rest}
 
 
 @volume.command()
@@ -134,37 +143,103 @@ def import_(daemon: Daemon, /, image: Path, form: str, force: bool, **options: A
         if not source.size:
             raise click.ClickException(f"{image} is empty")
         options["block_size"] = source.sector_size(options["block_size"], force)
-        images.copy_in(daemon, source.node, **_parameters(daemon, source.size, **options))
+        with images.importing(daemon) as drafts:
+            draft = drafts.begin(**_parameters(daemon, source.size, **options))
+            with source.node.unchanging():
+                drafts.fill(draft, source.node.name, "Importing")
+            drafts.finish(draft)
     click.echo(daemon.volume(options["name"])["socket"])
 
 
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
-@click.argument("image", type=click.Path(path_type=Path))
-@click.option("--format", "form", type=images.EXPORT_FORMAT, required=True)
+@exporting.image_argument
+@exporting.format_option
 @pass_daemon
-def export(daemon: Daemon, name: str, image: Path, form: str) -> None:
-    """Copy a volume to a new image file. An attached one is copied as it is at this moment."""
-    images.refuse_to_replace(image)
-    with images.readable(daemon, name) as source:
-        images.copy_out(daemon, source, image, form)
+def export(daemon: Daemon, name: str, image: str, form: str) -> None:
+    """Copy a volume as it is at this moment to a new image file, or with - to standard output."""
+    with exporting.destination(image) as file, volume_now(daemon, name) as source:
+        exporting.write_image(source, file, form)
 
 
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
-@click.argument("size", type=Size())
+@click.argument("size")
 @pass_daemon
-def resize(daemon: Daemon, name: str, size: int) -> None:
-    """Grow a volume to SIZE, also while it is attached."""
-    daemon.call("bdev_pvfs_resize", name=name, size_mib=whole_mib(size))
+def resize(daemon: Daemon, name: str, size: str) -> None:
+    """Grow a volume to SIZE, or with +SIZE by so much, also while it is attached."""
+    before, plus, amount = size.strip().rpartition("+")
+    wanted = Size().convert(size if before else amount, None, None)
+    if plus:
+        wanted += daemon.volume(name)["size_bytes"]
+    daemon.call("bdev_pvfs_resize", name=name, size_mib=whole_mib(wanted))
+
+
+_force_option = click.option(
+    "--force", is_flag=True, help="Do not ask libvirt whether a domain has it."
+)
 
 
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
-@click.option("--force", is_flag=True, help="Do not ask libvirt whether a domain has it.")
+@click.argument("new_name")
+@_force_option
 @connect_option
 @pass_daemon
-def delete(daemon: Daemon, name: str, force: bool, uri: str) -> None:
+def rename(daemon: Daemon, name: str, new_name: str, force: bool, uri: str) -> None:
+    """Rename a volume that no VM has, and print its new socket. Its snapshots follow."""
+    if not force:
+        holders.refuse_if_held(daemon, name, uri)
+    daemon.call("bdev_pvfs_set", name=name, new_name=new_name)
+    click.echo(daemon.volume(new_name).get("socket", ""))
+
+
+@volume.command("set")
+@click.argument("name", shell_complete=VOLUMES)
+@click.option(
+    "--vm",
+    shell_complete=VMS,
+    help="Give it, with its snapshots, to this VM. No VM may have it now.",
+)
+@click.option(
+    "--thin/--thick", default=None, help="Give up its reservation, or reserve its whole size."
+)
+@_force_option
+@connect_option
+@pass_daemon
+def set_(
+    daemon: Daemon, name: str, vm: str | None, thin: bool | None, force: bool, uri: str
+) -> None:
+    """Change a volume's VM or its kind. Its data and its serial stay."""
+    if vm is None and thin is None:
+        raise click.UsageError("give --vm, --thin or --thick")
+    if vm not in (None, daemon.find("bdev_pvfs_list", "volume", name)["vm"]) and not force:
+        holders.refuse_if_held(daemon, name, uri)
+    daemon.call("bdev_pvfs_set", name=name, vm=vm, thin=thin)
+
+
+@volume.command()
+@click.argument("name", shell_complete=VOLUMES)
+@click.argument("pool", shell_complete=POOLS)
+@jobs.wait_option
+@click.option(
+    "--force",
+    is_flag=True,
+    help="With its own POOL: keep this copy, though the target of its move may have a newer one.",
+)
+@pass_daemon
+def move(daemon: Daemon, name: str, pool: str, wait: bool, force: bool) -> None:
+    """Move a volume with its snapshots to another pool, also while its guest runs."""
+    jobs.start(daemon, "Moving", wait, "bdev_pvfs_move", name=name, pool=pool, force=force)
+
+
+@volume.command()
+@click.argument("name", shell_complete=VOLUMES)
+@click.option("--wipe", is_flag=True, help="First write zeros over the space that only it has.")
+@_force_option
+@connect_option
+@pass_daemon
+def delete(daemon: Daemon, name: str, wipe: bool, force: bool, uri: str) -> None:
     """Delete a volume that no VM has. One in a pool loses its data; its snapshots stay.
 
     A remote disk keeps its data, and is only disconnected from this host.
@@ -172,7 +247,7 @@ def delete(daemon: Daemon, name: str, force: bool, uri: str) -> None:
     bdev = daemon.find("bdev_pvfs_list", "volume", name).get("base_bdev", "")
     if not force:
         holders.refuse_if_held(daemon, name, uri)
-    daemon.call("bdev_pvfs_delete", name=name)
+    jobs.start(daemon, "Wiping", True, "bdev_pvfs_delete", name=name, wipe=wipe)
     remote.release(daemon, bdev)
 
 
@@ -189,10 +264,11 @@ def allow(daemon: Daemon, name: str, user: int | None, profile: str | None) -> N
 
 
 @volume.command("list")
+@vm_option
 @json_option
 @connect_option
 @pass_daemon
-def list_(daemon: Daemon, as_json: bool, uri: str) -> None:
+def list_(daemon: Daemon, vm: str | None, as_json: bool, uri: str) -> None:
     """Show volumes. Allocated space leaves out what is shared with snapshots."""
     columns = {
         "NAME": lambda item: item["name"],
@@ -204,11 +280,13 @@ def list_(daemon: Daemon, as_json: bool, uri: str) -> None:
         "SERIAL": lambda item: item["serial"],
         "STATE": show_state,
     }
-    volumes, sources = daemon.call("bdev_pvfs_list"), remote.sources(daemon)
-    volumes = [item | {"source": sources.get(item.get("base_bdev"))} for item in volumes]
+    volumes, sources = of_vm(daemon.call("bdev_pvfs_list"), vm), remote.sources(daemon)
+    volumes = [item | {"source": sources.get(item.get("base_bdev", ""))} for item in volumes]
     held = holders.domains_or_warning(daemon, uri)
     for item in volumes:
         item["domains"] = None if held is None else held.get(item["name"], [])
+    if any("origin" in item for item in volumes):
+        columns["ORIGIN"] = lambda item: item.get("origin", "-")
     if any(item["domains"] for item in volumes):
         columns["DOMAIN"] = lambda item: ", ".join(item["domains"]) or "-"
     if any("dma" in item for item in volumes):

@@ -31,10 +31,42 @@ static unsigned int mark_lanes(struct port *port, int32_t node)
 	return marked;
 }
 
-void placement_prepare(struct port *port)
+static void get_channel(void *argument)
+{
+	struct port *port = argument;
+
+	for (unsigned int i = 0; i < reactor_count(); i++) {
+		if (reactor_at(i)->thread == spdk_get_thread())
+			port->lanes[i].channel = spdk_get_io_channel(port->volume);
+	}
+}
+
+void placement_begin(struct port *port)
 {
 	if (mark_lanes(port, port->info->numa_node) == 0)
 		mark_lanes(port, SPDK_ENV_NUMA_ID_ANY);
+
+	/* Not as a VM starts: asking a resetting drive for a queue would stop that whole reactor.
+	 */
+	for (unsigned int i = 0; i < reactor_count() && port->info->needs_dma; i++) {
+		if (port->lanes[i].eligible)
+			reactor_call(reactor_at(i), get_channel, port);
+	}
+}
+
+static void put_channel(void *channel)
+{
+	spdk_put_io_channel(channel);
+}
+
+void placement_end(struct port *port)
+{
+	for (unsigned int i = 0; i < reactor_count(); i++) {
+		if (port->lanes[i].channel)
+			reactor_call(reactor_at(i), put_channel, port->lanes[i].channel);
+		port->lanes[i].channel = NULL;
+		port->lanes[i].eligible = false;
+	}
 }
 
 struct reactor *placement_choose(const struct port *port)

@@ -56,7 +56,12 @@ static const char *add_memory(void *context, struct guest_region *region, int fd
 		port_log(
 			port,
 			"the guest's RAM is a file on disk, whose page faults stall other VMs: use memory-backend-memfd");
-	return port->info->needs_dma ? dma_add_region(&port->dma, region, fd) : NULL;
+
+	const char *why = port->info->needs_dma ? dma_add_region(&port->dma, region, fd) : NULL;
+
+	/* For a move to a PCI drive. Without it, the region's data is copied there. */
+	region->device_fd = why ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	return why;
 }
 
 static void remove_memory(void *context, const struct guest_region *region)
@@ -65,6 +70,8 @@ static void remove_memory(void *context, const struct guest_region *region)
 
 	if (port->info->needs_dma)
 		dma_remove_region(&port->dma, region);
+	if (region->device_fd >= 0)
+		close(region->device_fd);
 }
 
 static int start_queue(void *context, struct vhost_queue *queue)
@@ -160,6 +167,33 @@ static void guest_leaves(void *context)
 		reactor_call(reactor_of_application(), let_go, port->volume);
 }
 
+static void follow_move(struct port *port, struct guest_memory *memory)
+{
+	for (struct guest_region *region = memory->regions;
+	     region < memory->regions + memory->count; region++) {
+		if (!port->info->needs_dma) {
+			dma_remove_region(&port->dma, region);
+			region->device_data = NULL;
+		} else if (!region->device_data && region->device_fd >= 0) {
+			dma_add_region(&port->dma, region, region->device_fd);
+		}
+	}
+	dma_release_unused(&port->dma);
+}
+
+static void interlude(void *context, struct guest_memory *memory)
+{
+	struct port *port = context;
+
+	if (!pause_accept(&port->pause))
+		return;
+	placement_end(port);
+	pause_wait(&port->pause);
+	placement_begin(port);
+	if (memory)
+		follow_move(port, memory);
+}
+
 static const struct vhost_device_ops device_ops = {
 	.read_config = read_config,
 	.add_memory = add_memory,
@@ -168,6 +202,7 @@ static const struct vhost_device_ops device_ops = {
 	.stop_queue = stop_queue,
 	.admits = admits,
 	.set_client = set_client,
+	.interlude = interlude,
 	.log = port_log,
 	.guest_arrives = guest_arrives,
 	.next_arrival = next_arrival,
@@ -197,44 +232,23 @@ static void thread_ended(void *argument)
 		when_stopped(NULL);
 }
 
-static void get_channel(void *argument)
-{
-	struct port *port = argument;
-
-	for (unsigned int i = 0; i < reactor_count(); i++) {
-		if (reactor_at(i)->thread == spdk_get_thread())
-			port->lanes[i].channel = spdk_get_io_channel(port->volume);
-	}
-}
-
-static void put_channel(void *channel)
-{
-	spdk_put_io_channel(channel);
-}
-
 static void *run_thread(void *argument)
 {
 	struct port *port = argument;
 
-	/* Not as a VM starts: asking a resetting drive for a queue would stop that whole reactor.
-	 */
-	for (unsigned int i = 0; i < reactor_count() && port->info->needs_dma; i++) {
-		if (port->lanes[i].eligible)
-			reactor_call(reactor_at(i), get_channel, port);
-	}
+	placement_begin(port);
 	vhost_server_run(port->server);
-	for (unsigned int i = 0; i < reactor_count(); i++) {
-		if (port->lanes[i].channel)
-			reactor_call(reactor_at(i), put_channel, port->lanes[i].channel);
-	}
+	placement_end(port);
 	pvfs_thread_send(spdk_thread_get_app_thread(), thread_ended, port);
 	return NULL;
 }
 
 static void on_bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *context)
 {
-	if (type == SPDK_BDEV_EVENT_REMOVE)
+	if (type == SPDK_BDEV_EVENT_REMOVE) {
 		vhost_server_stop(((struct port *)context)->server);
+		pause_end(&((struct port *)context)->pause);
+	}
 	if (type == SPDK_BDEV_EVENT_RESIZE)
 		vhost_server_config_changed(((struct port *)context)->server);
 }
@@ -277,6 +291,7 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 	}
 	memset(port, 0, size);
 	port->gate = GATE_INITIALIZER;
+	pause_init(&port->pause);
 	port->volume = volume;
 	port->info = pvfs_volume_info(volume);
 	port->device = (struct vhost_device){ .ops = &device_ops,
@@ -287,7 +302,6 @@ static void *attach(struct pvfs_volume *volume, struct pvfs_error *error)
 	port->dma = (struct dma_client){ .state = &port->info->counters->dma,
 					 .log = port_log,
 					 .log_context = port };
-	placement_prepare(port);
 
 	if (open_port(port, error)) {
 		free_port(port);
@@ -349,9 +363,26 @@ static int allow(void *context, const struct pvfs_grant *grant, struct pvfs_erro
 	return gate_set(&port->gate, port->path, grant, error);
 }
 
+static bool pause_port(void *context)
+{
+	struct port *port = context;
+
+	if (port->pause.state == PAUSE_NONE) {
+		port->pause.state = PAUSE_ASKED;
+		vhost_server_interrupt(port->server);
+	}
+	return port->pause.state == PAUSE_ACCEPTED;
+}
+
+static void resume_port(void *context)
+{
+	pause_end(&((struct port *)context)->pause);
+}
+
 void ports_start(const char *directory)
 {
-	static const struct pvfs_frontend frontend = { attach, in_use, describe, allow };
+	static const struct pvfs_frontend frontend = { attach, in_use,	   describe,
+						       allow,  pause_port, resume_port };
 
 	socket_directory = directory;
 	pvfs_set_frontend(&frontend);

@@ -7,6 +7,7 @@
 #include "device.h"
 #include "dma.h"
 #include "gate.h"
+#include "pause.h"
 #include "pvfs/volume.h"
 #include "spdk/thread.h"
 #include "spdk/util.h"
@@ -16,7 +17,7 @@ struct port_lane {
 	struct spdk_io_channel *channel;
 	unsigned int in_flight;
 	atomic_uint queues;
-	bool eligible; /* for rings; fixed */
+	bool eligible; /* for rings; the port's thread's */
 	struct pvfs_thread_counters *counters;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
@@ -30,6 +31,7 @@ struct port {
 	pthread_t thread;
 	char *path;
 	struct gate gate;
+	struct pause pause;
 	struct dma_client dma; /* only for a PCI drive */
 	atomic_bool migrating; /* its guest, away from this host */
 	_Atomic time_t log_minute;

@@ -28,7 +28,8 @@ struct guest_region {
 	uint64_t file_offset;
 	size_t page_size;
 	void *device_data;
-	bool on_disk; /* a page fault may have to wait for I/O */
+	int device_fd; /* the device's too */
+	bool on_disk;  /* a page fault may have to wait for I/O */
 };
 
 struct guest_memory {

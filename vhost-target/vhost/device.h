@@ -55,6 +55,12 @@ struct vhost_device_ops {
 	/* A client has come or gone. Its process is 0 if it is outside our PID namespace. */
 	void (*set_client)(void *context, bool connected, pid_t process);
 
+	/*
+	 * Optional: comes after vhost_server_interrupt(), with all queues stopped. They start again
+	 * when it returns. `memory` is NULL if there is no client.
+	 */
+	void (*interlude)(void *context, struct guest_memory *memory);
+
 	/* A client can cause any number of these. */
 	void (*log)(void *context, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -24,7 +24,8 @@ struct vhost_server {
 	const struct vhost_device *device;
 	struct sockaddr_un address;
 	int listener;
-	int config_changed; /* an eventfd */
+	int news; /* an eventfd, for the next two */
+	atomic_bool config_changed, interrupted;
 	atomic_bool stopping;
 
 	pthread_mutex_t lock; /* keeps `client` open while another thread looks at it */
@@ -58,9 +59,9 @@ int vhost_server_listen(const char *path)
 int vhost_server_adopt(int listener, const struct vhost_device *device, struct vhost_server **out)
 {
 	struct vhost_server *server = malloc(sizeof(*server));
-	int config_changed = server ? eventfd(0, EFD_CLOEXEC) : -1;
+	int news = server ? eventfd(0, EFD_CLOEXEC) : -1;
 
-	if (config_changed < 0) {
+	if (news < 0) {
 		int error = errno;
 
 		free(server);
@@ -69,7 +70,7 @@ int vhost_server_adopt(int listener, const struct vhost_device *device, struct v
 	*server = (struct vhost_server){
 		.device = device,
 		.listener = listener,
-		.config_changed = config_changed,
+		.news = news,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.client = -1,
 	};
@@ -101,7 +102,7 @@ void vhost_server_destroy(struct vhost_server *server)
 	if (*server->address.sun_path)
 		unlink(server->address.sun_path);
 	close(server->listener);
-	close(server->config_changed);
+	close(server->news);
 	free(server);
 }
 
@@ -137,9 +138,26 @@ static void refuse_second_client(struct vhost_server *server)
 	}
 }
 
+/* `session` may be NULL. */
+static void take_news(struct vhost_server *server, struct vhost_session *session)
+{
+	vhost_event_drain(server->news);
+	if (atomic_exchange(&server->config_changed, false) && session) {
+		session->config_known = false;
+		session_announce_config(session);
+	}
+	if (!atomic_exchange(&server->interrupted, false))
+		return;
+	if (session)
+		session_pause_all(session);
+	server->device->ops->interlude(server->device->context, session ? &session->memory : NULL);
+	if (session && !session->swapping_memory)
+		session_resume_all(session);
+}
+
 static void serve(struct vhost_server *server, struct vhost_session *session)
 {
-	enum { CLIENT, LISTENER, CONFIG, FIRST_KICK };
+	enum { CLIENT, LISTENER, NEWS, FIRST_KICK };
 	struct pollfd fds[FIRST_KICK + VHOST_MAX_QUEUES];
 	bool resting = false;
 
@@ -151,7 +169,7 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 
 		fds[CLIENT] = (struct pollfd){ .fd = server->client, .events = POLLIN };
 		fds[LISTENER] = (struct pollfd){ .fd = server->listener, .events = POLLIN };
-		fds[CONFIG] = (struct pollfd){ .fd = server->config_changed, .events = POLLIN };
+		fds[NEWS] = (struct pollfd){ .fd = server->news, .events = POLLIN };
 		for (unsigned int i = 0; i < VHOST_MAX_QUEUES && timeout < 0; i++) {
 			int fd = session->queues[i].queue.kick_fd;
 
@@ -167,17 +185,16 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 		if (ready <= 0)
 			continue;
 
-		/* The client comes first: if it has left, the one that waits is not a second. */
-		if (fds[CLIENT].revents) {
+		if (fds[NEWS].revents) {
+			take_news(server, session);
+		} else if (fds[CLIENT].revents) {
+			/* Before the listener: if it has left, the one that waits is not a second.
+			 */
 			if (!session_serve_message(session, server->client))
 				return;
 		} else if (fds[LISTENER].revents) {
 			if (vhost_server_connected(server))
 				refuse_second_client(server);
-		} else if (fds[CONFIG].revents) {
-			vhost_event_drain(server->config_changed);
-			session->config_known = false;
-			session_announce_config(session);
 		} else {
 			for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
 				session_count_kicks(session, &session->queues[i]);
@@ -189,7 +206,12 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 void vhost_server_run(struct vhost_server *server)
 {
 	while (!server->stopping) {
-		poll(&(struct pollfd){ .fd = server->listener, .events = POLLIN }, 1, -1);
+		struct pollfd fds[] = { { .fd = server->listener, .events = POLLIN },
+					{ .fd = server->news, .events = POLLIN } };
+
+		poll(fds, 2, -1);
+		if (fds[1].revents)
+			take_news(server, NULL);
 
 		int client = accept_client(server);
 
@@ -225,7 +247,14 @@ void vhost_server_stop(struct vhost_server *server)
 
 void vhost_server_config_changed(struct vhost_server *server)
 {
-	eventfd_write(server->config_changed, 1);
+	server->config_changed = true;
+	eventfd_write(server->news, 1);
+}
+
+void vhost_server_interrupt(struct vhost_server *server)
+{
+	server->interrupted = true;
+	eventfd_write(server->news, 1);
 }
 
 bool vhost_server_connected(struct vhost_server *server)

@@ -33,4 +33,6 @@ void vhost_server_destroy(struct vhost_server *server);
 
 void vhost_server_stop(struct vhost_server *server);
 void vhost_server_config_changed(struct vhost_server *server);
+/* A client that has sent half a message delays the interlude until it sends the rest. */
+void vhost_server_interrupt(struct vhost_server *server);
 bool vhost_server_connected(struct vhost_server *server);

@@ -13,6 +13,7 @@ struct pvfs_vm_facts {
 	char name[PVFS_VM_NAME_MAX + 1];
 	const char *priority;
 	uint32_t weight, max_iops, max_mbps, latency_target_us;
+	uint64_t last_backup, backup_due; /* Unix times, or 0 */
 };
 
 struct pvfs_volume_facts {
@@ -38,13 +39,21 @@ struct pvfs_drive_facts {
 	uint64_t used_percent, spare_percent, celsius, media_errors, critical_warning;
 };
 
+struct pvfs_job_facts {
+	char pool[PVFS_NAME_MAX + 1], subject[PVFS_VM_NAME_MAX + 1];
+	const char *kind;
+	uint64_t id, done_bytes, total_bytes;
+};
+
 struct pvfs_inventory {
 	atomic_uint references;
-	unsigned int vm_count, volume_count, pool_count, drive_count;
+	unsigned int vm_count, volume_count, pool_count, drive_count, job_count;
+	uint64_t failed_jobs;
 	struct pvfs_vm_facts *vms;
 	struct pvfs_volume_facts *volumes;
 	struct pvfs_pool_facts *pools;
 	struct pvfs_drive_facts *drives;
+	struct pvfs_job_facts *jobs;
 };
 
 /* Starts the taking of inventories, and the timing of requests. Before any volume is made. */

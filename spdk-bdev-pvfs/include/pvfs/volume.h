@@ -24,7 +24,10 @@
 struct pvfs_volume;
 struct spdk_nvme_ctrlr;
 
-/* Fixed while the volume is online, but for its size, which may grow. */
+/*
+ * Fixed while the volume is online, but for its size, which may grow, and for what a move changes
+ * while the front end is paused: the physical block size, and all from `needs_dma` on.
+ */
 struct pvfs_volume_info {
 	char name[PVFS_NAME_MAX + 1];
 	char serial[PVFS_SERIAL_LENGTH + 1];
@@ -146,6 +149,13 @@ struct pvfs_frontend {
 	void (*describe)(void *port, struct spdk_json_write_ctx *w);
 	/* Replaces the grant, of which a new port has none. A connected client stays. */
 	int (*allow)(void *port, const struct pvfs_grant *grant, struct pvfs_error *error);
+	/*
+	 * Optional, as a set, and only for one whose ports are sockets. The first is called until
+	 * it gives true: then the client's requests have ended, no more are taken, and all channels
+	 * are being put. The client stays connected. The second may come at any time.
+	 */
+	bool (*pause)(void *port);
+	void (*resume)(void *port);
 };
 
 void pvfs_set_frontend(const struct pvfs_frontend *frontend);

@@ -13,6 +13,7 @@ enum record_type {
 	RECORD_CHANGE,
 	RECORD_MOVE,
 	RECORD_NODE, /* only in a checkpoint; its bytes are those of map/saving.h */
+	RECORD_ROLLBACK,
 };
 
 struct record {
@@ -22,6 +23,26 @@ struct record {
 
 enum disk_kind { DISK_VOLUME = 1, DISK_SNAPSHOT };
 
+/* What the pool's next opening does with a disk. */
+enum disk_state {
+	DISK_WHOLE,
+	DISK_DRAFT,    /* half made, half deleted or only lent: it is deleted */
+	DISK_ARRIVING, /* a moved snapshot: it is whole if its volume is, and otherwise deleted */
+	DISK_LEAVING,  /* a volume that waits to learn whether its copy in `target` is whole */
+	DISK_WIPING,   /* it is overwritten, and then deleted */
+};
+
+#define MAX_MARKS 8
+#define ORIGIN_MAX (2 * PVFS_NAME_MAX + 1)
+
+/* A volume's state at one backup, by which the next knows what has changed. */
+struct mark {
+	uint64_t id;	/* random, and never 0 */
+	uint64_t since; /* the mark of the backup before, or 0 */
+	uint32_t generation;
+	uint32_t losses; /* the header's */
+};
+
 /* Makes a volume or a snapshot, or describes anew one that exists. */
 struct disk_record {
 	struct record record;
@@ -30,11 +51,13 @@ struct disk_record {
 	uint32_t family, parent, generation; /* in a checkpoint, */
 	uint32_t root;			     /* like the number of its map's root */
 	uint32_t block_size;
-	struct spdk_uuid uuid;
-	uint64_t size, created;
-	uint8_t kind, thin, read_only, draft;
-	/* Its name, its VM and its origin, each with a NUL. The record ends after them. */
-	char names[2 * (PVFS_NAME_MAX + 1) + PVFS_VM_NAME_MAX + 1];
+	struct spdk_uuid uuid, target;
+	uint64_t size, created, instant, sequence_offset;
+	uint8_t kind, thin, read_only, state, mark_count;
+	/* Its marks; then its name, its VM and its origin, each with a NUL. There the record ends.
+	 */
+	char rest[MAX_MARKS * sizeof(struct mark) + PVFS_NAME_MAX + PVFS_VM_NAME_MAX + ORIGIN_MAX +
+		  3];
 };
 
 struct delete_record {
@@ -42,7 +65,16 @@ struct delete_record {
 	uint32_t disk;
 };
 
-/* A range of a volume, within one leaf, now lies from `place` on; or with 0, is zeros. */
+/* A volume has that snapshot's map again, and no marks. */
+struct rollback_record {
+	struct record record;
+	uint32_t disk, snapshot;
+};
+
+/*
+ * A range of a volume, within one leaf, now lies from `place` on; or with 0, is zeros. Without a
+ * length, it says only that the leaf is about to change.
+ */
 struct change_record {
 	struct record record;
 	uint32_t disk;
@@ -63,4 +95,5 @@ union any_record {
 	struct delete_record delete;
 	struct change_record change;
 	struct move_record move;
+	struct rollback_record rollback;
 };
