@@ -108,9 +108,9 @@ build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
 
 build/bin/rpc.py: MODULE := pvfsctl.rpc
 build/bin/pvfsctl: MODULE := pvfsctl.main
-build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher $(INPUTS)
+build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher debian/changelog $(INPUTS)
 	$(call show,GEN,$@)
 	@mkdir -p $(@D)
-	$(Q)mk/python-launcher $(MODULE) $@ "$$PVFS_TOP/vhost-target" $(SPDK)/python $(SPDK)/scripts
+	$(Q)mk/python-launcher $(MODULE) $(VERSION) $@ "$$PVFS_TOP/vhost-target" $(SPDK)/python $(SPDK)/scripts
 
 -include $(shell find build -name '*.d' -path '*/obj/*' 2>/dev/null)

@@ -49,8 +49,8 @@ install-host: build/bin/pvfsd build/bin/pvfs-share build/bin/pvfsctl
 	$(call put,644,$(PYTHON_HOME)/spdk,$(SPDK)/python/spdk/*.py)
 	for part in cli rpc; do $(call put,644,$(PYTHON_HOME)/spdk/'"$$part"',$(SPDK)/python/spdk/$$part/*.py); done
 	mkdir -p '$(DESTDIR)'/usr/{bin,share/{pvfs,man/man{1,8},bash-completion/completions}}
-	mk/python-launcher pvfsctl.main '$(DESTDIR)/usr/bin/pvfsctl' $(PYTHON_HOME)
-	mk/python-launcher pvfsctl.rpc '$(DESTDIR)/usr/bin/rpc.py' $(PYTHON_HOME)
+	mk/python-launcher pvfsctl.main $(VERSION) '$(DESTDIR)/usr/bin/pvfsctl' $(PYTHON_HOME)
+	mk/python-launcher pvfsctl.rpc $(VERSION) '$(DESTDIR)/usr/bin/rpc.py' $(PYTHON_HOME)
 	build/bin/pvfsctl completion bash >'$(DESTDIR)/usr/share/bash-completion/completions/pvfsctl'
 	cp -r grafana/{dashboards,provisioning,rules.yml} '$(DESTDIR)/usr/share/pvfs'
 	for program in pvfsd pvfs-share; do \

@@ -39,6 +39,7 @@ def test_the_programs_run_and_have_manuals(unpacked, start_daemon):
     tool("rpc.py", "-s", daemon.rpc_socket, "bdev_null_create", "null", 64, 512)
     tool("pvfsctl", "--run-dir", daemon.run_dir, "pool", "create", "packaged", "bdev:null")
     assert daemon.call("pvfs_pool_list")[0]["name"] == "packaged"
+    assert tool("pvfsctl", "--version") == run(BUILD / "bin/pvfsctl", "--version")
     for page, word in (
         ("8/pvfsd.8", "idle"),
         ("8/pvfs-share.8", "writeback"),

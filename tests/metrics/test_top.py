@@ -1,5 +1,6 @@
 """pvfsctl top, in a pipe and in a real terminal."""
 
+import json
 import re
 
 from harness.process import BUILD, CLIENT_CPUS, Process, run, wait_until
@@ -22,6 +23,7 @@ def test_it_tells_the_drive_from_a_cap(daemon, folder):
     with Process(command(60, *loads), folder / "load.log", CLIENT_CPUS):
         wait_until(lambda: daemon.volume("two")["requests"]["read"], "the load")
         text = daemon.ctl("top", "--interval", 1)
+        figures = json.loads(daemon.ctl("top", "--interval", 1, "--json"))
 
     assert re.fullmatch(r"\d\dms", row(text, "slow-drive")["DRIVE"])
     assert row(text, "slow-drive")["CAP"] == "0µs"
@@ -29,6 +31,14 @@ def test_it_tells_the_drive_from_a_cap(daemon, folder):
     assert row(text, "capped")["DRIVE"].endswith("µs")
     assert (row(text, "capped")["INTR"], row(text, "capped")["EXIT"]) == ("0.00", "-")
     assert text.splitlines()[-1].split()[:5] == ["idle", "normal", "0", "0", "-"]
+
+    vms = {vm["vm"]: vm for vm in figures["vms"]}
+    assert list(vms)[-1] == "idle"
+    assert vms["slow-drive"]["drive_wait_seconds"] > 0.01
+    assert vms["slow-drive"]["cap_wait_seconds"] == 0 < vms["capped"]["cap_wait_seconds"]
+    assert vms["capped"]["bytes_per_second"] > vms["capped"]["iops"] > 0
+    assert (vms["idle"]["iops"], vms["idle"]["p99_seconds"]) == (0, None)
+    assert 0 < figures["reactors"][0]["busy_ratio"] <= 1
 
 
 def test_in_a_terminal(daemon, socket_path, folder):

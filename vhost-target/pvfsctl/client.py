@@ -1,6 +1,7 @@
 """pvfsd, by way of SPDK's Python client."""
 
 import contextlib
+import errno
 import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,9 +17,13 @@ _PATIENCE_S = 600
 # SPDK's client must have a limit, and a socket takes none much longer than this.
 UNLIMITED_S = 24 * 24 * 3600
 
+# Exit statuses that scripts and the playbook rely on. click has 1 for a failure and 2 for usage.
+_NO_ANSWER_STATUS = 3
+_EXISTS_STATUS = 4
+
 
 class NoAnswerError(click.ClickException):
-    pass
+    exit_code = _NO_ANSWER_STATUS
 
 
 class RefusedError(click.ClickException):
@@ -27,6 +32,8 @@ class RefusedError(click.ClickException):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+        if code == -errno.EEXIST:
+            self.exit_code = _EXISTS_STATUS
 
 
 class Call(Protocol):

@@ -1,5 +1,6 @@
 """pvfsctl, the operator's command."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -45,9 +46,15 @@ from pvfsctl.share_file import ShareError
     show_envvar=True,
     help="pvfsd's --run-dir.",
 )
+# The launcher has it from debian/changelog.
+@click.version_option(os.getenv("PVFS_VERSION", "unknown"), message="%(prog)s %(version)s")
 @click.pass_context
 def pvfsctl(context: click.Context, run_dir: Path) -> None:
-    """Manage the pools, volumes, shares and VMs of a pvfs host."""
+    """Manage the pools, volumes, shares and VMs of a pvfs host.
+
+    The exit status is 2 for wrong usage, 3 if pvfsd does not answer, 4 if pvfsd refuses because
+    the name is taken or the device is not empty, and 1 for any other failure.
+    """
     context.obj = Daemon(run_dir)
 
 

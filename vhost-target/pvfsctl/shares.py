@@ -11,7 +11,7 @@ import click
 from pvfsctl import hypervisor, share_file, share_servers
 from pvfsctl.client import Daemon, Item, NoAnswerError, pass_daemon
 from pvfsctl.share_file import Share, ShareError
-from pvfsctl.terms import json_option, share_names, show, warn
+from pvfsctl.terms import json_option, share_names, show, vm_option, warn
 
 
 @click.group()
@@ -149,9 +149,10 @@ def _show_switches(item: Item) -> str:
 
 
 @share.command("list")
+@vm_option
 @json_option
 @pass_daemon
-def list_(daemon: Daemon, as_json: bool) -> None:
+def list_(daemon: Daemon, vm: str | None, as_json: bool) -> None:
     """Show shares, as their next start will have them, and whether a server runs now."""
     servers = share_servers.running(daemon.run_dir)
     columns: dict[str, Callable[[Item], object]] = {
@@ -162,4 +163,6 @@ def list_(daemon: Daemon, as_json: bool) -> None:
         "OPTIONS": _show_switches,
         "STATE": lambda item: item.get("error") or ("running" if item["running"] else "stopped"),
     }
-    show([_item(name, servers.get(name, [])) for name in share_file.names()], columns, as_json)
+    items = (_item(name, servers.get(name, [])) for name in share_file.names())
+    # A share whose file cannot be read has no VM.
+    show([item for item in items if vm in (None, item.get("vm"))], columns, as_json)

@@ -2,15 +2,15 @@
 
 import contextlib
 import curses
-import math
+import json
 import sys
 import time
 
 import click
 from tabulate import simple_separated_format, tabulate
 
-from pvfsctl.client import Daemon, pass_daemon
-from pvfsctl.readings import Reading
+from pvfsctl.client import Daemon, Item, pass_daemon
+from pvfsctl.readings import Reading, figures_between
 from pvfsctl.units import show_size
 
 HEADERS = [
@@ -32,8 +32,8 @@ KEY = "DRIVE, NEIGHB, CAP: a request's mean wait for each.  EXIT, KICK, INTR: pe
 LEAST_NAME_WIDTH = 8
 
 
-def _time(seconds: float) -> str:
-    if math.isnan(seconds):
+def _time(seconds: float | None) -> str:
+    if seconds is None:
         return "-"
     scale, unit = (
         (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-4 else (1e6, "µs")
@@ -46,73 +46,46 @@ def _count(value: float) -> str:
     return f"{value / scale:.{1 if unit and value / scale < 99.95 else 0}f}{unit}"
 
 
-def _vm_row(now: Reading, rates: Reading, vm: str) -> list[str]:
-    requests = rates.sum("requests_total", vm)
-    # Shares wait for neither the scheduler nor its drives.
-    scheduled = sum(
-        rate
-        for labels, rate in rates.each("requests_total", vm)
-        if not labels["volume"].startswith("share:")
-    )
+def _ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}" if value < 10 else _count(value)
 
-    def each(metric: str, among: float = scheduled, **labels: str) -> float:
-        return (
-            rates.sum(metric, vm, **labels) / among
-            if among and (metric, vm) in now.series
-            else math.nan
-        )
 
-    ratios = (each(f"{name}_total", requests) for name in ("vm_exits", "kicks", "interrupts"))
+def _vm_row(vm: Item) -> list[str]:
+    times = ("p50", "p99", "drive_wait", "neighbour_wait", "cap_wait")
     return [
-        vm,
-        next(now.each("vm_info", vm))[0]["priority"],
-        _count(requests),
-        _count(sum(rates.sum("request_bytes_total", vm, op=op) for op in ("read", "write")) / 1e6),
-        *(_time(rates.latency(vm, quantile)) for quantile in (0.5, 0.99)),
-        _time(each("device_duration_seconds_sum")),
-        *(_time(each("throttled_seconds_total", reason=why)) for why in ("neighbour", "cap")),
-        *(
-            "-" if math.isnan(ratio) else f"{ratio:.2f}" if ratio < 10 else _count(ratio)
-            for ratio in ratios
-        ),
-        _count(now.sum("request_errors_total", vm)),
+        vm["vm"],
+        vm["priority"],
+        _count(vm["iops"]),
+        _count(vm["bytes_per_second"] / 1e6),
+        *(_time(vm[f"{name}_seconds"]) for name in times),
+        *(_ratio(vm[f"{name}_per_io"]) for name in ("exits", "kicks", "interrupts")),
+        _count(vm["errors"]),
     ]
 
 
-def _host_lines(now: Reading, rates: Reading) -> list[str]:
-    def load(core: str) -> str:
-        whole, busy = (
-            rates.sum("reactor_seconds_total", core=core, **mode) for mode in ({}, {"mode": "busy"})
-        )
-        return f"core {core} " + (f"{busy / whole:.0%} busy" if whole else "STUCK")
+def _pool_state(pool: Item) -> str:
+    if not pool["online"]:
+        return "OFFLINE"
+    if pool["failed"]:
+        return "FAILED"
+    return f"{show_size(pool['available_bytes'])} of {show_size(pool['size_bytes'])} available"
 
-    cores = dict.fromkeys(labels["core"] for labels, _ in now.each("reactor_seconds_total"))
-    lines = ["Reactors: " + ", ".join(map(load, cores))]
-    for labels, online in now.each("pool_online"):
-        left, size = (
-            show_size(int(now.sum(f"pool_{part}_bytes", pool=labels["pool"])))
-            for part in ("available", "size")
-        )
-        state = (
-            "FAILED"
-            if now.sum("pool_failed", pool=labels["pool"])
-            else f"{left} of {size} available"
-        )
-        lines.append(f"Pool {labels['pool']}: {state if online else 'OFFLINE'}")
-    for labels, wear in now.each("drive_wear_ratio"):
-        celsius = now.sum("drive_temperature_celsius", device=labels["device"])
-        lines.append(f"Drive {labels['device']}: {wear:.0%} worn, {celsius:.0f} °C")
-    if offline := [
-        labels["volume"]
-        for vm in now.vms
-        for labels, online in now.each("volume_online", vm)
-        if not online
-    ]:
+
+def _host_lines(figures: Item) -> list[str]:
+    loads = (
+        f"core {each['core']} "
+        + ("STUCK" if each["busy_ratio"] is None else f"{each['busy_ratio']:.0%} busy")
+        for each in figures["reactors"]
+    )
+    lines = ["Reactors: " + ", ".join(loads)]
+    lines += [f"Pool {pool['name']}: {_pool_state(pool)}" for pool in figures["pools"]]
+    lines += [
+        f"Drive {each['device']}: {each['wear_ratio']:.0%} worn, {each['celsius']:.0f} °C"
+        for each in figures["drives"]
+    ]
+    if offline := [name for vm in figures["vms"] for name in vm["offline_volumes"]]:
         lines.append("OFFLINE: " + " ".join(offline))
-    whys = {
-        labels["reason"] for vm in now.vms for labels, _ in now.each("vm_exits_unavailable", vm)
-    }
-    if whys := whys - {"not_connected"}:
+    if whys := {vm["exits_unavailable"] for vm in figures["vms"]} - {None, "not_connected"}:
         lines.append("Exits are unknown for some VMs: " + ", ".join(sorted(whys)))
     return lines
 
@@ -132,12 +105,11 @@ def _table(rows: list[list[str]], name_width: int) -> list[str]:
 
 def frame(earlier: Reading, now: Reading, width: int = sys.maxsize) -> list[str]:
     """VMs' names are cut to fit the width."""
-    rates = now.rates_since(earlier)
-    vms = sorted(now.vms, key=lambda vm: (-rates.sum("requests_total", vm), vm))
-    rows = [HEADERS, *(_vm_row(now, rates, vm) for vm in vms)]
+    figures = figures_between(earlier, now)
+    rows = [HEADERS, *map(_vm_row, figures["vms"])]
     figures_width = len(_table(rows, 1)[0]) - 1
     table = _table(rows, max(width - figures_width, LEAST_NAME_WIDTH))
-    return [*_host_lines(now, rates), KEY, "", *table]
+    return [*_host_lines(figures), KEY, "", *table]
 
 
 def _live(screen: "curses.window", address: str, interval: float) -> None:
@@ -170,14 +142,19 @@ def _live(screen: "curses.window", address: str, interval: float) -> None:
     "--interval", type=click.FloatRange(0.2, 3600), default=2, show_default=True, help="In seconds."
 )
 @click.option("--once", is_flag=True, help="Print one picture, as it does outside a terminal.")
+@click.option("--json", "as_json", is_flag=True, help="Print one picture's numbers as JSON.")
 @pass_daemon
-def top(daemon: Daemon, interval: float, once: bool) -> None:
+def top(daemon: Daemon, interval: float, once: bool, as_json: bool) -> None:
     """Watch each VM's latency, what it waits for, and its exits, busiest first. q quits."""
     address = daemon.call("pvfs_metrics_get_address")
-    if once or not sys.stdout.isatty():
+    if once or as_json or not sys.stdout.isatty():
         earlier = Reading.take(address)
         time.sleep(interval)
-        click.echo("\n".join(frame(earlier, Reading.take(address))))
+        now = Reading.take(address)
+        if as_json:
+            click.echo(json.dumps(figures_between(earlier, now), indent=2))
+        else:
+            click.echo("\n".join(frame(earlier, now)))
         return
     try:
         curses.wrapper(_live, address, interval)

@@ -1,5 +1,5 @@
-"""Sizes and lists of CPUs, as people type them. The playbook uses this too, so it imports only
-the standard library."""
+"""Sizes, times and lists of CPUs, as people type them. The playbook uses this too, so it imports
+only the standard library."""
 
 import math
 import re
@@ -9,6 +9,8 @@ from fractions import Fraction
 MIB = 1 << 20
 _UNITS = "KMGT"
 _MAX_TIB = 1024
+_SECONDS = {"w": 7 * 86400, "d": 86400, "h": 3600, "m": 60, "s": 1}
+LONGEST_AGE_S = 1000 * _SECONDS["d"]
 
 
 def parse_size(text: str) -> int:
@@ -31,6 +33,28 @@ def show_size(size: int | None) -> str:
         return ""
     power = min(max((size.bit_length() - 1) // 10, 1), len(_UNITS))
     return f"{size / 1024**power:.4g} {_UNITS[power - 1]}iB" if size else "0"
+
+
+def parse_age(text: str) -> int:
+    """90m, 36h, 1d 12h or 2w, in seconds. 0 and off give 0."""
+    words = text.strip().lower()
+    if words in ("0", "off"):
+        return 0
+    part = r"([0-9]{1,9}) *([wdhms]) *"
+    if not re.fullmatch(f"(?:{part})+", words):
+        raise ValueError(f"'{text}' is not off, or a time with a unit, like 90m, 36h or 2d")
+    seconds = sum(int(count) * _SECONDS[unit] for count, unit in re.findall(part, words))
+    if seconds > LONGEST_AGE_S:
+        raise ValueError(f"'{text}' is above the longest time, which is {show_age(LONGEST_AGE_S)}")
+    return seconds
+
+
+def show_age(seconds: int) -> str:
+    parts = []
+    for unit in "dhms":
+        count, seconds = divmod(seconds, _SECONDS[unit])
+        parts += [f"{count}{unit}"] if count else []
+    return "".join(parts) or "off"
 
 
 def parse_cpus(text: str) -> set[int]:

@@ -1,14 +1,23 @@
 """pvfsctl vm"""
 
 import time
+from datetime import datetime
 
 import click
 
 from pvfsctl import share_file
-from pvfsctl.client import Daemon, NoAnswerError, pass_daemon
+from pvfsctl.client import Daemon, Item, NoAnswerError, pass_daemon
 from pvfsctl.terms import PRIORITY, VMS, json_option, show, show_state
+from pvfsctl.units import parse_age, show_age
 
 LIMIT = click.IntRange(0, 100_000_000)
+
+
+def _age(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_age(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 @click.group()
@@ -23,12 +32,23 @@ def vm() -> None:
 @click.option("--max-iops", type=LIMIT, help="Requests per second; 0 is no cap.")
 @click.option("--max-mbps", type=LIMIT, help="Millions of bytes per second; 0 is no cap.")
 @click.option("--latency-target-us", type=LIMIT, help="For 99% of its requests; 0 is automatic.")
+@click.option(
+    "--backup-max-age",
+    callback=_age,
+    metavar="TIME|off",
+    help="Its backup is overdue when the last is older than this, as in 36h or 8d.",
+)
 @pass_daemon
-def set_(daemon: Daemon, /, name: str, **policy: str | int | None) -> None:
-    """Change how a VM's requests are scheduled, at once and for good."""
-    if all(value is None for value in policy.values()):
+def set_(
+    daemon: Daemon, /, name: str, backup_max_age: int | None, **policy: str | int | None
+) -> None:
+    """Change how a VM's requests are scheduled, or when its backup is due, at once and for good."""
+    if any(value is not None for value in policy.values()):
+        daemon.call("pvfs_vm_set", vm=name, **policy)
+    elif backup_max_age is None:
         raise click.UsageError("give at least one option")
-    daemon.call("pvfs_vm_set", vm=name, **policy)
+    if backup_max_age is not None:
+        daemon.call("pvfs_backup_expect", vm=name, max_age_s=backup_max_age)
 
 
 @vm.command("can-migrate")
@@ -87,6 +107,12 @@ def wait_for_migrations(daemon: Daemon, timeout: int) -> None:
         time.sleep(1)
 
 
+def _show_last_backup(item: Item) -> str:
+    if "last_backup" not in item:
+        return "never"
+    return datetime.fromtimestamp(item["last_backup"]).isoformat(" ")
+
+
 @vm.command("list")
 @json_option
 @pass_daemon
@@ -99,6 +125,10 @@ def list_(daemon: Daemon, as_json: bool) -> None:
         "MAX IOPS": lambda item: item["max_iops"] or "-",
         "MAX MB/S": lambda item: item["max_mbps"] or "-",
         "TARGET µS": lambda item: item["latency_target_us"] or "auto",
-        "VOLUMES": lambda item: " ".join(item["volumes"]),
     }
-    show(daemon.call("pvfs_vm_list"), columns, as_json)
+    vms = daemon.call("pvfs_vm_list")
+    if any(item.keys() & {"last_backup", "backup_max_age_s"} for item in vms):
+        columns["LAST BACKUP"] = _show_last_backup
+        columns["MAX AGE"] = lambda item: show_age(item.get("backup_max_age_s", 0))
+    columns["VOLUMES"] = lambda item: " ".join(item["volumes"])
+    show(vms, columns, as_json)
