@@ -13,6 +13,8 @@ pvfs_hosts:
         - {name: db-root, vm: db, size: 20G, image: /srv/debian-13.qcow2, image_format: qcow2}
         - {name: db-data, vm: db, size: 500G}
         - {name: ci-work, vm: ci, size: 1T, thin: true}
+        - {name: golden, vm: images, image: /srv/debian-13.qcow2, image_format: qcow2, thin: true, snapshots: [base]}
+        - {name: ci-root, vm: ci, clone_of: golden@base, size: 40G}
       pvfs_host_shares:
         # The directory must exist. In the guest: mount -t virtiofs dumps /mnt
         - {name: dumps, vm: db, path: /srv/dumps}
@@ -20,6 +22,11 @@ pvfs_hosts:
         # Defined and started, if libvirt has no such domain. It boots from its first volume.
         - {name: db, priority: high, libvirt: true, memory: 16G, vcpus: 4}
         - {name: ci, priority: low, max_mbps: 800}
+      pvfs_host_snapshot_schedules:
+        - {name: hourly, vm: db, calendar: hourly, keep: 24}
+      pvfs_host_backup_schedules:
+        # The folder must exist, on a file system other than the root's.
+        - {vm: db, folder: /mnt/backups, calendar: "02:30", keep: 14}
 
 pvfs_monitoring:
   hosts:

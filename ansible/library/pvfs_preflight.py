@@ -9,10 +9,11 @@ from ansible.module_utils.pvfs.commands import Actual
 from ansible.module_utils.pvfs.converge import plan
 from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
 from ansible.module_utils.pvfs.machine import check_metrics, check_system, lay_out
+from ansible.module_utils.pvfs.schedules import schedules_of
 
 
 def main() -> None:
-    kinds = ("pools", "volumes", "shares", "vms")
+    kinds = ("pools", "volumes", "shares", "vms", "snapshots", "backups")
     lists = {name: {"type": "list", "elements": "dict"} for name in kinds}
     texts = {name: {"type": "str"} for name in ("cores", "hugepages", "metrics")}
     module = AnsibleModule(lists | texts, supports_check_mode=True)
@@ -20,6 +21,7 @@ def main() -> None:
         check_system(Path("/"))
         declared, actual = Declaration.of(module.params), Actual.read()
         plan(declared, actual)
+        schedules_of(module.params, declared, actual)
         check_metrics(module.params["metrics"], may_be_ours=actual.running)
         layout = lay_out(declared, module.params["cores"], module.params["hugepages"])
     except RefusalError as error:

@@ -4,6 +4,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.pvfs.commands import Actual
 from ansible.module_utils.pvfs.converge import converge, plan
 from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
+from ansible.module_utils.pvfs.volumes import remarks
 
 
 def main() -> None:
@@ -14,6 +15,8 @@ def main() -> None:
     try:
         declared, actual = Declaration.of(module.params), Actual.read()
         planned = plan(declared, actual)
+        for remark in remarks(declared, actual):
+            module.warn(remark)
         if module.check_mode:
             done = planned
         else:

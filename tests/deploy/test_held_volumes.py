@@ -7,7 +7,7 @@ import pytest
 from harness.targets import make_file
 from pvfs.commands import Actual
 from pvfs.declaration import Declaration, RefusalError
-from pvfs.storage import volume_steps
+from pvfs.volumes import volume_steps
 
 SHUT_OFF = """<node><domain type='test' xmlns:test='http://libvirt.org/schemas/domain/test/1.0'>
     <name>my db</name><memory>65536</memory><os><type>hvm</type></os>

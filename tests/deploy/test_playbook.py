@@ -70,6 +70,32 @@ def test_storage_follows_the_inventory_and_loses_nothing(daemon, declare, folder
     assert f"vm={ODD}\n" in (folder / "shares/src.conf").read_text()
 
 
+def test_clones_follow_the_inventory(daemon, declare, folder, connect):
+    (folder / "image").write_bytes(data := os.urandom(MIB))
+    volumes = [
+        {
+            "name": "web",
+            "vm": ODD,
+            "clone_of": "golden@base",
+            "size": "2M",
+            "snapshots": ["set-up"],
+        },
+        {"name": "web2", "vm": "web2", "clone_of": "web@set-up", "thin": False},
+        {"name": "golden", "vm": "images", "snapshots": ["base"]}
+        | {"image": str(folder / "image"), "image_format": "raw"},
+    ]
+    assert declare(volumes, "--check") == 1
+    assert not daemon.call("pvfs_pool_list")
+    assert (declare(volumes), declare(volumes)) == (1, 0)
+
+    shown = [
+        [daemon.volume(name)[key] for key in ("vm", "origin", "size_bytes", "thin")]
+        for name in ("web", "web2")
+    ]
+    assert shown == [[ODD, "golden@base", 2 * MIB, True], ["web2", "web@set-up", 2 * MIB, False]]
+    assert connect(daemon.volume("web2")["socket"]).ring.read(0, 8192) == data[:8192]
+
+
 def test_the_example_inventory_fits_the_argument_spec(folder):
     inventory = yaml.safe_load((TOP / "ansible/inventory.example.yml").read_text())
     (variables,) = inventory["pvfs_hosts"]["hosts"].values()

@@ -13,6 +13,16 @@ _IMPORT_PATIENCE_S = 6 * 3600
 
 LIBVIRT = "qemu:///system"
 
+# pvfsctl's exit statuses.
+NO_ANSWER_STATUS = 3
+EXISTS_STATUS = 4
+
+
+class CommandError(RefusalError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 @dataclass(frozen=True)
 class Step:
@@ -29,11 +39,22 @@ def run(*words: str, given: str = "", warn: Callable[[str], None] | None = None)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise RefusalError(f"{words[0]}: {error}") from error
     if done.returncode:
-        raise RefusalError(f"{' '.join(words)}: {done.stderr.strip()}")
+        raise CommandError(f"{' '.join(words)}: {done.stderr.strip()}", done.returncode)
     for line in done.stderr.splitlines():
         if warn and line.startswith("Warning: "):
             warn(line.removeprefix("Warning: "))
     return done.stdout
+
+
+def pvfsctl(command: str, *arguments: str, **options: object) -> Step:
+    """Names come after --, so that none is read as an option. A list repeats its option."""
+    flags = [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+        for name, values in options.items()
+        for value in (values if isinstance(values, list) else [values])
+        if value is not None and value is not False
+    ]
+    return Step(["pvfsctl", *command.split(), *flags, "--", *arguments])
 
 
 def virsh(*words: str) -> list[str]:
@@ -45,8 +66,21 @@ def virsh_names(*words: str) -> list[str]:
     return list(filter(None, lines))
 
 
+def items(kind: str) -> list[Item]:
+    return list(json.loads(run("pvfsctl", kind, "list", "--json")))
+
+
 def listing(kind: str) -> dict[str, Item]:
-    return {item["name"]: item for item in json.loads(run("pvfsctl", kind, "list", "--json"))}
+    return {item["name"]: item for item in items(kind)}
+
+
+def _has_exit_statuses() -> bool:
+    """Before an upgrade, pvfsctl may be that of release 0.1, whose every failure ends with 1."""
+    try:
+        run("pvfsctl", "--version")
+    except CommandError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -63,8 +97,8 @@ class Actual:
             return (
                 cls(True, listing("pool"), listing("volume")) if shutil.which("pvfsctl") else cls()
             )
-        except RefusalError as error:
-            if "no answer from pvfsd" not in str(error):
+        except CommandError as error:
+            if error.status != NO_ANSWER_STATUS and _has_exit_statuses():
                 raise
             return cls()
 

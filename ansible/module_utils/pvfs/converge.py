@@ -4,10 +4,11 @@ import shlex
 import time
 from collections.abc import Callable, Iterable
 
-from .commands import Actual, Step, run
+from .commands import EXISTS_STATUS, Actual, CommandError, Step, run
 from .declaration import Declaration, RefusalError
 from .domains import domain_steps
-from .storage import drive_steps, policy_steps, pool_steps, share_steps, volume_steps
+from .storage import drive_steps, policy_steps, pool_steps, share_steps
+from .volumes import clone_steps, volume_steps
 
 PATIENCE_S = 120
 
@@ -23,6 +24,11 @@ def plan(declared: Declaration, actual: Actual) -> list[str]:
     # The volumes of a pool that is yet to be imported cannot be seen.
     imports = any(step.words[2] == "import" for step in pools)
     steps = [*drive_steps(declared), *pools, *([] if imports else volume_steps(declared, actual))]
+    # Nor can the snapshots of one that is offline, or on a drive that vfio-pci may have already.
+    if not imports and all(
+        actual.pools.get(pool.name, {}).get("online", not pool.is_nvme) for pool in declared.pools
+    ):
+        steps += clone_steps(declared, actual)
     steps += [*policy_steps(declared, actual), *_vm_steps(declared, actual)]
     return [shlex.join(step.words) for step in steps]
 
@@ -39,40 +45,48 @@ def wait_for(missing: Callable[[Actual], list[str]], actual: Actual | None = Non
     return actual
 
 
-def _import(name: str, device: str) -> Step:
+def _import(name: str, device: str, refusal: CommandError) -> Step:
+    """For a device that is not empty. What it holds may be a pool, or any other data."""
     step = Step(["pvfsctl", "pool", "import", "--", device])
-    if (found := run(*step.words).strip()) != name:
+    try:
+        found = run(*step.words).strip()
+    except CommandError as error:
+        raise RefusalError(f"{refusal}\n{error}") from error
+    if found != name:
         run("pvfsctl", "pool", "remove", "--", found)
         raise RefusalError(f"pool '{name}': {device} holds the pool '{found}'")
     return step
 
 
+def carry_out(steps: list[Step], done: list[str], warn: Callable[[str], None]) -> None:
+    """Adds each command to `done`, also if a later one fails."""
+    for step in steps:
+        try:
+            run(*step.words, given=step.given, warn=warn)
+        except CommandError as error:
+            # A drive that is on vfio-pci already could not be looked at.
+            if step.words[1:3] != ["pool", "create"] or error.status != EXISTS_STATUS:
+                raise
+            step = _import(step.words[-2], step.words[-1], error)
+        done.append(shlex.join(step.words))
+        if step.words[1:3] == ["share", "set"]:
+            warn(f"share '{step.words[-1]}' changes at its VM's next start")
+
+
 def converge(
     declared: Declaration, actual: Actual, done: list[str], warn: Callable[[str], None]
 ) -> None:
-    """Adds each command to `done`, also if a later one fails."""
-
     def offline(actual: Actual) -> list[str]:
         found = (actual.pools[pool.name] for pool in declared.pools if pool.name in actual.pools)
         return [f"pool '{p['name']}' is offline: {p['reason']}" for p in found if not p["online"]]
 
-    def carry_out(steps: Iterable[Step]) -> Actual:
+    def settle(steps: Iterable[Step]) -> Actual:
         listed = list(steps)
-        for step in listed:
-            try:
-                run(*step.words, given=step.given, warn=warn)
-            except RefusalError as error:
-                # A drive that is on vfio-pci already could not be looked at.
-                if step.words[1:3] != ["pool", "create"] or "holds a pool" not in str(error):
-                    raise
-                step = _import(*step.words[-2:])
-            done.append(shlex.join(step.words))
-            if step.words[1:3] == ["share", "set"]:
-                warn(f"share '{step.words[-1]}' changes at its VM's next start")
+        carry_out(listed, done, warn)
         return wait_for(offline, None if listed else actual)
 
     actual = wait_for(lambda _: [], actual)
-    actual = carry_out([*drive_steps(declared), *pool_steps(declared, actual)])
+    actual = settle([*drive_steps(declared), *pool_steps(declared, actual)])
     # Twice, because an imported image may have to grow.
-    for steps in (volume_steps, volume_steps, policy_steps, _vm_steps):
-        actual = carry_out(steps(declared, actual))
+    for steps in (volume_steps, volume_steps, clone_steps, policy_steps, _vm_steps):
+        actual = settle(steps(declared, actual))

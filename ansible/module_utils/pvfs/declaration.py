@@ -21,7 +21,9 @@ DEFAULT_POLICY = {
     "latency_target_us": 0,
 }
 _ACCESS = ("key_file", "ceph_user", "ceph_config", "host_nqn", "device")
+_OF_POOLS = ("pool", "size", "thin", "image", "clone_of", "snapshots")
 _MAX_LIMIT = 100_000_000
+NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
 _TRUE = ("true", "yes", "on", "y", "t", "1", "1.0")
 _LINK_FOLDERS = r"/dev/(disk/by-[a-z]+|mapper)/[\w.:+@=,#-]+"
 
@@ -49,12 +51,14 @@ class Volume:
     vm: str
     pool: str
     size: int | None
-    thin: bool
+    thin: bool | None  # None leaves it as it is
     sector_size: int | None
     image: str | None
     image_format: str | None
     source: str | None
     access: Item
+    clone_of: str | None
+    snapshots: list[str]
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Vm:
 
 def _name(kind: str, item: Item) -> str:
     name = str(item["name"])
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", name):
+    if not re.fullmatch(NAME, name):
         raise RefusalError(
             f"{kind} '{name}': a name has 1 to 63 letters, digits, '.', '_' or '-', "
             "and begins with a letter or digit"
@@ -83,6 +87,20 @@ def size_of(what: str, text: object) -> int | None:
         return None if text is None else whole_mib(parse_size(str(text))) * MIB
     except ValueError as error:
         raise RefusalError(f"{what}: {error}") from error
+
+
+def in_mib(size: int | None) -> str | None:
+    return f"{size // MIB}M" if size else None
+
+
+def switch_of(value: object) -> bool | None:
+    """The argument spec checks types, but does not convert to them."""
+    return None if value is None else str(value).strip().lower() in _TRUE
+
+
+def list_of(value: Any) -> list[str]:
+    """Likewise."""
+    return value.split(",") if isinstance(value, str) else list(map(str, value or []))
 
 
 def _pool(item: Item) -> Pool:
@@ -108,7 +126,7 @@ def _source(what: str, item: Item) -> str | None:
         if stray := [key for key in _ACCESS if item.get(key)]:
             raise RefusalError(f"{what}: {stray[0]} goes with source")
         return None
-    if stray := [key for key in ("pool", "size", "thin", "image") if item.get(key)]:
+    if stray := [key for key in _OF_POOLS if item.get(key)]:
         raise RefusalError(f"{what}: one with a source has no {stray[0]}")
     try:
         return str(parse_source(str(item["source"])))
@@ -116,29 +134,42 @@ def _source(what: str, item: Item) -> str | None:
         raise RefusalError(f"{what}: {error}") from error
 
 
+def _clone_of(what: str, item: Item) -> str | None:
+    if item.get("clone_of") is None:
+        return None
+    if stray := [key for key in ("image", "sector_size") if item.get(key)]:
+        raise RefusalError(f"{what}: a clone has no {stray[0]} of its own")
+    if not re.fullmatch(f"{NAME}@{NAME}", text := str(item["clone_of"]).strip()):
+        raise RefusalError(f"{what}: clone_of names a snapshot as VOLUME@NAME, not as '{text}'")
+    return text
+
+
 def _volume(item: Item, pools: list[str]) -> Volume:
     name = _name("volume", item)
     what = f"volume '{name}'"
+    source, clone_of = _source(what, item), _clone_of(what, item)
     volume = Volume(
         name=name,
         vm=str(item.get("vm") or ""),
-        pool=item.get("pool") or (pools[0] if len(pools) == 1 else ""),
+        pool=item.get("pool") or (pools[0] if len(pools) == 1 and not clone_of else ""),
         size=size_of(what, item.get("size")),
-        thin=bool(item.get("thin")),
+        thin=None if source else switch_of(item.get("thin")),
         sector_size=item.get("sector_size") and int(item["sector_size"]),
         image=item.get("image"),
         image_format=item.get("image_format") and str(item["image_format"]).lower(),
-        source=_source(what, item),
+        source=source,
         access={key: item[key] for key in _ACCESS if item.get(key)},
+        clone_of=clone_of,
+        snapshots=[_name("snapshot", {"name": each}) for each in list_of(item.get("snapshots"))],
     )
     if not 0 < len(volume.vm.encode()) < 256 or re.search(r"[\x00-\x1f\x7f]", volume.vm):
         raise RefusalError(f"{what}: vm needs 1 to 255 bytes, without control characters")
-    if volume.source:
+    if source or (clone_of and not volume.pool):
         return volume
     if volume.pool not in pools:
         raise RefusalError(f"{what}: pool must be one of those declared: {', '.join(pools)}")
-    if not volume.size and not volume.image:
-        raise RefusalError(f"{what}: give a size or an image")
+    if not (volume.size or volume.image or clone_of):
+        raise RefusalError(f"{what}: give a size or an image, or clone_of")
     if volume.image and volume.image_format not in ("raw", "qcow2", "vmdk", "vhdx"):
         raise RefusalError(
             f"{what}: state its image_format, raw, qcow2, vmdk or vhdx; it is never guessed"
@@ -149,14 +180,12 @@ def _volume(item: Item, pools: list[str]) -> Volume:
 
 
 def _share_options(item: Item) -> dict[str, Any]:
-    """The argument spec checks types, but does not convert to them."""
     given = {key: value for key, value in item.items() if value is not None}
     options: dict[str, Any] = {key: str(given.get(key, "")) for key in TEXTS}
     for key in LISTS:
-        value = given.get(key, [])
-        options[key] = value.split(",") if isinstance(value, str) else list(map(str, value))
+        options[key] = list_of(given.get(key))
     for key in SWITCHES.keys() & given.keys():
-        options[key] = str(given[key]).strip().lower() in _TRUE
+        options[key] = switch_of(given[key])
     # YAML reads a bare `off` as false.
     if given.get("idle_sleep") is False:
         options["idle_sleep"] = "off"
@@ -208,7 +237,7 @@ def _vm(item: Item, owners: set[str], sharers: set[str]) -> Vm:
     )
 
 
-def _refuse_repeats(what: str, values: Iterable[str]) -> None:
+def refuse_repeats(what: str, values: Iterable[str]) -> None:
     for value, count in Counter(values).items():
         if count > 1:
             raise RefusalError(f"{what} '{value}' is declared {count} times")
@@ -239,13 +268,13 @@ class Declaration:
         sharers = {share.options["vm"] for share in shares}
         vms = [_vm(item, owners, sharers) for item in variables["vms"]]
 
-        _refuse_repeats("pool", names)
-        _refuse_repeats(
+        refuse_repeats("pool", names)
+        refuse_repeats(
             "device", (p.device if p.is_nvme else str(Path(p.device).resolve()) for p in pools)
         )
-        _refuse_repeats("volume", absent + [volume.name for volume in volumes])
-        _refuse_repeats("source", (volume.source for volume in volumes if volume.source))
-        _refuse_repeats("share", absent_shares + [share.name for share in shares])
-        _refuse_repeats("volume or share", [*(v.name for v in volumes), *(s.name for s in shares)])
-        _refuse_repeats("VM", (vm.name for vm in vms))
+        refuse_repeats("volume", absent + [volume.name for volume in volumes])
+        refuse_repeats("source", (volume.source for volume in volumes if volume.source))
+        refuse_repeats("share", absent_shares + [share.name for share in shares])
+        refuse_repeats("volume or share", [*(v.name for v in volumes), *(s.name for s in shares)])
+        refuse_repeats("VM", (vm.name for vm in vms))
         return cls(pools, volumes, absent, vms, shares, absent_shares)

@@ -90,7 +90,8 @@ def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
     for vm in vms:
         is_new = vm.name not in existing
         volumes = [volume for volume in declared.volumes if volume.vm == vm.name]
-        on_nvme = any(volume.pool in drives for volume in volumes)
+        pools = {actual.volumes.get(each.name, {}).get("pool", each.pool) for each in volumes}
+        on_nvme = bool(pools & drives)
         if is_new and not vm.memory:
             raise RefusalError(
                 f"libvirt has no domain '{vm.name}': define it, or declare its memory"

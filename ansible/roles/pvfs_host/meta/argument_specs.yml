@@ -54,7 +54,11 @@ argument_specs:
           vm: {type: str, description: The VM that it belongs to.}
           pool: {type: str, description: Needed if there are several.}
           size: {type: str, description: As in 10G. It may be raised later.}
-          thin: {type: bool, description: Takes space only as it is written.}
+          thin:
+            type: bool
+            description: Takes space only as it is written. If left out, only a clone begins thin, and none changes.
+          clone_of: {type: str, description: "The snapshot that a new volume is cloned from, as in golden@base."}
+          snapshots: {type: list, elements: str, description: "Snapshots that are taken if missing, for clone_of."}
           sector_size:
             type: int
             choices: [512, 4096]
@@ -119,4 +123,32 @@ argument_specs:
           memory: {type: str, description: Defines and starts that domain if it is missing.}
           vcpus: {type: int, description: For a new domain; by default 1.}
           network: {type: str, description: "For a new domain, libvirt's network: default, or empty for none."}
+      pvfs_host_snapshot_schedules:
+        type: list
+        elements: dict
+        description: Snapshots of a whole VM, on timers. One that is not listed loses its timer, and keeps its snapshots.
+        options:
+          name: {type: str, required: true, description: Each snapshot is named NAME-TIME.}
+          vm: &vm {type: str, required: true, description: A VM with a declared volume.}
+          calendar: &calendar {type: str, required: true, description: "When, as in systemd.time(7): hourly, or Sun 03:00."}
+          keep: &keep {type: int, required: true, description: How many of the latest stay.}
+          skip: &skip {type: list, elements: str, description: Volumes to leave out. Remote ones must be.}
+          freeze: &freeze {type: bool, description: Whether the guest's agent freezes its file systems; by default true.}
+      pvfs_host_backup_schedules:
+        type: list
+        elements: dict
+        description: Backups of a whole VM, on timers. One that is not listed loses its timer, and keeps its backups.
+        options:
+          vm: *vm
+          folder: {type: str, required: true, description: The absolute path of a folder that the host has.}
+          calendar: *calendar
+          keep: *keep
+          skip: *skip
+          freeze: *freeze
+          max_age:
+            type: raw
+            description: >-
+              When the last backup is too old, as in 36h, or off. By default 1.5 times the calendar's
+              longest gap, and an hour.
+          allow_root_disk: {type: bool, description: Accepts a folder on the root file system.}
   preflight: *host

@@ -20,3 +20,10 @@
     volumes: "{{ pvfs_host_volumes }}"
     shares: "{{ pvfs_host_shares }}"
     vms: "{{ pvfs_host_vms }}"
+
+- name: Give the declared schedules their timers, and remove those of others
+  pvfs_schedules:
+    pools: "{{ pvfs_host_pools }}"
+    volumes: "{{ pvfs_host_volumes }}"
+    snapshots: "{{ pvfs_host_snapshot_schedules }}"
+    backups: "{{ pvfs_host_backup_schedules }}"

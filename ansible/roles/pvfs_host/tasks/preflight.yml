@@ -28,6 +28,8 @@
     volumes: "{{ pvfs_host_volumes }}"
     shares: "{{ pvfs_host_shares }}"
     vms: "{{ pvfs_host_vms }}"
+    snapshots: "{{ pvfs_host_snapshot_schedules }}"
+    backups: "{{ pvfs_host_backup_schedules }}"
     cores: "{{ pvfs_host_cores | string }}"
     hugepages: "{{ pvfs_host_hugepages }}"
     metrics: "{{ pvfs_host_metrics_flag }}"

@@ -2,6 +2,9 @@
 - name: Check that no VM runs with a volume or a share, and turn off the autostart of those that would
   pvfs_leave:
 
+- name: Remove the timers of all schedules
+  pvfs_schedules:
+
 - name: Remove the package, which gives the drives and the hugepages back
   ansible.builtin.apt:
     name: pvfs
