@@ -71,6 +71,54 @@ def summary(scope: Scope) -> list[Panel]:
     ]
 
 
+def jobs_and_backups(scope: Scope, prefix: str = "") -> list[Panel]:
+    """`prefix` begins each legend."""
+    size, done = (scope.series(f"job_{part}_bytes") for part in ("size", "done"))
+    job = prefix + "{{kind}} {{subject}} in {{pool}}"
+    failures = f"sum by (instance) (increase({scope.series('job_failures_total')}[1h]))"
+    return [
+        graph(
+            "Jobs' progress",
+            "Backups, moves and other work below the guests. pvfsctl job list shows them too.",
+            units.PercentUnit,
+            {job: f"{done} / ({size} > 0)"},
+        ),
+        graph(
+            "Jobs' throughput",
+            "It falls while guests need the drive.",
+            units.BytesPerSecondSI,
+            {job: f"rate({done}[$__rate_interval])"},
+        ),
+        graph(
+            "Failed jobs",
+            "In the past hour. pvfsctl job list --ended gives the causes.",
+            units.Short,
+            {"{{instance}}": failures},
+        ),
+        *backups(scope, prefix + "{{vm}}"),
+    ]
+
+
+def backups(scope: Scope, legend: str) -> list[Panel]:
+    last, due = (
+        scope.series(f"vm_{name}_timestamp_seconds") for name in ("last_backup", "backup_due")
+    )
+    return [
+        graph(
+            "Age of the last backup",
+            "The oldest ones. A VM that has never had a backup has no line.",
+            units.Seconds,
+            {legend: f"topk(20, time() - {last})"},
+        ).span(12),
+        graph(
+            "Time until a backup is overdue",
+            "The nearest ones, of VMs with a schedule or a --backup-max-age. At 0 it is overdue.",
+            units.Seconds,
+            {legend: f"bottomk(20, clamp_min({due} - time(), 0))"},
+        ).span(12),
+    ]
+
+
 def fleet() -> Dashboard:
     hosts, vms = Scope('instance!=""', "instance"), Scope('instance!=""', "instance, vm", 10)
     rows: Rows = {
@@ -105,6 +153,7 @@ def fleet() -> Dashboard:
             ),
             hosts.spread(),
         ],
+        "Jobs and backups": jobs_and_backups(hosts, "{{instance}} "),
     }
     return dashboard("Fleet", "Every host, and the ten VMs that stand out in each panel.", [], rows)
 
@@ -156,6 +205,7 @@ def host() -> Dashboard:
                 {"{{volume}}": f"topk(10, {vms.series('volume_allocated_bytes')})"},
             ),
         ],
+        "Jobs and backups": jobs_and_backups(vms),
         "NVMe drives": [
             graph(
                 "Wear",

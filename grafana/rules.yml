@@ -85,6 +85,26 @@ groups:
             When it is full, thin volumes' writes to new space fail. Delete snapshots and unused
             volumes, run fstrim in the guests, or enlarge the device and run pvfsctl pool grow.
 
+      - alert: PvfsBackupOverdue
+        expr: time() - pvfs_vm_backup_due_timestamp_seconds > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backup of VM {{ $labels.vm }} on {{ $labels.instance }} is overdue"
+          runbook: >-
+            journalctl -u 'pvfs-backup-*' says why the last one failed, and systemctl list-timers
+            whether one is planned. Mend that, and start its service. For a VM that needs no more
+            backups, remove its schedule, or run pvfsctl vm set VM --backup-max-age off.
+
+      - alert: PvfsJobFailed
+        expr: increase(pvfs_job_failures_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A backup, a move or another job has failed on {{ $labels.instance }}"
+          runbook: >-
+            pvfsctl job list --ended names the job and the cause, such as a full pool. Mend that,
+            and run its command again, which also removes what the failed one left.
+
       - alert: PvfsDriveWearingOut
         expr: >-
           pvfs_drive_wear_ratio >= 0.9 or pvfs_drive_critical_warning != 0

@@ -116,6 +116,12 @@ ILLNESSES = [
     ("PvfsPoolFailed", {'pvfs_pool_failed{pool="p"}': gauge(0, 1)}),
     ("PvfsPoolFilling", POOL | {'pvfs_volume_info{pool="p", thin="true"}': gauge(1, 1)}),
     (None, POOL | {'pvfs_volume_info{pool="p", thin="false"}': gauge(1, 1)}),
+    (
+        "PvfsBackupOverdue",
+        {'pvfs_vm_backup_due_timestamp_seconds{vm="v"}': [1800] * 60 + [86400] * 130},
+    ),
+    ("PvfsJobFailed", {"pvfs_job_failures_total": [0] * 30 + [1] * 160}),
+    (None, {"pvfs_job_failures_total": gauge(3, 3)}),
     ("PvfsDriveWearingOut", {'pvfs_drive_wear_ratio{device="n"}': gauge(0.2, 0.93)}),
     ("PvfsDriveWearingOut", {'pvfs_drive_critical_warning{device="n"}': gauge(0, 4)}),
     ("PvfsDriveWearingOut", {'pvfs_drive_media_errors_total{device="n"}': counter(0, 1)}),

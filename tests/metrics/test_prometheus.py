@@ -1,7 +1,10 @@
 """A real Prometheus on a loaded pvfsd. tests/nvme has the panels that need hardware."""
 
+import os
+import subprocess
+
 from harness.fuse import ROOT, Fuse
-from harness.process import wait_until
+from harness.process import BUILD, wait_until
 from harness.prometheus import Prometheus
 from harness.ringload import Load, ringload
 from harness.share import Share
@@ -14,6 +17,12 @@ NEED_HARDWARE = {
     "Wear",
     "Temperature",
     "Media errors",
+}
+NEED_JOBS = {
+    "Jobs' progress",
+    "Jobs' throughput",
+    "Age of the last backup",
+    "Time until a backup is overdue",
 }
 
 
@@ -65,9 +74,9 @@ def test_counts_delays_and_every_panel(daemon, folder, connect):
         assert share_over_4_ms("request_duration", "pooled") < 0.002
 
         assert value('pvfs_reactor_seconds_total{mode="busy"}') > 0
-        assert prometheus.empty_panels(VM, with_shares=False) == NEED_HARDWARE
+        assert prometheus.empty_panels(VM, with_shares=False) - NEED_JOBS == NEED_HARDWARE
 
-        shares_row = prometheus.empty_panels(VM) - NEED_HARDWARE
+        shares_row = prometheus.empty_panels(VM) - NEED_HARDWARE - NEED_JOBS
         assert len(shares_row) == 5
         with Share(folder, folder, "--vm=web") as share:
             fuse = Fuse(connect(share.socket, start=False))
@@ -78,3 +87,31 @@ def test_counts_delays_and_every_panel(daemon, folder, connect):
 
             wait_until(shown, "data in the row of shares")
             assert value('pvfs_vm_info{vm="web"}') == 1
+
+
+def test_the_panels_and_alerts_of_jobs_and_backups(daemon, folder):
+    daemon.add_pool(daemon.add_memory_bdev("memory", 64))
+    (folder / "image").write_bytes(os.urandom(8 << 20))
+    daemon.ctl("volume", "import", "disk", folder / "image", "--format=raw", "--thin", "--vm", VM)
+
+    with Prometheus(folder, daemon.metrics_address) as prometheus:
+
+        def alerts():
+            found = prometheus.query('ALERTS{alertname=~"PvfsBackupOverdue|PvfsJobFailed"}')
+            return {(labels["alertname"], labels.get("vm")) for labels, _ in found}
+
+        assert prometheus.empty_panels(VM) >= NEED_JOBS
+        daemon.ctl("vm", "set", VM, "--backup-max-age=1s")
+        wait_until(lambda: alerts() == {("PvfsBackupOverdue", VM)}, "an overdue backup")
+        daemon.ctl("vm", "set", VM, "--backup-max-age=1h")
+        daemon.ctl("backup", "create", VM, folder / "backups", "--no-freeze")
+        wait_until(lambda: not alerts(), "the alert to clear")
+
+        # This one waits for its reader, and fails when that goes.
+        words = ["--run-dir", daemon.run_dir, "backup", "create", VM, "-", "--no-freeze"]
+        with subprocess.Popen([BUILD / "bin/pvfsctl", *words], stdout=subprocess.PIPE) as backup:
+            assert backup.stdout.read(1 << 20)
+            row = NEED_JOBS | {"Failed jobs"}
+            wait_until(lambda: not prometheus.empty_panels(VM) & row, "data in the row of jobs", 60)
+            assert not alerts()
+        wait_until(lambda: alerts() == {("PvfsJobFailed", None)}, "a failed job")
