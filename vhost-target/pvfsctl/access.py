@@ -54,19 +54,27 @@ def _groups_of(user: int) -> set[int]:
     return set(os.getgrouplist(account.pw_name, account.pw_gid))
 
 
-def warn_if_out_of_reach(sockets: Path, user: int) -> None:
-    """Names each folder that stops the user. `sockets` is the folder of the volumes' sockets."""
-    groups, sockets, closed = _groups_of(user), sockets.resolve(), []
-    for folder in (*reversed(sockets.parents), sockets):
+def obstacle(sockets: Path, user: int) -> str | None:
+    """Names each folder that stops the user, and the fix. `sockets` has the volumes' sockets."""
+    groups, closed = _groups_of(user), []
+    # Both the way to a link and the way that it leads.
+    steps = (step.resolve() for step in (*reversed(sockets.absolute().parents), sockets))
+    folders = (folder for step in steps for folder in (*reversed(step.parents), step))
+    for folder in dict.fromkeys(folders):
         try:
             if not may_pass(folder, user, groups):
                 closed.append(str(folder))
         except PermissionError:
             # We came by a relative path, and cannot get here from the top ourselves.
             break
-    if closed:
-        warn(
-            f"user {user} is allowed, but cannot reach the socket, because it may not enter "
-            f"{', '.join(closed)}. Give pvfsd another --run-dir, or let that user through with: "
-            f"setfacl -m u:{user}:x {shlex.join(closed)}"
-        )
+    if not closed:
+        return None
+    return (
+        f"it may not enter {', '.join(closed)}. Give pvfsd another --run-dir, or let that user "
+        f"through with: setfacl -m u:{user}:x {shlex.join(closed)}"
+    )
+
+
+def warn_if_out_of_reach(sockets: Path, user: int) -> None:
+    if cause := obstacle(sockets.resolve(), user):
+        warn(f"user {user} is allowed, but cannot reach the socket, because {cause}")

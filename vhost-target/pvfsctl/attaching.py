@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from pvfsctl import share_file
+from pvfsctl import access, share_file
 from pvfsctl.client import Daemon, NoAnswerError, pass_daemon
 from pvfsctl.domain import Definition, Identity, new_share, with_source
 from pvfsctl.hypervisor import (
@@ -18,8 +18,17 @@ from pvfsctl.hypervisor import (
     definitions_of,
     holder,
     remove,
+    session_user,
+    within,
 )
 from pvfsctl.terms import volume_and_share_names, warn
+
+# More than a guest gets for letting go of a device.
+_PATIENCE_S = 120
+_IF_STUCK = (
+    ". A QEMU stands still while it cannot open a volume's socket: its log, in libvirt's folder of "
+    "logs, says why, and `pvfsctl volume allow` lets its user in"
+)
 
 
 def _uid(user: str) -> int | None:
@@ -31,8 +40,35 @@ def _uid(user: str) -> int | None:
 
 def _identity(connection: Any, definition: Definition) -> Identity:
     capabilities = connection.getCapabilities()
-    own, usual = map(_uid, definition.users(capabilities))
-    return Identity(own, definition.profile(capabilities), own != usual)
+    own, usual = definition.users(capabilities)
+    # A session cannot change users, so it names none: each of its QEMUs runs as its owner.
+    owner = None if usual else session_user(connection.getURI())
+    user = owner or own
+    uid = _uid(user)
+    if user and uid is None:
+        raise click.ClickException(f"the domain's QEMU runs as '{user}', who is no user here")
+    if owner:
+        return Identity(uid, None, has_own_user=False, in_session=True)
+    return Identity(uid, definition.profile(capabilities), uid != _uid(usual))
+
+
+def _admit(daemon: Daemon, volume: dict[str, Any], identity: Identity) -> None:
+    """QEMU waits for ever for a socket that it cannot open, and its guest and libvirt with it."""
+    name, uid = volume["name"], identity.uid
+    if uid is not None and (cause := access.obstacle(Path(volume["socket"]).parent, uid)):
+        raise click.ClickException(
+            f"the domain's QEMU runs as user {uid}, and cannot reach '{name}', because {cause}"
+        )
+    if identity.in_session:
+        warn(f"every program of user {uid} can open '{name}', the session's other VMs too")
+    elif not identity.is_isolated:
+        warn(
+            f"other VMs' QEMUs can open '{name}': run QEMU as an unprivileged user, and "
+            "either under AppArmor or with a static dac <seclabel> of its own"
+        )
+    # If libvirt does not tell the user, the one that `volume allow` has named stays.
+    if uid is not None:
+        daemon.call("bdev_pvfs_allow", name=name, client_uid=uid, client_profile=identity.profile)
 
 
 def _check_free(connection: Any, domain: Any, volume: dict[str, Any]) -> None:
@@ -63,16 +99,7 @@ def _attach_volume(daemon: Daemon, name: str, volume_name: str, only_xml: bool, 
         _check_free(connection, domain, volume)
         if volume["vm"] != name:
             warn(f"volume '{volume_name}' is scheduled and counted as VM '{volume['vm']}'")
-        identity = _identity(connection, current)
-        if not identity.is_isolated:
-            warn(
-                f"other VMs' QEMUs can open '{volume_name}': run QEMU as an unprivileged user, and "
-                "either under AppArmor or with a static dac <seclabel> of its own"
-            )
-        profile = identity.profile if identity.uid is not None else None
-        daemon.call(
-            "bdev_pvfs_allow", name=volume_name, client_uid=identity.uid, client_profile=profile
-        )
+        _admit(daemon, volume, _identity(connection, current))
         try:
             if lacking := sum(flag for flag, each in definitions.items() if not each.disk(socket)):
                 domain.attachDeviceFlags(disk, lacking)
@@ -145,9 +172,9 @@ def attach(daemon: Daemon, name: str, device: str, only_xml: bool, uri: str) -> 
     --xml, this only lets its QEMU in. share:NAME picks a share that has a volume's name.
     """
     if (share := _share_meant(daemon, device)) is None:
-        _attach_volume(daemon, name, device, only_xml, uri)
+        within(_PATIENCE_S, lambda: _attach_volume(daemon, name, device, only_xml, uri), _IF_STUCK)
     else:
-        _attach_share(name, share, only_xml, uri)
+        within(_PATIENCE_S, lambda: _attach_share(name, share, only_xml, uri), _IF_STUCK)
 
 
 def _detach_volume(daemon: Daemon, name: str, volume_name: str, uri: str) -> None:
@@ -162,6 +189,11 @@ def _detach_volume(daemon: Daemon, name: str, volume_name: str, uri: str) -> Non
             daemon.call("bdev_pvfs_allow", name=volume_name)
 
 
+def _detach_share(name: str, share: str, uri: str) -> None:
+    with connect(uri) as connection:
+        remove(connection.lookupByName(name), lambda each: each.share(share), f"share '{share}'")
+
+
 @click.command()
 @click.argument("name", metavar="DOMAIN")
 @_device_argument
@@ -173,7 +205,6 @@ def detach(daemon: Daemon, name: str, device: str, uri: str) -> None:
     Unmount it there first. share:NAME picks a share that has a volume's name.
     """
     if (share := _share_meant(daemon, device)) is None:
-        _detach_volume(daemon, name, device, uri)
-        return
-    with connect(uri) as connection:
-        remove(connection.lookupByName(name), lambda each: each.share(share), f"share '{share}'")
+        within(_PATIENCE_S, lambda: _detach_volume(daemon, name, device, uri), _IF_STUCK)
+    else:
+        within(_PATIENCE_S, lambda: _detach_share(name, share, uri), _IF_STUCK)

@@ -22,6 +22,7 @@ class Identity:
     uid: int | None
     profile: str | None
     has_own_user: bool
+    in_session: bool = False
 
     @property
     def is_isolated(self) -> bool:
@@ -70,6 +71,12 @@ class Definition:
         """In libvirt's memory_backing_dir, which is on disk unless it was moved."""
         memfd = self._attribute("memoryBacking/source", "type") == "memfd"
         return not memfd and self._top.find("memoryBacking/hugepages") is None
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether the guest has opened the channel of QEMU's guest agent."""
+        channel = "devices/channel/target[@name='org.qemu.guest_agent.0']"
+        return self._attribute(channel, "state") == "connected"
 
     @property
     def targets(self) -> set[str]:

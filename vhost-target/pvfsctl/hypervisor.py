@@ -2,9 +2,14 @@
 
 import contextlib
 import importlib
+import os
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import click
 
@@ -44,6 +49,35 @@ def connect(uri: str, read_only: bool = False) -> Iterator[Any]:
             yield connection
     except libvirt.libvirtError as error:
         raise click.ClickException(f"libvirt: {error}") from error
+
+
+def within[T](patience_s: int, work: Callable[[], T], advice: str = "") -> T:
+    """Gives a time limit to libvirt's calls, which have none. Work that is late ends with us."""
+    answer: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(work())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(patience_s)
+    if not answer.done():
+        raise click.ClickException(f"libvirt has not answered in {patience_s} s{advice}")
+    return answer.result()
+
+
+def session_user(uri: str) -> str | None:
+    """Whose session that is, as a name or a number. None for a libvirt of another kind."""
+    parts = urlsplit(uri)
+    if parts.path != "/session":
+        return None
+    if parts.username:
+        return parts.username
+    sockets = parse_qs(parts.query).get("socket")
+    return str(Path(sockets[0]).stat().st_uid if sockets else os.geteuid())
 
 
 def definitions_of(domain: Any) -> dict[int, Definition]:
