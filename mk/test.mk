@@ -14,6 +14,7 @@ EACH_KERNEL := $(ALL_GUESTS:%=%/initramfs)
 KERNELS ?= 6.12 $(OTHER_KERNELS)
 CRATES = PVFS_CRATES='$(or $(shell mk/from-crates),$(error pjdfstest and fsx are missing))'
 LAB_QEMU = PVFS_LAB_QEMU='$(or $(shell mk/lab-qemu),$(error the lab has no QEMU))'
+LIBVIRT = PVFS_LIBVIRT='$(or $(shell mk/libvirt),$(error libvirt and virt-install are missing))'
 PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
 	$(PYPI)/bin/python3
 
@@ -84,7 +85,7 @@ fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 test: all deb rpm $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
 		map_test map_memory)
-	$(Q)exec env $(CRATES) $(LAB_QEMU) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
+	$(Q)exec env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
 test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share
 	$(Q)failed=; for kernel in $(KERNELS); do \
