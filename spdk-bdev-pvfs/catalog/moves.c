@@ -28,7 +28,7 @@ static unsigned int moves_under_way;
 
 static void give_up(struct volume_record *record)
 {
-	spdk_uuid_set_null(&record->moving_to);
+	record->move = (struct move_plan){ 0 };
 	catalog.state_is_stale = true;
 	reconcile_soon();
 }
@@ -58,7 +58,7 @@ static void stay(struct move_job *move)
 	struct volume_record *record = move->record;
 	struct pvfs_error ignored;
 
-	spdk_uuid_set_null(&record->moving_to);
+	record->move = (struct move_plan){ 0 };
 	if (state_save(&ignored) == 0)
 		disk_set_state(record->pool->stack->pool, record->disk, DISK_WHOLE, &ignored);
 }
@@ -71,6 +71,7 @@ static int decide(struct move_job *move, struct pvfs_error *error)
 	leaving.state = DISK_LEAVING;
 	leaving.target = move->target->uuid;
 	whole.state = DISK_WHOLE;
+	whole.move = leaving.move = move->record->move.id;
 	whole.sequence_offset = leaving.sequence_offset + pool_disk_sequence(from->stack->pool) -
 				pool_disk_sequence(to->stack->pool);
 	if (disk_edit(from->stack->pool, from->disk, &leaving, error))
@@ -97,7 +98,7 @@ static int switch_while_paused(struct move_job *move, struct pvfs_error *error)
 	}
 	record->pool = move->target;
 	record->disk = to->disk;
-	spdk_uuid_set_null(&record->moving_to);
+	record->move = (struct move_plan){ 0 };
 
 	struct volume_in_pool in_pool = volume_place(record);
 
@@ -109,7 +110,7 @@ static int switch_over(struct move_job *move, struct pvfs_error *error)
 {
 	struct volume_record *record = move->record;
 
-	move->transfer.follower.limit = UINT64_MAX;
+	follower_set_limit(&move->transfer.follower, UINT64_MAX);
 	if (!record->volume)
 		return pvfs_fail(error, -ENODEV, "volume '%s' is offline: %s", record->name,
 				 record->why.text);
@@ -175,7 +176,7 @@ static int prepare(struct move_job *move, uint64_t *bytes, struct pvfs_error *er
 	struct volume_record *record = move->record;
 	struct transfer *transfer = &move->transfer;
 	struct sched_policy policy = sched_vm_policy(&record->vm->sched);
-	struct spdk_uuid before = record->moving_to;
+	struct move_plan before = record->move;
 
 	if (moves_under_way == MAX_MOVES)
 		return pvfs_fail(error, -EBUSY, "%d moves are under way, which is the limit",
@@ -190,10 +191,10 @@ static int prepare(struct move_job *move, uint64_t *bytes, struct pvfs_error *er
 							       .weight = policy.weight });
 	if (volume_check_pausable(record->volume, error) || transfer_plan(transfer, bytes, error))
 		return error->code;
-	record->moving_to = move->target->uuid;
+	record->move = (struct move_plan){ move->target->uuid, random_id() };
 	if (state_save(error) == 0)
 		return 0;
-	record->moving_to = before;
+	record->move = before;
 	return error->code;
 }
 
@@ -232,7 +233,7 @@ static int keep_here(struct volume_record *record, bool force, struct pvfs_error
 		return error->code;
 	if (!disk_if_at_rest(record, error))
 		return error->code;
-	spdk_uuid_set_null(&record->moving_to);
+	record->move = (struct move_plan){ 0 };
 	return state_save(error);
 }
 
@@ -258,11 +259,10 @@ void moves_resume(void)
 	struct pvfs_error error;
 
 	TAILQ_FOREACH(record, &catalog.volumes, link) {
-		if (spdk_uuid_is_null(&record->moving_to) || record->job.id || !record->volume ||
-		    catalog.stopping)
+		if (!record->move.id || record->job.id || !record->volume || catalog.stopping)
 			continue;
 
-		struct pool_record *target = pool_record_with_uuid(&record->moving_to);
+		struct pool_record *target = pool_record_with_uuid(&record->move.target);
 
 		if (!target || target == record->pool) {
 			give_up(record);

@@ -102,7 +102,8 @@ struct volume_in_pool volume_place(const struct volume_record *record)
 
 	return (struct volume_in_pool){ disk_layer(stack->pool, record->disk), &stack->device,
 					entry->size,
-					pool_disk_sequence(stack->pool) + entry->sequence_offset };
+					pool_disk_sequence(stack->pool) + entry->sequence_offset,
+					&record->disk->is_held };
 }
 
 int volume_bring_online(struct volume_record *record)

@@ -44,8 +44,3 @@ struct name_params {
 };
 
 extern const struct param name_table[];
-
-struct delete_params {
-	const char *name;
-	bool wipe;
-};

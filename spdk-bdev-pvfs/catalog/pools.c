@@ -12,29 +12,14 @@ static bool is_served(const struct pool_disk *disk)
 	       (disk->entry.state == DISK_WHOLE || disk->entry.state == DISK_LEAVING);
 }
 
-/* Whether a move had been decided for this pool, and the state file does not say so yet. */
-static bool has_arrived(const struct volume_record *volume, const struct pool_record *pool)
-{
-	const struct disk_entry *left = volume->disk ? &volume->disk->entry : NULL;
-
-	if (left)
-		return left->state == DISK_LEAVING &&
-		       !spdk_uuid_compare(&left->target, &pool->uuid);
-	return volume->pool && !spdk_uuid_is_null(&volume->moving_to) &&
-	       !spdk_uuid_compare(&volume->moving_to, &pool->uuid);
-}
-
-static struct volume_record *record_of(struct pool_record *pool, const struct pool_disk *disk)
+static struct volume_record *record_of(const struct pool_record *pool, const struct pool_disk *disk)
 {
 	struct volume_record *volume = volume_record_with_uuid(&disk->entry.uuid);
 
-	if (volume && volume->pool != pool && disk->entry.state == DISK_WHOLE &&
-	    has_arrived(volume, pool)) {
-		volume->pool = pool;
-		spdk_uuid_set_null(&volume->moving_to);
-		catalog.state_is_stale = true;
-	}
-	return volume && volume->pool == pool && !volume_is_draft(volume) ? volume : NULL;
+	return volume && volume->pool == pool && !volume_is_draft(volume) &&
+			       (!volume->disk || volume->disk == disk) ?
+		       volume :
+		       NULL;
 }
 
 /* The state file lags if pvfsd died in the middle of a change. */
@@ -74,10 +59,16 @@ static struct volume_record *add_record(const struct pool_record *pool,
 		.read_only = entry->read_only,
 	};
 
-	if (name_is_valid(entry->name))
-		return volume_record_add(&found, error);
-	pvfs_fail(error, -EUCLEAN, "a volume in the pool has a name that is not allowed");
-	return NULL;
+	if (!name_is_valid(entry->name)) {
+		pvfs_fail(error, -EUCLEAN, "a volume in the pool has a name that is not allowed");
+		return NULL;
+	}
+
+	struct volume_record *volume = volume_record_add(&found, error);
+
+	if (volume)
+		volume->is_unclaimed = entry->state == DISK_LEAVING;
+	return volume;
 }
 
 int pool_match_records(struct pool_record *record, struct pvfs_error *error)
@@ -100,9 +91,10 @@ int pool_match_records(struct pool_record *record, struct pvfs_error *error)
 		if (!is_served(disk))
 			continue;
 		volume = record_of(record, disk);
-		/* It has moved on. */
-		if (!volume && disk->entry.state == DISK_LEAVING &&
-		    volume_record_with_uuid(&disk->entry.uuid))
+		/* See departures.h. */
+		disk->is_second =
+			!volume && disk->entry.move && volume_record_with_uuid(&disk->entry.uuid);
+		if (disk->is_second)
 			continue;
 		volume = volume ?: add_record(record, &disk->entry, error);
 		/* One volume that cannot be served does not keep the others away. */

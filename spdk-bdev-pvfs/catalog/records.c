@@ -191,7 +191,7 @@ struct volume_record *volume_record_add(const struct volume_spec *spec, struct p
 	record->read_only = spec->read_only;
 	record->thin = spec->thin;
 	record->grant = spec->grant;
-	record->moving_to = spec->moving_to;
+	record->move = spec->move;
 	record->pool = pool;
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
 	TAILQ_INSERT_TAIL(&catalog.volumes, record, link);
@@ -306,6 +306,16 @@ int refuse_if_waiting(const struct volume_record *record, struct pvfs_error *err
 		return 0;
 	return pvfs_fail(error, -EBUSY, "volume '%s' is waiting for its storage to answer",
 			 record->name);
+}
+
+int refuse_if_larger(const struct pool_disk *snapshot, const struct pool_disk *volume,
+		     struct pvfs_error *error)
+{
+	if (snapshot->entry.size <= volume->entry.size)
+		return 0;
+	return pvfs_fail(error, -EINVAL,
+			 "snapshot '%s@%s' is larger than its volume: first resize that to %lu MiB",
+			 volume->entry.name, snapshot->entry.name, snapshot->entry.size >> 20);
 }
 
 int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error)

@@ -38,6 +38,12 @@ struct pool_record {
 	TAILQ_ENTRY(pool_record) link;
 };
 
+/* Zeros are none. */
+struct move_plan {
+	struct spdk_uuid target;
+	uint64_t id; /* random, and another for each attempt */
+};
+
 struct volume_record {
 	char name[PVFS_NAME_MAX + 1];
 	struct spdk_uuid uuid;
@@ -56,9 +62,10 @@ struct volume_record {
 	struct pvfs_error why;		  /* for this reason */
 	char draft_of[PVFS_NAME_MAX + 1]; /* the name that its import will give it, or empty */
 	const void *importer;		  /* a draft's, or NULL once that has gone */
-	struct spdk_uuid moving_to;	  /* a pool, or zeros */
-	struct job job;			  /* its import or its move, while that has an id */
-	uint64_t order;			  /* grows along the list */
+	struct move_plan move;
+	bool is_unclaimed; /* it was found leaving its pool, and is left out of the state file */
+	struct job job;	   /* its import or its move, while that has an id */
+	uint64_t order;	   /* grows along the list */
 	TAILQ_ENTRY(volume_record) link;
 };
 
@@ -101,7 +108,7 @@ struct volume_spec {
 	uint32_t block_size; /* 0 follows the device */
 	bool thin, read_only;
 	struct pvfs_grant grant;
-	struct spdk_uuid moving_to;
+	struct move_plan move;
 };
 
 /* Adding checks that the name is free. */
@@ -132,6 +139,9 @@ const struct volume_record *volume_record_next_paced(const struct volume_record 
 int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error);
 /* Closing a remote volume would wait for its storage, and hold up all other changes. */
 int refuse_if_waiting(const struct volume_record *record, struct pvfs_error *error);
+/* A clone of an older snapshot may have taken a deleted volume's name, and so its snapshots. */
+int refuse_if_larger(const struct pool_disk *snapshot, const struct pool_disk *volume,
+		     struct pvfs_error *error);
 int refuse_if_attached(const struct volume_record *record, struct pvfs_error *error);
 
 /* NULL, with the reason, while it is offline. */

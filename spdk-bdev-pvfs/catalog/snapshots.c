@@ -2,7 +2,6 @@
 #include "snapshots.h"
 
 #include "online.h"
-#include "pool/wipe.h"
 #include "snapshot_names.h"
 #include "state.h"
 
@@ -72,8 +71,7 @@ struct pool_disk *snapshot_find_at_rest(const char *reference, struct pool_recor
 	return !owner || disk_if_at_rest(owner, error) ? snapshot : NULL;
 }
 
-int catalog_delete_snapshot(const char *reference, bool wipe, uint64_t *job,
-			    struct pvfs_error *error)
+int catalog_delete_snapshot(const char *reference, struct pvfs_error *error)
 {
 	struct pool_record *in;
 	struct pool_disk *snapshot = snapshot_find_at_rest(reference, &in, error);
@@ -83,8 +81,7 @@ int catalog_delete_snapshot(const char *reference, bool wipe, uint64_t *job,
 	if (snapshot->readers)
 		return pvfs_fail(error, -EBUSY, "snapshot '%s' is being read: see pvfsctl job list",
 				 reference);
-	if (wipe ? wipe_begin(in->stack->pool, snapshot, job, error) :
-		   disk_delete(in->stack->pool, snapshot, error))
+	if (disk_delete(in->stack->pool, snapshot, error))
 		return error->code;
 	state_save_or_warn();
 	return 0;
@@ -105,7 +102,7 @@ int catalog_roll_back(const char *reference, struct pvfs_error *error)
 			error, -ENODEV,
 			"the volume '%s' of that snapshot has been deleted: clone the snapshot instead",
 			snapshot->entry.origin);
-	if (refuse_if_attached(record, error))
+	if (refuse_if_attached(record, error) || refuse_if_larger(snapshot, record->disk, error))
 		return error->code;
 	if (record->disk->loans)
 		return pvfs_fail(error, -EBUSY, "volume '%s' is being read: see pvfsctl job list",

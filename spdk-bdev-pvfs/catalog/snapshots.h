@@ -18,7 +18,5 @@ struct pool_disk *snapshot_find_at_rest(const char *reference, struct pool_recor
 
 int catalog_create_snapshots(const char *name, const struct name_list *volumes,
 			     struct pvfs_error *error);
-/* With `wipe` a job finishes it, and `*job` is its id. */
-int catalog_delete_snapshot(const char *reference, bool wipe, uint64_t *job,
-			    struct pvfs_error *error);
+int catalog_delete_snapshot(const char *reference, struct pvfs_error *error);
 int catalog_roll_back(const char *reference, struct pvfs_error *error);

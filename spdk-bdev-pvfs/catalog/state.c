@@ -52,14 +52,16 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 
 	spdk_json_write_named_array_begin(w, "volumes");
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
-		if (volume->leaving || volume_is_draft(volume) ||
+		if (volume->leaving || volume->is_unclaimed || volume_is_draft(volume) ||
 		    (volume->pool && volume->pool->leaving))
 			continue;
 		spdk_json_write_object_begin(w);
 		volume_record_write(volume, w);
 		write_recipe(&volume->base, w);
-		if (!spdk_uuid_is_null(&volume->moving_to))
-			spdk_json_write_named_uuid(w, "moving_to", &volume->moving_to);
+		if (volume->move.id) {
+			spdk_json_write_named_uuid(w, "moving_to", &volume->move.target);
+			spdk_json_write_named_uint64(w, "move", volume->move.id);
+		}
 		spdk_json_write_object_end(w);
 		fiber_pace();
 	}
@@ -144,7 +146,8 @@ static const struct param volume_members[] = {
 	PARAM_OPTIONAL("base_bdev", param_string, struct saved_volume, spec.base.bdev),
 	PARAM_OPTIONAL("device", param_name, struct saved_volume, spec.base.device),
 	PARAM_OPTIONAL("recipe", param_recipe, struct saved_volume, spec.base.recipe),
-	PARAM_OPTIONAL("moving_to", param_uuid, struct saved_volume, spec.moving_to),
+	PARAM_OPTIONAL("moving_to", param_uuid, struct saved_volume, spec.move.target),
+	PARAM_OPTIONAL("move", param_uint64, struct saved_volume, spec.move.id),
 	GRANT_PARAMS(struct saved_volume, spec.grant),
 	PARAMS_END,
 };

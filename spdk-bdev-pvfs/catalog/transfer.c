@@ -63,6 +63,8 @@ int transfer_plan(struct transfer *transfer, uint64_t *bytes, struct pvfs_error 
 				error, -EBUSY,
 				"volume '%s' or a snapshot of it is being read: see pvfsctl job list",
 				volume->entry.name);
+		if (refuse_if_larger(disk, volume, error))
+			return error->code;
 		if (disk->entry.state == DISK_WHOLE)
 			ARRAY_APPEND(transfer->snapshots, disk);
 	}
@@ -171,12 +173,14 @@ int transfer_catch_up(struct transfer *transfer, uint64_t limit, struct pvfs_err
 	typeof(follower->leaves) leaves = follower->leaves;
 
 	follower->leaves = (typeof(leaves)){ 0 };
-	follower->limit = limit;
+	follower_set_limit(follower, limit);
 	for (size_t i = 0; i < leaves.count; i++) {
 		struct block_set changed;
 
 		follower_take(follower, leaves.items[i], &changed);
-		copy_blocks(transfer, &follower->disk->map, leaves.items[i], &changed, true);
+		if (check(transfer, error) == 0)
+			copy_blocks(transfer, &follower->disk->map, leaves.items[i], &changed,
+				    true);
 		fiber_pace();
 	}
 	free(leaves.items);
@@ -258,12 +262,12 @@ int transfer_copy(struct transfer *transfer, struct pvfs_error *error)
 	    open_access(&to->for_guest, to, to->disk, &transfer->guest, error))
 		return error->code;
 	follower_start(&transfer->follower, from->stack->pool, from->disk);
-	transfer->follower.limit = MOST_AHEAD;
+	follower_set_limit(&transfer->follower, MOST_AHEAD);
 	if (copy_stage(transfer, transfer->snapshots.count, error))
 		return error->code;
 
 	/* So that the last flush, for which the guest waits, has little to do. */
-	transfer->follower.limit = UINT64_MAX;
+	follower_set_limit(&transfer->follower, UINT64_MAX);
 	log_commit_and_flush(to->stack->pool);
 	return transfer_catch_up(transfer, MOST_AHEAD, error);
 }

@@ -155,40 +155,44 @@ int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *er
 	return 0;
 }
 
-/* Its snapshots would keep the data that is to be wiped. */
-static int refuse_if_it_has_snapshots(const struct volume_record *record, struct pvfs_error *error)
+static int check_wipe(const struct volume_record *record, bool with_snapshots,
+		      struct pvfs_error *error)
 {
 	const struct pool_disk *disk;
 
+	if (refuse_if_draft(record, error))
+		return error->code;
 	POOL_FOR_EACH_DISK(disk, record->pool->stack->pool) {
 		if (!disk_is_snapshot_of(disk, record->disk) || disk->entry.state == DISK_WIPING)
 			continue;
-		if (disk->entry.state != DISK_WHOLE)
-			return pvfs_fail(error, -EBUSY,
-					 "volume '%s' is being read: see pvfsctl job list",
-					 record->name);
-		return pvfs_fail(
-			error, -EBUSY,
-			"snapshot '%s@%s' has its data too: delete that first, also with a wipe",
-			record->name, disk->entry.name);
+		if (disk->entry.state != DISK_WHOLE || disk->readers)
+			return pvfs_fail(
+				error, -EBUSY,
+				"volume '%s' or a snapshot of it is being read: see pvfsctl job list",
+				record->name);
+		if (!with_snapshots)
+			return pvfs_fail(
+				error, -EBUSY,
+				"snapshot '%s@%s' has its data too: --with-snapshots wipes them all",
+				record->name, disk->entry.name);
 	}
 	return 0;
 }
 
-static int delete_from_pool(struct volume_record *record, bool wipe, uint64_t *job,
+static int delete_from_pool(struct volume_record *record, struct deletion how, uint64_t *job,
 			    struct pvfs_error *error)
 {
 	struct pool_disk *disk =
 		(volume_is_draft(record) ? disk_if_online : disk_if_at_rest)(record, error);
 
-	if (!disk || (wipe && refuse_if_it_has_snapshots(record, error)))
+	if (!disk || (how.wipe && check_wipe(record, how.with_snapshots, error)))
 		return error->code;
 
 	struct pool *pool = record->pool->stack->pool;
 
 	volume_take_offline(record);
 	record->disk = NULL;
-	if (wipe ? wipe_begin(pool, disk, job, error) : disk_delete(pool, disk, error)) {
+	if (how.wipe ? wipe_begin(pool, disk, job, error) : disk_delete(pool, disk, error)) {
 		record->disk = disk;
 		reconcile_soon();
 		return error->code;
@@ -198,14 +202,17 @@ static int delete_from_pool(struct volume_record *record, bool wipe, uint64_t *j
 	return 0;
 }
 
-int catalog_delete_volume(const char *name, bool wipe, uint64_t *job, struct pvfs_error *error)
+int catalog_delete_volume(const char *name, struct deletion how, uint64_t *job,
+			  struct pvfs_error *error)
 {
 	struct volume_record *record = volume_record_find(name, error);
 
 	if (!record || refuse_if_attached(record, error))
 		return error->code;
-	if (record->pool || wipe)
-		return delete_from_pool(record, wipe, job, error);
+	if (how.with_snapshots && !how.wipe)
+		return pvfs_fail(error, -EINVAL, "'with_snapshots' goes with 'wipe'");
+	if (record->pool || how.wipe)
+		return delete_from_pool(record, how, job, error);
 	if (refuse_if_waiting(record, error))
 		return error->code;
 

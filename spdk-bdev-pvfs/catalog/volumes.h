@@ -15,8 +15,15 @@ int catalog_create_volume(const struct volume_spec *spec, const struct policy_ch
 int catalog_clone_volume(const struct volume_spec *spec, const char *reference,
 			 const struct policy_change *policy, struct pvfs_error *error);
 int catalog_resize_volume(const char *name, uint64_t size, struct pvfs_error *error);
-/* With `wipe` a job finishes it, and `*job` is its id. */
-int catalog_delete_volume(const char *name, bool wipe, uint64_t *job, struct pvfs_error *error);
+
+struct deletion {
+	bool wipe;
+	bool with_snapshots; /* only for a wipe */
+};
+
+/* A job finishes a wipe, and `*job` is then its id. */
+int catalog_delete_volume(const char *name, struct deletion how, uint64_t *job,
+			  struct pvfs_error *error);
 int catalog_allow_client(const char *name, const struct pvfs_grant *grant,
 			 struct pvfs_error *error);
 int catalog_set_vm(const char *name, const struct policy_change *policy, struct pvfs_error *error);

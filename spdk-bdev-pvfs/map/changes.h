@@ -4,7 +4,7 @@
  * changes the maps.
  *
  * An extent has the latest generation of its blocks, so a block may be called changed though it is
- * not. That never happens for the generation that is the map's `tracked_from`.
+ * not. That never happens for a generation that is one of the map's `borders`.
  */
 #pragma once
 

@@ -142,7 +142,7 @@ void map_stop_watching(struct map *map, uint64_t leaf)
 }
 
 void map_apply_move(struct forest *forest, struct map *map, uint64_t leaf, const struct move *move,
-		    uint32_t tracked_from)
+		    struct borders borders)
 {
 	struct node *node = tree_find(&map->tree, leaf);
 	struct cluster cluster;
@@ -160,6 +160,6 @@ void map_apply_move(struct forest *forest, struct map *map, uint64_t leaf, const
 	if (found)
 		node_set_extents(forest, node,
 				 extents_with_cluster(node->extents, move->cluster, &cluster,
-						      map->tracked_from ?: tracked_from),
+						      map->borders.latest ? map->borders : borders),
 				 move->cluster, move->cluster);
 }

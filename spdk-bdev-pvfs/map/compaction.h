@@ -49,7 +49,7 @@ void map_stop_watching(struct map *map, uint64_t leaf);
 
 /*
  * Changes the leaf even if it is shared. It must be done for every map of the family. A map that
- * tracks no changes itself goes by `tracked_from`, for the sake of another that does.
+ * tracks no changes itself goes by `borders`, for the sake of another that does.
  */
 void map_apply_move(struct forest *forest, struct map *map, uint64_t leaf, const struct move *move,
-		    uint32_t tracked_from);
+		    struct borders borders);

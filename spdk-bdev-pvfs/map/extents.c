@@ -50,13 +50,15 @@ void extents_unpack(const struct extent_list *list, unsigned int index, struct c
 }
 
 /* Blocks of one place share an extent, which gets the latest of their generations. */
-static bool may_share(const struct extent *extent, const struct block *block, uint32_t tracked_from)
+static bool may_share(const struct extent *extent, const struct block *block,
+		      struct borders borders)
 {
 	return !extent->is_partial && extent->place == block->place &&
-	       (extent->generation < tracked_from) == (block->generation < tracked_from);
+	       (extent->generation < borders.latest) == (block->generation < borders.latest) &&
+	       (extent->generation < borders.earlier) == (block->generation < borders.earlier);
 }
 
-static unsigned int pack(const struct cluster *cluster, unsigned int index, uint32_t tracked_from,
+static unsigned int pack(const struct cluster *cluster, unsigned int index, struct borders borders,
 			 struct extent *extents)
 {
 	unsigned int count = 0;
@@ -67,7 +69,7 @@ static unsigned int pack(const struct cluster *cluster, unsigned int index, uint
 
 		if (!block->place)
 			continue;
-		while (at < count && !may_share(&extents[at], block, tracked_from))
+		while (at < count && !may_share(&extents[at], block, borders))
 			at++;
 		if (at == count)
 			extents[count++] = (struct extent){
@@ -144,11 +146,11 @@ static struct extent_list *replace(const struct extent_list *list, unsigned int 
 }
 
 struct extent_list *extents_with_cluster(const struct extent_list *list, unsigned int index,
-					 const struct cluster *cluster, uint32_t tracked_from)
+					 const struct cluster *cluster, struct borders borders)
 {
 	struct extent extents[BLOCKS_PER_CLUSTER];
 
-	return replace(list, index, index, extents, pack(cluster, index, tracked_from, extents));
+	return replace(list, index, index, extents, pack(cluster, index, borders, extents));
 }
 
 struct extent_list *extents_with_run(const struct extent_list *list, unsigned int first,

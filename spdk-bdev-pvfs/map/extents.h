@@ -35,6 +35,11 @@ struct extent_list {
 	struct extent extents[];
 };
 
+/* Blocks from before one of these generations never share an extent with later ones. */
+struct borders {
+	uint32_t latest, earlier;
+};
+
 /* One cluster, unpacked for changing. A block's place is 0 if it is zeros. */
 struct cluster {
 	struct block {
@@ -88,12 +93,9 @@ bool extents_next(struct extent_walk *walk);
 
 void extents_unpack(const struct extent_list *list, unsigned int index, struct cluster *cluster);
 
-/*
- * These make a new list, or NULL if it would be empty. Blocks from before generation `tracked_from`
- * never share an extent with later ones. A `run` of NULL clears the clusters.
- */
+/* These make a new list, or NULL if it would be empty. A `run` of NULL clears the clusters. */
 struct extent_list *extents_with_cluster(const struct extent_list *list, unsigned int index,
-					 const struct cluster *cluster, uint32_t tracked_from);
+					 const struct cluster *cluster, struct borders borders);
 struct extent_list *extents_with_run(const struct extent_list *list, unsigned int first,
 				     unsigned int last, const struct extent *run);
 

@@ -242,8 +242,8 @@ static void change(struct forest *forest, struct map *map, uint64_t offset, uint
 			extents_unpack(leaf->extents, first, &cluster);
 			change_blocks(&cluster, offset, part,
 				      (struct block){ place, map->generation, 0 });
-			extents = extents_with_cluster(leaf->extents, first, &cluster,
-						       map->tracked_from);
+			extents =
+				extents_with_cluster(leaf->extents, first, &cluster, map->borders);
 		}
 		set_extents(forest, map, offset, leaf, extents, last);
 		place += place ? last - first + 1 : 0;

@@ -16,9 +16,9 @@
 struct map {
 	struct tree tree;
 	_Atomic uint32_t generation;
-	uint32_t tracked_from; /* blocks' generations are exact as to this one: see changes.h */
-	uint64_t clusters;     /* that have data */
-	uint64_t extents;      /* not counting what compaction has changed */
+	struct borders borders; /* zeros unless its changes are tracked: see changes.h */
+	uint64_t clusters;	/* that have data */
+	uint64_t extents;	/* not counting what compaction has changed */
 	/* Clusters that have a place of their own: at least so many, and exactly after a recount.
 	 */
 	uint64_t owned;

@@ -102,7 +102,7 @@ static bool may_change(const struct pvfs_io *io)
 	uint64_t first = io->offset / CLUSTER_BYTES,
 		 last = (io->offset + io->length - 1) / CLUSTER_BYTES;
 
-	if (disk->is_frozen || (disk->follower && follower_is_behind(disk->follower)))
+	if (disk->is_frozen)
 		return false;
 	if (!is_compacted(disk, first))
 		return true;
@@ -143,17 +143,28 @@ static int await_space(struct pool *pool, struct pvfs_io *io, bool is_owed)
 	}
 	if (is_owed && (pool->trimming || pool->obsolete.chunks.count))
 		return -EAGAIN;
-	if (!is_owed && may_get_space_back(pool, io)) {
-		*give_up_at = 0;
-		return -EAGAIN;
-	}
 	/* The one that is under way may have begun too early. */
 	if (!*give_up_at || (is_owed && forest->dropped_unshared))
 		*give_up_at = pool->reclaims + 2;
-	if (!forest->dropped.count || (int32_t)(pool->reclaims - *give_up_at) >= 0)
-		return -ENOSPC;
+	if (!forest->dropped.count || (int32_t)(pool->reclaims - *give_up_at) >= 0) {
+		*give_up_at = 0;
+		return may_get_space_back(pool, io) ? -EAGAIN : -ENOSPC;
+	}
 	worker_wake(&pool->reclaimer);
 	return -EAGAIN;
+}
+
+/* During a loan, a thick volume has a promise only for clusters in which it has nothing. */
+static bool is_promised(const struct pool_disk *disk, const struct pvfs_io *io)
+{
+	if (disk->entry.thin || !disk->loans)
+		return !disk->entry.thin;
+
+	struct mapping now =
+		map_look_up(&disk->map, io->offset - io->offset % CLUSTER_BYTES, CLUSTER_BYTES);
+
+	return !now.offset && now.length == CLUSTER_BYTES &&
+	       capacity_spare(disk->pool) + disk->new_places >= 0;
 }
 
 /* A thick volume may also take what the metadata can do without. */
@@ -162,7 +173,7 @@ static int check_space(struct pvfs_io *io)
 	const struct pool_disk *disk = disk_of(io);
 	struct pool *pool = disk->pool;
 
-	if ((disk->entry.thin || disk->loans) && capacity_spare(pool) < 1)
+	if (!is_promised(disk, io) && capacity_spare(pool) < 1)
 		return await_space(pool, io, false);
 	if (capacity_ready(pool) > 0 ||
 	    (!disk->entry.thin && capacity_beyond_checkpoint(pool) > (int64_t)2 * CHUNK_COPIES))
@@ -244,7 +255,7 @@ static void serve_claim(struct pvfs_io *io)
 		return;
 	}
 
-	bool is_tracked = changes_map && place && disk->map.tracked_from;
+	bool is_tracked = changes_map && place && disk->map.borders.latest;
 	int rc = changes_map ? log_has_room(pool, is_tracked ? TRACKING_BYTES :
 							       sizeof(struct change_record)) :
 			       0;

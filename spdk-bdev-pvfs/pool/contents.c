@@ -50,7 +50,7 @@ static uint64_t thick_clusters(const struct disk_entry *entry)
 
 uint64_t disk_reservation(const struct pool_disk *disk, const struct disk_entry *entry)
 {
-	/* It can recall what it has lent. Until then, its new places are like a thin volume's. */
+	/* It can recall what it has lent. Until then, their copies take what is spare. */
 	uint64_t has = disk->loans ? disk->lent : disk->map.owned + disk->new_places;
 
 	return thick_clusters(entry) - spdk_min(has, thick_clusters(entry));
@@ -77,7 +77,9 @@ static void set_entry(struct contents *contents, struct pool_disk *disk,
 	disk->record_bytes = entry_record_bytes(entry);
 	disk->family->wiping += (entry->state == DISK_WIPING) - (disk->entry.state == DISK_WIPING);
 	disk->entry = *entry;
-	disk->map.tracked_from = entry->mark_count ? entry->marks[0].generation + 1 : 0;
+	/* The second is for the next backup, if the latest fails. */
+	disk->map.borders.latest = entry->mark_count ? entry->marks[0].generation + 1 : 0;
+	disk->map.borders.earlier = entry->mark_count > 1 ? entry->marks[1].generation + 1 : 0;
 }
 
 bool disk_is_snapshot_of(const struct pool_disk *disk, const struct pool_disk *volume)
@@ -150,6 +152,7 @@ void family_put(struct family *family)
 {
 	if (--family->references)
 		return;
+	job_end(&family->wipe, &(struct pvfs_error){ -ECANCELED, "its pool was closed" });
 	LIST_REMOVE(family, link);
 	free(family->marked.items);
 	free(family);
@@ -290,9 +293,6 @@ static void remove_disk(struct contents *contents, struct pool_disk *disk)
 	TAILQ_REMOVE(&disk->family->disks, disk, link);
 	memmove((void *)&contents->disks.items[index], (void *)&contents->disks.items[index + 1],
 		(--contents->disks.count - index) * sizeof(void *));
-	if (disk->wipe)
-		job_end(disk->wipe, &(struct pvfs_error){ -ECANCELED, "its pool was closed" });
-	free(disk->wipe);
 	free(disk);
 }
 
@@ -351,9 +351,9 @@ static bool apply_change(struct contents *contents, const struct change_record *
 		map_assign(&contents->forest, &disk->map, offset, length, place);
 	else
 		map_clear(&contents->forest, &disk->map, offset, length);
-	/* A cluster that it has discarded does not come back with a loan. */
-	if (disk->map.clusters < clusters)
-		disk->lent -= spdk_min(disk->lent, clusters - disk->map.clusters);
+	/* A cluster that it has discarded does not come back with a loan, and a new one is its own.
+	 */
+	disk->lent = spdk_max(disk->lent + disk->map.clusters, clusters) - clusters;
 	contents_account(contents, disk);
 	return true;
 }
@@ -365,15 +365,17 @@ static bool apply_move(struct contents *contents, const struct move_record *reco
 			     .to = record->to,
 			     .cluster = record->cluster % CLUSTERS_PER_LEAF };
 	struct pool_disk *disk;
-	uint32_t tracked_from = 0;
+	struct borders borders = { 0 };
 
 	if (!family || !move.from || !move.to || move.to >= contents->forest.space.places)
 		return false;
-	TAILQ_FOREACH(disk, &family->disks, link)
-		tracked_from = spdk_max(tracked_from, disk->map.tracked_from);
+	TAILQ_FOREACH(disk, &family->disks, link) {
+		if (disk->map.borders.latest > borders.latest)
+			borders = disk->map.borders;
+	}
 	TAILQ_FOREACH(disk, &family->disks, link) {
 		map_apply_move(&contents->forest, &disk->map, record->cluster / CLUSTERS_PER_LEAF,
-			       &move, tracked_from);
+			       &move, borders);
 		contents->steps++;
 		fiber_pace();
 	}

@@ -24,6 +24,7 @@ struct family {
 	ARRAY_OF(uint64_t) marked;
 	uint64_t marked_count;
 	unsigned int wiping; /* disks, whose data must stay where it is */
+	struct job wipe;     /* see wipe.h */
 	LIST_ENTRY(family) link;
 };
 
@@ -31,6 +32,7 @@ struct pool_disk {
 	struct map map;
 	atomic_bool is_frozen;		/* for a snapshot: changes wait */
 	atomic_bool is_followed;	/* by `follower`, so every write takes a claim */
+	atomic_bool is_held;		/* the follower is behind, so new changes should wait */
 	_Atomic uint64_t changed_until; /* the journal's position after its last record */
 	struct layer layer;		/* of a volume that is served */
 	struct pool *pool;
@@ -41,9 +43,10 @@ struct pool_disk {
 	struct disk_entry entry;
 	unsigned int claims, new_places; /* see request.h */
 	struct follower *follower;	 /* see follower.h */
-	struct job *wipe;		 /* see wipe.h */
+	bool is_second;			 /* the catalog has another disk with its UUID */
 	unsigned int readers;		 /* of a snapshot, which keep it from being deleted */
-	/* Of a volume: its snapshots that are only lent, and the places that it has lent them. */
+	/* Of a volume: its snapshots that are only lent, and the places that it will own after
+	 * them. */
 	unsigned int loans;
 	uint64_t lent;
 	/* Its part of the sums below. */

@@ -12,9 +12,8 @@ uint64_t disk_allocated_bytes(const struct pool_disk *disk)
 {
 	if (disk->entry.kind == DISK_SNAPSHOT)
 		return disk->map.clusters * CLUSTER_BYTES;
-	return disk->entry.thin ?
-		       (disk->map.owned + (disk->loans ? disk->lent : 0)) * CLUSTER_BYTES :
-		       disk->entry.size;
+	return disk->entry.thin ? (disk->loans ? disk->lent : disk->map.owned) * CLUSTER_BYTES :
+				  disk->entry.size;
 }
 
 static int check_size(uint64_t size, struct pvfs_error *error)

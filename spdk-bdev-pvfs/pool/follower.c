@@ -18,12 +18,22 @@ void follower_start(struct follower *follower, struct pool *pool, struct pool_di
 	drain_requests(pool);
 }
 
+void follower_set_limit(struct follower *follower, uint64_t limit)
+{
+	bool is_held = follower->blocks >= limit;
+
+	follower->limit = limit;
+	if (follower->disk->is_held != is_held)
+		follower->disk->is_held = is_held;
+}
+
 void follower_stop(struct follower *follower)
 {
 	if (!follower->disk)
 		return;
 	follower->disk->follower = NULL;
 	follower->disk->is_followed = false;
+	follower->disk->is_held = false;
 	for (size_t i = 0; i < follower->leaves.count; i++)
 		free(follower->sets[follower->leaves.items[i]]);
 	free(follower->leaves.items);
@@ -44,6 +54,7 @@ void follower_note(struct follower *follower, uint64_t offset, uint64_t length)
 		ARRAY_APPEND(follower->leaves, leaf);
 	}
 	follower->blocks += block_set_add(follower->sets[leaf], run);
+	follower_set_limit(follower, follower->limit);
 }
 
 void follower_take(struct follower *follower, uint64_t leaf, struct block_set *set)
@@ -53,4 +64,5 @@ void follower_take(struct follower *follower, uint64_t leaf, struct block_set *s
 	follower->sets[leaf] = NULL;
 	for (unsigned int i = 0; i < CLUSTERS_PER_LEAF; i++)
 		follower->blocks -= __builtin_popcount(set->clusters[i]);
+	follower_set_limit(follower, follower->limit);
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The blocks that a volume's guest has changed behind a copy of it. A guest that gets too far ahead
- * is made to wait, so the copy always catches up. For the application thread.
+ * is made to wait, by its disk's `is_held`, so the copy always catches up. For the application
+ * thread.
  */
 #pragma once
 
@@ -22,13 +23,10 @@ void follower_start(struct follower *follower, struct pool *pool, struct pool_di
 /* Also for one that is all zeros. */
 void follower_stop(struct follower *follower);
 
+void follower_set_limit(struct follower *follower, uint64_t limit);
+
 /* After a change within one leaf has ended, well or not. */
 void follower_note(struct follower *follower, uint64_t offset, uint64_t length);
 
 /* For a leaf that the caller has taken out of `leaves`: gives its set, and forgets that. */
 void follower_take(struct follower *follower, uint64_t leaf, struct block_set *set);
-
-static inline bool follower_is_behind(const struct follower *follower)
-{
-	return follower->blocks >= follower->limit;
-}

@@ -5,7 +5,7 @@
 
 static bool is_open(const struct pool_disk *disk, const struct node *leaf)
 {
-	return leaf && leaf->generation >= disk->map.tracked_from;
+	return leaf && leaf->generation >= disk->map.borders.latest;
 }
 
 /* A leaf's stamp is the low half of the journal's position after the record that opened it. */
@@ -13,7 +13,8 @@ void tracking_record_change(struct pool_disk *disk, uint64_t offset, uint64_t le
 			    uint64_t place)
 {
 	const struct tree *tree = &disk->map.tree;
-	bool opens = disk->map.tracked_from && !is_open(disk, tree_find(tree, offset / LEAF_BYTES));
+	bool opens =
+		disk->map.borders.latest && !is_open(disk, tree_find(tree, offset / LEAF_BYTES));
 	union any_record record;
 
 	record.change = (struct change_record){

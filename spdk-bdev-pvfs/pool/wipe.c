@@ -13,25 +13,33 @@
 #define COMPACTION_POLL_US 1000
 #define RETRY_AFTER_US 60000000
 
-static void begin_job(struct pool *pool, struct pool_disk *disk)
+static struct job *job_of(struct pool *pool, const struct pool_disk *disk)
 {
-	char name[ORIGIN_MAX + 1];
+	struct job *job = &disk->family->wipe;
 
-	if (disk->wipe)
-		return;
-	disk_full_name(disk, name);
-	disk->wipe = memory_allocate(sizeof(*disk->wipe));
-	job_begin(disk->wipe, "wipe", pool->name, name);
+	if (!job->id)
+		job_begin(job, "wipe", pool->name,
+			  disk->entry.kind == DISK_VOLUME ? disk->entry.name : disk->entry.origin);
+	return job;
 }
 
-int wipe_begin(struct pool *pool, struct pool_disk *disk, uint64_t *job, struct pvfs_error *error)
+/* The volume comes last, so that it is still there to be named if this is cut short. */
+int wipe_begin(struct pool *pool, struct pool_disk *volume, uint64_t *job, struct pvfs_error *error)
 {
-	if (disk_set_state(pool, disk, DISK_WIPING, error))
-		return error->code;
-	begin_job(pool, disk);
-	*job = disk->wipe->id;
+	struct pool_disk *disk;
+	int rc = 0;
+
+	volume->family->wiping++;
+	POOL_FOR_EACH_DISK(disk, pool) {
+		if (!rc && disk_is_snapshot_of(disk, volume) && disk->entry.state == DISK_WHOLE)
+			rc = disk_set_state(pool, disk, DISK_WIPING, error);
+	}
+	rc = rc ?: disk_set_state(pool, volume, DISK_WIPING, error);
+	volume->family->wiping--;
+	if (!rc)
+		*job = job_of(pool, volume)->id;
 	worker_wake(&pool->wiper);
-	return 0;
+	return rc;
 }
 
 /* Real writes, because a drive's own zeroing may only forget where the data lies. */
@@ -71,7 +79,7 @@ static int wipe_leaf(struct pool *pool, const struct node *leaf, struct job *job
 static int wipe_places(struct pool *pool, struct pool_disk *disk, struct pvfs_error *error)
 {
 	void *zeros = spdk_dma_zmalloc(PLACES_AT_ONCE * CLUSTER_BYTES, PAGE_BYTES, NULL);
-	struct job *job = disk->wipe;
+	struct job *job = &disk->family->wipe;
 	const struct node *leaf;
 	int rc = zeros ? 0 : -ENOMEM;
 
@@ -79,7 +87,7 @@ static int wipe_places(struct pool *pool, struct pool_disk *disk, struct pvfs_er
 	while (pool->compaction.family == disk->family)
 		fiber_sleep(COMPACTION_POLL_US);
 	reclaim_deleted(pool);
-	job->total_bytes = disk->map.clusters * CLUSTER_BYTES;
+	job->total_bytes = spdk_max(job->total_bytes, disk->map.clusters * CLUSTER_BYTES);
 	for (uint64_t index = 0; !rc && (leaf = tree_next_private(&disk->map.tree, &index));
 	     index++) {
 		if (job->is_cancelled || pool->is_closing)
@@ -98,41 +106,47 @@ static int wipe_places(struct pool *pool, struct pool_disk *disk, struct pvfs_er
 	return 0;
 }
 
-static void wipe(struct pool *pool, struct pool_disk *disk)
+/* With the lock, since a change that waits for its commit may yet be undone. */
+static struct pool_disk *next_to_wipe(struct pool *pool, const struct family *family)
 {
-	struct job *job = disk->wipe;
-	struct pvfs_error error;
-	int rc = wipe_places(pool, disk, &error);
-	bool was_cancelled = job->is_cancelled;
+	struct pool_disk *disk;
 
-	disk->wipe = NULL;
-	if (rc || disk_delete(pool, disk, &error))
-		worker_wake_in(&pool->wiper, RETRY_AFTER_US);
-	else if (was_cancelled)
+	fiber_lock(&pool->lock);
+	POOL_FOR_EACH_DISK(disk, pool) {
+		if (disk->entry.state == DISK_WIPING && (!family || disk->family == family))
+			break;
+	}
+	fiber_unlock(&pool->lock);
+	return disk;
+}
+
+static int wipe_family(struct pool *pool, struct pool_disk *disk, struct pvfs_error *error)
+{
+	struct family *family = disk->family;
+	const struct job *job = job_of(pool, disk);
+	int rc = 0;
+
+	family->references++;
+	for (; disk && !rc; disk = next_to_wipe(pool, family))
+		rc = wipe_places(pool, disk, error) ?: disk_delete(pool, disk, error);
+	if (!rc && job->is_cancelled)
 		pvfs_fail(
-			&error, -ECANCELED,
+			error, -ECANCELED,
 			"the wipe was cancelled: it is deleted, but not all of it was overwritten");
-	else
-		error.code = 0;
-	job_end(job, error.code ? &error : NULL);
-	free(job);
+	job_end(&family->wipe, rc || job->is_cancelled ? error : NULL);
+	family_put(family);
+	return rc;
 }
 
 void wipe_work(void *context)
 {
 	struct pool *pool = context;
-	struct pool_disk *disk;
+	struct pvfs_error error;
 
-	POOL_FOR_EACH_DISK(disk, pool) {
-		if (disk->entry.state != DISK_WIPING)
-			continue;
-		/* Its change may be waiting for a commit, and may yet be undone. */
-		fiber_lock(&pool->lock);
-		disk = contents_find(contents_of(pool), at);
-		fiber_unlock(&pool->lock);
-		if (disk && disk->entry.state == DISK_WIPING) {
-			begin_job(pool, disk);
-			wipe(pool, disk);
+	for (struct pool_disk *disk; (disk = next_to_wipe(pool, NULL));) {
+		if (wipe_family(pool, disk, &error)) {
+			worker_wake_in(&pool->wiper, RETRY_AFTER_US);
+			return;
 		}
 	}
 }

@@ -19,9 +19,7 @@ void list_volumes(struct spdk_json_write_ctx *w)
 	     record = volume_record_next_paced(record)) {
 		const struct pool_disk *disk = record->volume ? record->disk : NULL;
 		const struct pool_record *target =
-			spdk_uuid_is_null(&record->moving_to) ?
-				NULL :
-				pool_record_with_uuid(&record->moving_to);
+			record->move.id ? pool_record_with_uuid(&record->move.target) : NULL;
 
 		spdk_json_write_object_begin(w);
 		volume_record_write(record, w);

@@ -32,28 +32,20 @@ static int create_snapshot(struct rpc_call *call, struct pvfs_error *error)
 PVFS_RPC(pvfs_snapshot_create, .handler = create_snapshot, .guard = with_catalog_lock,
 	 RPC_PARAMS(struct create_params, create_table))
 
-/* The name is any string, since it may be POOL/VOLUME@NAME. */
-static const struct param delete_table[] = {
-	PARAM_REQUIRED("name", param_string, struct delete_params, name),
-	PARAM_OPTIONAL("wipe", param_bool, struct delete_params, wipe),
+/* Any string, since it may be POOL/VOLUME@NAME. */
+static const struct param reference_table[] = {
+	PARAM_REQUIRED("name", param_string, struct name_params, name),
 	PARAMS_END,
 };
 
 static int delete_snapshot(struct rpc_call *call, struct pvfs_error *error)
 {
-	const struct delete_params *params = call->params;
-	uint64_t job = 0;
+	const struct name_params *params = call->params;
 
-	return catalog_delete_snapshot(params->name, params->wipe, &job, error) ?:
-		       reply_with_job(call, job);
+	return catalog_delete_snapshot(params->name, error);
 }
 PVFS_RPC(pvfs_snapshot_delete, .handler = delete_snapshot, .guard = with_catalog_lock,
-	 RPC_PARAMS(struct delete_params, delete_table))
-
-static const struct param reference_table[] = {
-	PARAM_REQUIRED("name", param_string, struct name_params, name),
-	PARAMS_END,
-};
+	 RPC_PARAMS(struct name_params, reference_table))
 
 static int roll_back(struct rpc_call *call, struct pvfs_error *error)
 {

@@ -125,9 +125,15 @@ static int move_volume(struct rpc_call *call, struct pvfs_error *error)
 PVFS_RPC(bdev_pvfs_move, .handler = move_volume, .guard = with_catalog_lock,
 	 RPC_PARAMS(struct move_params, move_table))
 
+struct delete_params {
+	const char *name;
+	struct deletion how;
+};
+
 static const struct param delete_table[] = {
 	PARAM_REQUIRED("name", param_name, struct delete_params, name),
-	PARAM_OPTIONAL("wipe", param_bool, struct delete_params, wipe),
+	PARAM_OPTIONAL("wipe", param_bool, struct delete_params, how.wipe),
+	PARAM_OPTIONAL("with_snapshots", param_bool, struct delete_params, how.with_snapshots),
 	PARAMS_END,
 };
 
@@ -136,7 +142,7 @@ static int delete_volume(struct rpc_call *call, struct pvfs_error *error)
 	const struct delete_params *params = call->params;
 	uint64_t job = 0;
 
-	return catalog_delete_volume(params->name, params->wipe, &job, error) ?:
+	return catalog_delete_volume(params->name, params->how, &job, error) ?:
 		       reply_with_job(call, job);
 }
 PVFS_RPC(bdev_pvfs_delete, .handler = delete_volume, .guard = with_catalog_lock,

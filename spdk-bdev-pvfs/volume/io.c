@@ -4,6 +4,8 @@
 #include "spdk/likely.h"
 #include "support/clock.h"
 
+#define HELD_POLL_US 200
+
 const char *pvfs_op_name(enum pvfs_op op)
 {
 	static const char *const names[PVFS_OP_COUNT] = {
@@ -32,6 +34,31 @@ static inline int check(const struct pvfs_volume_info *info, const struct pvfs_i
 	return 0;
 }
 
+static int release_held(void *channel)
+{
+	struct volume_channel *ours = channel;
+
+	if (*ours->is_held)
+		return SPDK_POLLER_IDLE;
+
+	struct io_queue held = io_queue_take_all(&ours->held);
+
+	spdk_poller_unregister(&ours->timer);
+	for (struct pvfs_io *io; (io = io_queue_take(&held));)
+		dispatch_submit(ours->dispatch, io);
+	return SPDK_POLLER_BUSY;
+}
+
+static void hold(struct volume_channel *ours, struct pvfs_io *io)
+{
+	if (!ours->timer)
+		ours->timer = SPDK_POLLER_REGISTER(release_held, ours, HELD_POLL_US);
+	if (ours->timer)
+		io_queue_add(&ours->held, io);
+	else
+		dispatch_submit(ours->dispatch, io);
+}
+
 void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 {
 	struct volume_channel *ours = spdk_io_channel_get_ctx(channel);
@@ -40,6 +67,9 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 
 	if (spdk_unlikely(rc || (io->op == PVFS_OP_FLUSH && info->read_only)))
 		dispatch_answer(ours->dispatch, io, rc);
+	else if (io->op != PVFS_OP_READ && ours->is_held && spdk_unlikely(*ours->is_held) &&
+		 io->op != PVFS_OP_FLUSH)
+		hold(ours, io);
 	else
 		dispatch_submit(ours->dispatch, io);
 }
@@ -81,7 +111,9 @@ int volume_channel_create(void *io_device, void *channel)
 		return -ENOMEM;
 	volume->channels++;
 	*(struct volume_channel *)channel =
-		(struct volume_channel){ volume, dispatch_channel_of(opened) };
+		(struct volume_channel){ .volume = volume,
+					 .dispatch = dispatch_channel_of(opened),
+					 .is_held = volume->is_held };
 	return 0;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dispatch.h"
+#include "io/mailbox.h"
 #include "layers/device/device.h"
 
 /* Its address is also its SPDK io_device, whose channels are `struct volume_channel`. */
@@ -12,7 +13,8 @@ struct pvfs_volume {
 	const struct pvfs_device *device; /* its pool's, or else the next */
 	struct pvfs_device own_device;
 	struct spdk_bdev bdev;
-	void *port; /* the front end's, while it serves the volume */
+	void *port;		    /* the front end's, while it serves the volume */
+	const atomic_bool *is_held; /* or NULL */
 	atomic_uint channels;
 	struct waiter unregistered;
 };
@@ -20,4 +22,9 @@ struct pvfs_volume {
 struct volume_channel {
 	const struct pvfs_volume *volume;
 	struct dispatch_channel *dispatch;
+	/* Changes wait here, since after the scheduler they would take up their priority's bound.
+	 */
+	const atomic_bool *is_held;
+	struct io_queue held;
+	struct spdk_poller *timer;
 };

@@ -205,6 +205,7 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 		return NULL;
 	}
 	volume->bdev.uuid = options->uuid;
+	volume->is_held = options->in_pool ? options->in_pool->is_held : NULL;
 	volume->device = options->in_pool ? options->in_pool->device : &volume->own_device;
 	if (!options->in_pool && device_open(&volume->own_device, &options->base, error)) {
 		free(volume);
@@ -278,6 +279,7 @@ void volume_rebase(struct pvfs_volume *volume, const struct volume_in_pool *in_p
 
 	volume->dispatcher = *dispatcher;
 	volume->device = in_pool->device;
+	volume->is_held = in_pool->is_held;
 	volume->info.disk_sequence = in_pool->disk_sequence;
 	describe_device(&volume->info, volume->device);
 	dispatcher_close(&old);

@@ -10,6 +10,7 @@ struct volume_in_pool {
 	struct layer *layer;
 	const struct pvfs_device *device; /* at the bottom */
 	uint64_t size, disk_sequence;
+	const atomic_bool *is_held; /* while it is true, new changes wait */
 };
 
 /* The VM's name, the tenant, the counters, the layer and the device outlive the volume. */

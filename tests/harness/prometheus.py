@@ -88,7 +88,7 @@ class Prometheus(Process):
             row = ""
             for panel in board["panels"]:
                 row = panel["title"] if panel["type"] == "row" else row
-                if row == "Shares" and not with_shares:
+                if row in ("Shares", "Jobs and backups") and not with_shares:
                     continue
                 if not all(has_data(target["expr"]) for target in panel.get("targets", [])):
                     empty.add(panel["title"])

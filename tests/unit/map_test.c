@@ -12,6 +12,7 @@
 
 #include <cmocka.h>
 
+#include "changes.h"
 #include "compaction.h"
 #include "saving.h"
 
@@ -45,6 +46,7 @@ static struct world {
 	unsigned short random[3];
 	ARRAY_OF(struct change) log;
 	unsigned int moves;
+	uint32_t marked[WINDOWS][WINDOW_SECTORS]; /* the first disk's stamps at its latest border */
 } world;
 
 static uint64_t below(uint64_t limit)
@@ -202,7 +204,8 @@ static bool compact_leaf(uint64_t leaf)
 		world.moves += move->from != 0;
 		FOR_EACH_DISK(disk)
 			if (move->from)
-				map_apply_move(&world.forest, &disk->map, leaf, move, 0);
+				map_apply_move(&world.forest, &disk->map, leaf, move,
+					       world.disks->map.borders);
 	}
 	FOR_EACH_DISK(disk)
 		map_stop_watching(&disk->map, leaf);
@@ -308,12 +311,65 @@ static void manage(void)
 	}
 }
 
+static bool has_no_zeros(const uint32_t *stamps)
+{
+	for (int i = 0; i < SECTORS_PER_BLOCK; i++) {
+		if (!stamps[i])
+			return false;
+	}
+	return true;
+}
+
+/* A whole block is called changed if, and only if, it differs from the mark. */
+static void compare_with_mark(const struct disk *disk, int window, uint64_t at)
+{
+	uint64_t offset = window_start(window) + at, leaf = offset / LEAF_BYTES,
+		 block = offset % LEAF_BYTES / BLOCK_BYTES;
+	struct mapping now = map_look_up(&disk->map, offset, BLOCK_BYTES);
+	bool differs = memcmp(&disk->stamps[window][at / SECTOR_BYTES],
+			      &world.marked[window][at / SECTOR_BYTES],
+			      SECTORS_PER_BLOCK * sizeof(uint32_t)) != 0;
+	struct block_set changed;
+
+	if (!now.offset || now.length < BLOCK_BYTES)
+		return;
+	map_blocks_from(&disk->map, leaf, disk->map.borders.latest, &changed);
+
+	bool is_called_changed =
+		changed.clusters[block / BLOCKS_PER_CLUSTER] >> block % BLOCKS_PER_CLUSTER & 1;
+
+	assert_true(is_called_changed || !differs);
+	assert_true(!differs ||
+		    tree_find(&disk->map.tree, leaf)->generation >= disk->map.borders.latest);
+	/* Zeros may have been written over zeros. */
+	if (!differs && has_no_zeros(&disk->stamps[window][at / SECTOR_BYTES]))
+		assert_false(is_called_changed);
+}
+
+/* As a backup does: with a snapshot that is then deleted. */
+static void mark(void)
+{
+	struct disk *disk = world.disks;
+	struct map snapshot = { 0 };
+
+	for (int window = 0; window < WINDOWS && disk->map.borders.latest; window++) {
+		for (uint64_t at = 0; at < WINDOW_BYTES; at += BLOCK_BYTES)
+			compare_with_mark(disk, window, at);
+	}
+	map_snapshot(&snapshot, &disk->map);
+	disk->map.borders = (struct borders){ disk->map.generation, disk->map.borders.latest };
+	memcpy(world.marked, disk->stamps, sizeof(world.marked));
+	release(&world.forest, &snapshot);
+}
+
 static void step(void)
 {
 	uint64_t choice = below(100);
 
-	if (choice < 80)
+	if (choice < 78)
 		change_any_volume();
+	else if (choice < 80)
+		mark();
 	else if (choice < 90)
 		manage();
 	else if (choice < 94)

@@ -93,6 +93,7 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
     add = _add_method(subparsers, "bdev_pvfs_delete", "Delete a detached pvfs volume")
     add("name", help="the volume's name; only a whole bdev keeps the data")
     add("--wipe", **_FLAG, help="have a job write zeros over its space")
+    add("--with-snapshots", **_FLAG, help="wipe and delete its snapshots too")
 
     add = _add_method(subparsers, "bdev_pvfs_set", "Change a pvfs volume's name, VM or kind")
     add("name", help="the volume's name")
@@ -142,7 +143,6 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
 
     add = _add_method(subparsers, "pvfs_snapshot_delete", "Delete a pvfs snapshot")
     add("name", help="the snapshot, as [VOLUME@]NAME")
-    add("--wipe", **_FLAG, help="have a job write zeros over its space")
 
     add = _add_method(
         subparsers, "pvfs_snapshot_rollback", "Return a detached pvfs volume to its snapshot"

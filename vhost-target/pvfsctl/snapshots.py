@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import click
 
-from pvfsctl import exporting, freezing, jobs
+from pvfsctl import exporting, freezing
 from pvfsctl.client import Daemon, Item, pass_daemon
 from pvfsctl.disk_reading import reading
 from pvfsctl.terms import SNAPSHOTS, VMS, VOLUMES, json_option, of_vm, show, vm_option
@@ -212,9 +212,8 @@ def serve(daemon: Daemon, name: str, command: tuple[str, ...]) -> None:
 @click.option(
     "--vm", shell_complete=VMS, help="This VM's snapshots of that name, of all its volumes."
 )
-@click.option("--wipe", is_flag=True, help="First write zeros over the space that only it has.")
 @pass_daemon
-def delete(daemon: Daemon, name: str, vm: str | None, wipe: bool) -> None:
+def delete(daemon: Daemon, name: str, vm: str | None) -> None:
     """Delete a snapshot. Its clones keep their data."""
     references = [name]
     if vm:
@@ -226,7 +225,7 @@ def delete(daemon: Daemon, name: str, vm: str | None, wipe: bool) -> None:
     if not references:
         raise click.ClickException(f"VM '{vm}' has no snapshot '{name}'")
     for reference in references:
-        jobs.start(daemon, "Wiping", True, "pvfs_snapshot_delete", name=reference, wipe=wipe)
+        daemon.call("pvfs_snapshot_delete", name=reference)
 
 
 @snapshot.command("list")

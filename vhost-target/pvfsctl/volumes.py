@@ -236,10 +236,11 @@ def move(daemon: Daemon, name: str, pool: str, wait: bool, force: bool) -> None:
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
 @click.option("--wipe", is_flag=True, help="First write zeros over the space that only it has.")
+@click.option("--with-snapshots", is_flag=True, help="Wipe and delete its snapshots too.")
 @_force_option
 @connect_option
 @pass_daemon
-def delete(daemon: Daemon, name: str, wipe: bool, force: bool, uri: str) -> None:
+def delete(daemon: Daemon, /, name: str, force: bool, uri: str, **how: bool) -> None:
     """Delete a volume that no VM has. One in a pool loses its data; its snapshots stay.
 
     A remote disk keeps its data, and is only disconnected from this host.
@@ -247,7 +248,7 @@ def delete(daemon: Daemon, name: str, wipe: bool, force: bool, uri: str) -> None
     bdev = daemon.find("bdev_pvfs_list", "volume", name).get("base_bdev", "")
     if not force:
         holders.refuse_if_held(daemon, name, uri)
-    jobs.start(daemon, "Wiping", True, "bdev_pvfs_delete", name=name, wipe=wipe)
+    jobs.start(daemon, "Wiping", True, "bdev_pvfs_delete", name=name, **how)
     remote.release(daemon, bdev)
 
 

@@ -151,7 +151,7 @@ static void take_news(struct vhost_server *server, struct vhost_session *session
 	if (session)
 		session_pause_all(session);
 	server->device->ops->interlude(server->device->context, session ? &session->memory : NULL);
-	if (session && !session->swapping_memory)
+	if (session && !session->swapping_memory && !server->stopping)
 		session_resume_all(session);
 }
 

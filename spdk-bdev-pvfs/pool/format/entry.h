@@ -10,6 +10,7 @@ struct disk_entry {
 	uint64_t size;
 	uint64_t created; /* Unix time */
 	uint64_t instant; /* random, and the same for snapshots that were taken together */
+	uint64_t move;	  /* the id of a volume's latest move, or 0 */
 	/* Added to the pool's disk sequence, so that a guest sees no change in it at a move. */
 	uint64_t sequence_offset;
 	uint32_t block_size;

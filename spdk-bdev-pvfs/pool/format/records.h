@@ -52,7 +52,7 @@ struct disk_record {
 	uint32_t root;			     /* like the number of its map's root */
 	uint32_t block_size;
 	struct spdk_uuid uuid, target;
-	uint64_t size, created, instant, sequence_offset;
+	uint64_t size, created, instant, move, sequence_offset;
 	uint8_t kind, thin, read_only, state, mark_count;
 	/* Its marks; then its name, its VM and its origin, each with a NUL. There the record ends.
 	 */
