@@ -84,10 +84,11 @@ fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
 test: all deb rpm $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
-		map_test map_memory)
+		map_test map_memory smallfiles)
 	$(Q)exec env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
 
-test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share
+test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share \
+		$(addprefix build/tests/,ringload ringcheck smallfiles)
 	$(Q)failed=; for kernel in $(KERNELS); do \
 		suites=tests/vm; [ $$kernel != newest ] || suites="$$suites tests/conformance"; \
 		echo "==> Linux $$kernel"; \

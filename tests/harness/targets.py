@@ -146,13 +146,13 @@ class SpdkVhost(SpdkProgram):
 class StorageDaemon(Process):
     """qemu-storage-daemon, serving a --blockdev of these options from a polling iothread."""
 
-    def __init__(self, folder: Path, blockdev: str) -> None:
+    def __init__(self, folder: Path, blockdev: str, more: Sequence[str] = ()) -> None:
         self.socket = folder / "qsd.sock"
         ready = folder / "qsd.pid"
         export = "type=vhost-user-blk,id=export,node-name=disk,writable=on,iothread=io"
         export += f",num-queues={len(CPUS)},addr.type=unix,addr.path={qemu_text(self.socket)}"
         command: list[Word] = ["qemu-storage-daemon", "--pidfile", ready, "--object", IOTHREAD]
-        command += ["--blockdev", f"{blockdev},node-name=disk", "--export", export]
+        command += ["--blockdev", f"{blockdev},node-name=disk", "--export", export, *more]
         super().__init__(command, folder / "qsd.log", [REACTOR_CPU])
         self.wait_for(ready.exists, "qemu-storage-daemon")
 

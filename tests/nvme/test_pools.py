@@ -6,6 +6,7 @@ import pytest
 
 from harness.inner import InnerPvfsd
 from harness.inner_vms import DATA
+from harness.process import wait_until
 from harness.targets import MIB
 from harness.vring import Status, Type
 
@@ -125,3 +126,31 @@ def test_first_writes_outlive_the_daemon_and_the_cache(host, daemon, drive, vms)
         disk.check()
 
     assert daemon.call("pvfs_pool_check", name="pool")["volumes_and_snapshots"] == 4
+
+
+def test_a_move_to_the_drive_and_back_with_the_guests_ram_pinned_only_there(
+    host, daemon, drive, vms
+):
+    daemon.call("bdev_uring_create", name="plain", filename="/dev/vda")
+    daemon.call("pvfs_pool_create", name="plain", base_bdev="plain", force=True)
+    daemon.add_volume("disk", SIZE // MIB, pool="plain")
+    disk, unpinned = Disk(vms.start("disk"), "disk"), daemon.pinned_kib
+    disk.write(0, MIB)
+    daemon.call("pvfs_snapshot_create", volume="disk", name="then")
+
+    for _ in range(2):
+        for pool, dma in (("pool", "direct"), ("plain", None)):
+            daemon.call("bdev_pvfs_move", name="disk", pool=pool)
+            while daemon.call("pvfs_job_list"):
+                disk.write(disk.rng.randrange(SIZE // 512 - 16) * 512, 8 * KIB)
+            wait_until(lambda dma=dma: daemon.volume("disk").get("dma") == dma, "its DMA", 90)
+            wait_until(lambda dma=dma: (daemon.pinned_kib > unpinned) == bool(dma), "its RAM", 90)
+            copied = daemon.volume("disk").get("copied_requests")
+            disk.write(MIB, 64 * KIB)
+            assert disk.vm.flush("disk") == Status.OK
+            assert (disk.model[MIB : MIB + 64 * KIB] in drive.file.read_bytes()) == bool(dma)
+            assert (
+                daemon.volume("disk")["pool"],
+                daemon.volume("disk").get("copied_requests"),
+            ) == (pool, copied)
+            disk.check()

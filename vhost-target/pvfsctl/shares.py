@@ -13,6 +13,8 @@ from pvfsctl.client import Daemon, Item, NoAnswerError, pass_daemon
 from pvfsctl.share_file import Share, ShareError
 from pvfsctl.terms import json_option, share_names, show, vm_option, warn
 
+_LIBVIRT_PATIENCE_S = 30
+
 
 @click.group()
 def share() -> None:
@@ -122,9 +124,13 @@ def delete(daemon: Daemon, name: str, uri: str) -> None:
         raise ShareError(f"there is no share '{name}'")
     if servers := share_servers.running(daemon.run_dir).get(name):
         raise ShareError(f"share '{name}' is being served, by process {servers[0]}")
-    try:
+
+    def find_holder() -> str | None:
         with hypervisor.connect(uri) as connection:
-            holder = hypervisor.holder(connection, lambda each: each.share(name))
+            return hypervisor.holder(connection, lambda each: each.share(name))
+
+    try:
+        holder = hypervisor.within(_LIBVIRT_PATIENCE_S, find_holder)
     except click.ClickException as error:
         raise ShareError(
             f"cannot tell whether a domain has '{name}'; if none does, remove {file}. "
