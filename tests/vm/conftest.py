@@ -1,13 +1,17 @@
 import pytest
 
-from harness.guest import FILE_SYSTEM_KERNELS, KERNEL, Guest
+from harness.guest import FILE_SYSTEM_KERNELS, KERNEL, KERNELS, Guest
 
 
 def pytest_collection_modifyitems(config, items):
-    if KERNEL not in FILE_SYSTEM_KERNELS:
-        impossible = [item for item in items if item.get_closest_marker("file_system")]
-        config.hook.pytest_deselected(items=impossible)
-        items[:] = [item for item in items if item not in impossible]
+    def is_impossible(item):
+        if item.get_closest_marker("file_system") and KERNEL not in FILE_SYSTEM_KERNELS:
+            return True
+        needs = (KERNELS.index(mark.args[0]) for mark in item.iter_markers("linux"))
+        return max(needs, default=0) > KERNELS.index(KERNEL)
+
+    config.hook.pytest_deselected(items=[item for item in items if is_impossible(item)])
+    items[:] = [item for item in items if not is_impossible(item)]
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Who may connect to a volume. It takes root to be another user, so pvfsd runs in a guest."""
 
+import pytest
+
 from harness.guest import initramfs_with
 from harness.inner import GuestPvfsd
 from harness.process import BUILD
@@ -8,6 +10,7 @@ from harness.process import BUILD
 ASK = r"printf '\1\0\0\0\1\0\0\0\0\0\0\0'"
 
 
+@pytest.mark.linux("6.12", "the guest plays the host, which needs SO_PEERPIDFD for profiles")
 def test_a_grant_admits_one_user_and_outlasts_a_restart(folder, boot):
     host = boot(
         [], driver=None, memory_mib=1536, initramfs=initramfs_with(folder, BUILD / "bin/pvfsd")

@@ -31,10 +31,13 @@ DRIVERS = ["stock", "pvfs"]
 LOCKING = [*DRIVERS, "always", "writeback"]
 
 
-def on_shares(tags):
+def case(tag, *others):
     marks = {"pvfs": pytest.mark.file_system, "virtiofs": ()}
-    cases = [pytest.param(tag, marks=marks[MOUNTS[tag][0]]) for tag in tags]
-    return pytest.mark.parametrize("tag", cases)
+    return pytest.param(tag, *others, marks=marks[MOUNTS[tag][0]])
+
+
+def on_shares(tags):
+    return pytest.mark.parametrize("tag", [case(tag) for tag in tags])
 
 
 @dataclass
@@ -251,7 +254,8 @@ CHANGES = {
 
 @pytest.mark.parametrize(
     ("tag", "change"),
-    [(tag, change) for tag in [*DRIVERS, "always"] for change in CHANGES] + [("peer", "deleted")],
+    [case(tag, change) for tag in [*DRIVERS, "always"] for change in CHANGES]
+    + [case("peer", "deleted")],
 )
 @pytest.mark.parametrize("mode", ["w", "a"])
 def test_a_write_reaches_the_file_that_has_the_name_now(python, host, change, mode):

@@ -21,6 +21,8 @@ MIB = 1 << 20
 READ, WRITE, SETUPMAPPING, REMOVEMAPPING = 15, 16, 48, 49
 FLAGS = ("--tag=share", "--dax-window=16 MiB", "--cache=never", "--log-level=debug")
 
+pytestmark = pytest.mark.linux("6.1", "dax=inode")
+
 
 @pytest.fixture(scope="module")
 def share(tmp_path_factory):

@@ -6,6 +6,7 @@ import os
 import random
 
 from harness.fio import fio
+from harness.guest import KERNEL
 from harness.process import run
 from harness.qemu import vhost_disk
 from harness.strace import Strace
@@ -46,7 +47,8 @@ def test_partitions_links_and_iostat(daemon, boot):
     read = {disk["disk_device"]: disk["kB_read"] for disk in disks}
     assert read[DISK] > read[f"{DISK}1"] == 6400
     assert guest.sh(f"cat /sys/block/{DISK}/inflight").split() == ["0", "0"]
-    guest.sh(f"[ ! -e /sys/block/{DISK}/mq ]; [ ! -e /sys/block/{DISK}/queue/scheduler ]")
+    scheduler = f"cd /sys/block/{DISK}; [ ! -e mq ]; cat queue/scheduler 2>&- || echo none"
+    assert guest.sh(scheduler) == "none"
 
     guest.sh("/usr/lib/systemd/systemd-udevd --daemon --resolve-names=never")
     name = f"/dev/disk/by-id/virtio-{daemon.volume('disk')['serial']}"
@@ -114,7 +116,9 @@ def test_other_shapes_of_device(daemon, folder, boot):
 
     job = "--direct=1 --rw=randwrite --verify=crc32c --size=16M --numjobs=2 --offset_increment=16M"
     for name in ("small", "large"):
-        for engine in ("psync", "libaio --iodepth=32 --iomem_align=512"):
+        # Before 6.0, Linux itself refuses a buffer that is not aligned to a sector.
+        alignment = 0 if KERNEL == "5.10" and name == "large" else 512
+        for engine in ("psync", f"libaio --iodepth=32 --iomem_align={alignment}"):
             fio(guest, f"--filename=/dev/{disks[name]} {job} --bsrange=4k-2M --ioengine={engine}")
         assert guest.counters(disks[name])["kicks"] == 0
     assert guest.sh(f"cat /sys/block/{disks['large']}/queue/logical_block_size") == "4096"

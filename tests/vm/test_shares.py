@@ -97,7 +97,12 @@ def test_always_keeps_what_it_has_seen(scene, mode):
     assert scene.second.sh(f"{again}; {read}") == "other"
 
 
-@pytest.mark.parametrize("mode", MODES)
+MAPS_UNCACHED = pytest.mark.linux("6.12", "shared mappings of a file that is not cached")
+
+
+@pytest.mark.parametrize(
+    "mode", [pytest.param(mode, marks=[MAPS_UNCACHED] * (mode == "never")) for mode in MODES]
+)
 def test_sqlite_in_wal_mode(scene, mode):
     """Two writers at once, which share the log's index through a mapping."""
     inserts = "'.timeout 60000' " + "'insert into t values (randomblob(9000))' " * 10
@@ -230,6 +235,7 @@ def test_calls_fail_and_umount_works_when_the_server_is_ended(scene, mode, how):
     assert "out of range" in scene.second.sh("dmesg -c")
 
 
+@pytest.mark.linux("6.12", "virtiofs that is built into the kernel")
 def test_a_guest_boots_with_a_share_as_its_root(folder):
     root = folder / "root"
     root.mkdir()

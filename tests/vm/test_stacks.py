@@ -18,7 +18,7 @@ CHECK = "cmp data /mnt/file; umount /mnt"
 
 # Under virtio_blk alone, or different there, and why no tool depends on it.
 OF_BLK_MQ = r"mq/.*|queue/(iosched/.*|scheduler|nr_requests|rq_affinity|wbt_lat_usec|io_timeout)"
-OF_BLK_MQ += r"|queue/(async_depth|add_random)"
+OF_BLK_MQ += r"|queue/(async_depth|add_random|io_poll_delay)"
 OF_THE_DRIVER = r"pvfs/.*|queue/(fua|io_poll|rotational|max_(hw_)?sectors_kb|max_segment_size)"
 OF_THE_MOMENT = r"(\d+/)?(dev|uevent|stat|diskseq|power/.*)"
 
