@@ -82,28 +82,42 @@ static int decide(struct move_job *move, struct pvfs_error *error)
 	return move->is_decided ? 0 : error->code;
 }
 
+static int switch_pools(struct move_job *move, struct pvfs_error *error)
+{
+	if (transfer_catch_up(&move->transfer, UINT64_MAX, error) || decide(move, error))
+		return error->code;
+	move->record->pool = move->target;
+	move->record->disk = move->transfer.to.disk;
+	move->record->move = (struct move_plan){ 0 };
+	return 0;
+}
+
 static int switch_while_paused(struct move_job *move, struct pvfs_error *error)
 {
 	struct volume_record *record = move->record;
 	struct transfer_side *to = &move->transfer.to;
 	struct dispatcher dispatcher;
 
-	if (transfer_catch_up(&move->transfer, UINT64_MAX, error) ||
-	    dispatcher_open(&dispatcher, disk_layer(to->stack->pool, to->disk), to->drive,
+	if (dispatcher_open(&dispatcher, disk_layer(to->stack->pool, to->disk), to->drive,
 			    &record->vm->sched, record->counters, error))
 		return error->code;
-	if (decide(move, error)) {
+	if (switch_pools(move, error)) {
 		dispatcher_close(&dispatcher);
 		return error->code;
 	}
-	record->pool = move->target;
-	record->disk = to->disk;
-	record->move = (struct move_plan){ 0 };
 
 	struct volume_in_pool in_pool = volume_place(record);
 
 	volume_rebase(record->volume, &in_pool, &dispatcher);
 	return 0;
+}
+
+static int switch_while_closed(struct move_job *move, struct pvfs_error *error)
+{
+	if (volume_check_movable(move->record->volume, error))
+		return error->code;
+	volume_take_offline(move->record);
+	return volume_reopen(move->record, switch_pools(move, error), error);
 }
 
 static int switch_over(struct move_job *move, struct pvfs_error *error)
@@ -114,6 +128,8 @@ static int switch_over(struct move_job *move, struct pvfs_error *error)
 	if (!record->volume)
 		return pvfs_fail(error, -ENODEV, "volume '%s' is offline: %s", record->name,
 				 record->why.text);
+	if (!volumes_have_sockets())
+		return switch_while_closed(move, error);
 	if (volume_pause(record->volume, error))
 		return error->code;
 
@@ -189,7 +205,7 @@ static int prepare(struct move_job *move, uint64_t *bytes, struct pvfs_error *er
 	transfer->job = &record->job;
 	sched_vm_set(&transfer->guest, &(struct sched_policy){ .priority = policy.priority,
 							       .weight = policy.weight });
-	if (volume_check_pausable(record->volume, error) || transfer_plan(transfer, bytes, error))
+	if (volume_check_movable(record->volume, error) || transfer_plan(transfer, bytes, error))
 		return error->code;
 	record->move = (struct move_plan){ move->target->uuid, random_id() };
 	if (state_save(error) == 0)

@@ -244,12 +244,12 @@ bool volumes_have_sockets(void)
 	return frontend && frontend->pause;
 }
 
-int volume_check_pausable(const struct pvfs_volume *volume, struct pvfs_error *error)
+int volume_check_movable(const struct pvfs_volume *volume, struct pvfs_error *error)
 {
-	if (volumes_have_sockets() || !volume->channels)
+	if (frontend || !volume->channels)
 		return 0;
 	return pvfs_fail(error, -EBUSY,
-			 "volume '%s' is in use, and only pvfsd can move such a volume",
+			 "volume '%s' is in use as a bdev, which a move would remove",
 			 volume->info.name);
 }
 
@@ -257,8 +257,6 @@ int volume_pause(struct pvfs_volume *volume, struct pvfs_error *error)
 {
 	uint64_t give_up_at = spdk_get_ticks() + PAUSE_PATIENCE_S * spdk_get_ticks_hz();
 
-	if (!volumes_have_sockets())
-		return volume_check_pausable(volume, error);
 	while (volume->port && !(frontend->pause(volume->port) && !volume->channels)) {
 		if (spdk_get_ticks() > give_up_at) {
 			frontend->resume(volume->port);
@@ -287,7 +285,7 @@ void volume_rebase(struct pvfs_volume *volume, const struct volume_in_pool *in_p
 
 void volume_resume(struct pvfs_volume *volume)
 {
-	if (volumes_have_sockets() && volume->port)
+	if (volume->port)
 		frontend->resume(volume->port);
 }
 

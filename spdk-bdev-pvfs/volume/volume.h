@@ -32,14 +32,15 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 void volume_close(struct pvfs_volume *volume);
 void volume_grown(struct pvfs_volume *volume, uint64_t size);
 
-/* Whether this program's volumes have sockets, as a reading needs. */
+/* Whether this program's volumes have sockets, as a reading and a pause need. */
 bool volumes_have_sockets(void);
+/* Without sockets, a move closes it and opens it again. */
+int volume_check_movable(const struct pvfs_volume *volume, struct pvfs_error *error);
 
 /*
  * For fibers. While it is paused, a volume has no requests and no channels, and can be put on
  * another pool. It then owns `dispatcher`, which is open over that pool's layer.
  */
-int volume_check_pausable(const struct pvfs_volume *volume, struct pvfs_error *error);
 int volume_pause(struct pvfs_volume *volume, struct pvfs_error *error);
 void volume_rebase(struct pvfs_volume *volume, const struct volume_in_pool *in_pool,
 		   const struct dispatcher *dispatcher);

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from harness.disks import Disk, same
 from harness.domain import (
     NQN_PREFIX,
     DomainProcess,
@@ -90,6 +91,20 @@ def test_a_volume_is_a_namespace_that_flushes_and_grows(domain, key, start_host,
     wait_until(lambda: blocks() * 512 == 24 * MIB, "the new size")
     with pytest.raises(RpcError, match="is attached"):
         domain.call("bdev_pvfs_delete", name="disk")
+
+
+def test_a_volume_moves_under_its_host(domain, key, start_host, connect, folder):
+    domain.add_pool(domain.add_file_bdev("second", make_file(folder / "second", 64)), "other")
+    disk = Disk(connect(connect_volume(start_host(), domain.port, "disk", A, key)), 16 * MIB)
+    disk.write(0, 8 * MIB)
+    for pool in ("other", "pool"):
+        domain.call("bdev_pvfs_move", name="disk", pool=pool)
+        while domain.call("pvfs_job_list"):
+            disk.churn(5)
+        assert domain.volume("disk")["pool"] == pool
+        assert same(disk.read(), disk.model)
+    with pytest.raises(RuntimeError, match="only pvfsd"):
+        domain.ctl("backup", "create", "vm", folder / "store")
 
 
 def test_forced_writes_and_refused_commands(domain, key, start_host):

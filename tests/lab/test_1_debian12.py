@@ -14,6 +14,7 @@ from harness.targets import Pvfsd
 OURS, STOCK = "/dev/vdpvfsa1", "/dev/vda1"
 ROOT = "findmnt -no SOURCE /"
 APT = "DEBIAN_FRONTEND=noninteractive apt-get -y --no-install-recommends"
+DRACUT = 'dracut "/boot/initrd.img-$(uname -r)" --force --hostonly --no-compress'
 # Debian has no kernel with virtio_blk built in. So it is loaded first, and without modprobe.conf.
 LOAD_STOCK = '#!/bin/sh\\n[ "$1" = prereqs ] || modprobe -C /dev/null -a virtio_pci virtio_blk\\n'
 
@@ -93,7 +94,7 @@ def test_the_rpm_and_dracut(guest):
         f"""
         {APT} install dkms dracut-core rpm; {APT} purge pvfs-guest-dkms
         rpm --install --nodeps --force-debian /root/driver.rpm
-        dracut --force --hostonly "/boot/initrd.img-$(uname -r)"
+        {DRACUT}
         """,
         1500,
     )
@@ -102,10 +103,11 @@ def test_the_rpm_and_dracut(guest):
     assert guest.sh(ROOT) == OURS
     assert not stock_had_it_first(guest)
 
+
+def test_dracut_takes_the_root_from_a_virtio_blk_that_came_first(guest):
     guest.sh(f"""
-        printf '{LOAD_STOCK}' >stock.sh
-        dracut --force --include stock.sh /usr/lib/dracut/hooks/pre-udev/00-stock.sh \
-            "/boot/initrd.img-$(uname -r)"
+        printf '{LOAD_STOCK}' >/root/stock.sh
+        {DRACUT} --include /root/stock.sh /usr/lib/dracut/hooks/pre-udev/00-stock.sh
     """)
     guest.reboot()
     assert guest.sh(ROOT) == OURS

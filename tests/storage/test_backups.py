@@ -423,10 +423,14 @@ def test_a_snapshot_over_nbd(daemon, pool_file, new_disk, folder):
     then = bytes(disk.model)
     disk.churn(40)
     serve = ["snapshot", "serve", "disk@then"]
-    daemon.ctl(*serve, "--", "qemu-img", "convert", "-f", "raw", "{}", folder / "copy")
+    daemon.ctl(
+        *serve, "--", "qemu-img", "convert", "-f", "raw", "nbd+unix:///?socket={}", folder / "copy"
+    )
     assert same((folder / "copy").read_bytes(), then)
     with pytest.raises(RuntimeError, match=r"Permission denied|read-only"):
-        daemon.ctl(*serve, "--", "qemu-io", "-f", "raw", "-c", "write 0 4k", "{}")
+        daemon.ctl(
+            *serve, "--", "qemu-io", "-f", "raw", "-c", "write 0 4k", "nbd+unix:///?socket={}"
+        )
 
     command = [BUILD / "bin/pvfsctl", "--run-dir", daemon.run_dir, *serve]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

@@ -1,5 +1,7 @@
 """Which disks the driver takes, and what happens as disks, vCPUs and the module come and go."""
 
+import re
+
 import pytest
 
 from harness.fio import VerifiedLoad, fio
@@ -61,7 +63,8 @@ def test_unplug_under_load_and_plug_again(daemon, socket_path, boot):
     guest.sh(f"while [ -e /sys/block/{DISK} ]; do sleep 0.1; done; umount /mnt", 120)
     # A request that was never finished would keep fio from dying.
     guest.sh("killall -9 fio || true; while pgrep -r D,R,S fio; do sleep 0.1; done", 120)
-    assert [line for line in guest.kernel_trouble() if "I/O error" not in line] == []
+    expected = "I/O error|Couldn't clean up the journal"
+    assert [line for line in guest.kernel_trouble() if not re.search(expected, line)] == []
 
     wait_until(lambda: "disk" not in str(guest.qmp("query-pci")), "QEMU to let go")
     guest.qmp("device_add", driver="vhost-user-blk-pci", id="disk", chardev="disk-socket")

@@ -119,7 +119,7 @@ def write_image(source: Source, file: BinaryIO, form: str) -> None:
 
 
 def _run_beside(
-    source: Source, server: subprocess.Popen[bytes], command: tuple[str, ...], uri: str
+    source: Source, server: subprocess.Popen[bytes], command: tuple[str, ...], socket: Path
 ) -> int:
     def check() -> None:
         source.check()
@@ -127,13 +127,13 @@ def _run_beside(
             raise click.ClickException("qemu-nbd has ended")
 
     if not command:
-        click.echo(uri)
+        click.echo(f"nbd+unix:///?socket={quote(str(socket))}")
         with contextlib.suppress(KeyboardInterrupt):
             while True:
                 time.sleep(_CHECK_EVERY_S)
                 check()
         return 0
-    with subprocess.Popen([word.replace("{}", uri) for word in command]) as child:
+    with subprocess.Popen([word.replace("{}", str(socket)) for word in command]) as child:
         try:
             while True:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -159,4 +159,4 @@ def serve(source: Source, command: tuple[str, ...]) -> int:
         with qemu_img.server(
             "qemu-nbd", *words, "--cache=none", node, ready=ready, check=source.check
         ) as server:
-            return _run_beside(source, server, command, f"nbd+unix:///?socket={quote(str(socket))}")
+            return _run_beside(source, server, command, socket)

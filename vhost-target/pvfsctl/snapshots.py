@@ -200,7 +200,7 @@ def serve(daemon: Daemon, name: str, command: tuple[str, ...]) -> None:
     """Serve a snapshot read-only over NBD, on a socket that only you can open.
 
     It prints the address, and serves until Ctrl-C. Or it runs the COMMAND after --, with the
-    address for each {}, and ends with it.
+    socket's path for each {}, and ends with it.
     """
     with reading(daemon, "serve", snapshot=name) as (source,):
         status = exporting.serve(source, command)
