@@ -179,6 +179,8 @@ static int borrow_volumes(struct reading *reading, const struct reading_spec *sp
 		source->pool = loan->pool;
 		source->recalls = loan->pool->recalls;
 		source->since = find_mark(&loan->from->entry, spec->since);
+		source->is_exact = source->since.id &&
+				   tracking_is_exact(loan->pool, &loan->from->map, &source->since);
 		disk_full_name(loan->from, source->name);
 		snprintf(loan->entry.name, sizeof(loan->entry.name), "a loan of %.50s",
 			 source->name);

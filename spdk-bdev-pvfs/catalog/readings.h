@@ -16,6 +16,7 @@ struct source {
 	struct pool *pool;
 	struct pool_disk *snapshot;
 	struct mark since; /* zeros if the client knows none of its marks */
+	bool is_exact;	   /* the ranges that it calls changed have no block that has not */
 	unsigned int recalls;
 	struct pvfs_counters *counters;
 	struct pvfs_volume *volume;

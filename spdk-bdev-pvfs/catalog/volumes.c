@@ -163,7 +163,7 @@ static int check_wipe(const struct volume_record *record, bool with_snapshots,
 	if (refuse_if_draft(record, error))
 		return error->code;
 	POOL_FOR_EACH_DISK(disk, record->pool->stack->pool) {
-		if (!disk_is_snapshot_of(disk, record->disk) || disk->entry.state == DISK_WIPING)
+		if (!wipe_takes(record->disk, disk) || disk->entry.state == DISK_WIPING)
 			continue;
 		if (disk->entry.state != DISK_WHOLE || disk->readers)
 			return pvfs_fail(

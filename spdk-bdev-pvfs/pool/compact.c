@@ -53,7 +53,7 @@ static bool still_holds(const struct round *round, const struct move *move)
 
 	return move->from && !pool->compaction.touched[move->cluster] &&
 	       pool->releases == round->releases && !contents_of(pool)->deleted.count &&
-	       !pool->is_closing && !round->family->wiping;
+	       !pool->is_closing && !round->family->wiping && !pool->is_marking_wipe;
 }
 
 static void transfer(struct round *round, struct io_group *group, enum pvfs_op op,

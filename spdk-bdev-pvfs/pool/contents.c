@@ -152,7 +152,6 @@ void family_put(struct family *family)
 {
 	if (--family->references)
 		return;
-	job_end(&family->wipe, &(struct pvfs_error){ -ECANCELED, "its pool was closed" });
 	LIST_REMOVE(family, link);
 	free(family->marked.items);
 	free(family);

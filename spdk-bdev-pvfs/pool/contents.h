@@ -9,7 +9,6 @@
 
 #include "format/entry.h"
 #include "io/layer.h"
-#include "jobs/job.h"
 #include "map/compaction.h"
 #include "map/saving.h"
 
@@ -24,7 +23,6 @@ struct family {
 	ARRAY_OF(uint64_t) marked;
 	uint64_t marked_count;
 	unsigned int wiping; /* disks, whose data must stay where it is */
-	struct job wipe;     /* see wipe.h */
 	LIST_ENTRY(family) link;
 };
 

@@ -355,7 +355,7 @@ static void stop_workers(struct pool *pool)
 	pool->is_closing = true;
 	while (pool->users)
 		fiber_sleep(USERS_POLL_US);
-	worker_stop(&pool->wiper);
+	wipe_stop(pool);
 	worker_stop(&pool->compactor);
 	worker_stop(&pool->trimmer);
 	worker_stop(&pool->flusher);

@@ -71,17 +71,17 @@ static void release_deleted(struct pool *pool)
 }
 
 /* It may take seconds, so it has a lock of its own, for which no guest waits. */
-void reclaim_deleted(struct pool *pool)
+int reclaim_deleted(struct pool *pool)
 {
 	fiber_lock(&pool->release_lock);
 
 	size_t deleted = contents_of(pool)->deleted.count;
+	int rc = reclaim_dropped(pool);
 
-	if (reclaim_dropped(pool) == 0) {
-		while (deleted--)
-			release_deleted(pool);
-	}
+	while (!rc && deleted--)
+		release_deleted(pool);
 	fiber_unlock(&pool->release_lock);
+	return rc;
 }
 
 void reclaim_work(void *context)

@@ -5,7 +5,7 @@
 #include "state.h"
 
 /* Commits, and frees the places of all that has been dropped or deleted so far. */
-void reclaim_deleted(struct pool *pool);
+int reclaim_deleted(struct pool *pool);
 
 /* The work of the reclaimer, and of the collector. */
 void reclaim_work(void *pool);

@@ -18,6 +18,7 @@
 #include "format/header.h"
 #include "format/journal.h"
 #include "io/mailbox.h"
+#include "jobs/job.h"
 #include "support/worker.h"
 
 #define CLAIM_BUCKETS 1024
@@ -85,6 +86,9 @@ struct pool {
 	uint64_t records_promised;			    /* to writes that are under way */
 	struct io_queue stalled, flushing;
 	struct spdk_poller *stall_timer;
+
+	LIST_HEAD(, wipe) wipes;
+	bool is_marking_wipe; /* compaction waits, or it would leave copies of the data behind */
 
 	struct compaction compaction;
 	uint32_t reclaims; /* that have ended */

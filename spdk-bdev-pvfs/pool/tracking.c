@@ -87,9 +87,15 @@ void tracking_add_mark(struct disk_entry *entry, struct mark mark)
 	entry->mark_count = count;
 }
 
-bool tracking_is_exact(const struct pool *pool, const struct mark *mark)
+static bool has_lost_nothing(const struct pool *pool, const struct mark *mark)
 {
 	return mark->losses == (uint32_t)pool->metadata.header.body.losses;
+}
+
+bool tracking_is_exact(const struct pool *pool, const struct map *map, const struct mark *mark)
+{
+	return has_lost_nothing(pool, mark) && (mark->generation + 1 == map->borders.latest ||
+						mark->generation + 1 == map->borders.earlier);
 }
 
 void tracking_changes(const struct pool *pool, const struct map *map, const struct mark *mark,
@@ -98,7 +104,7 @@ void tracking_changes(const struct pool *pool, const struct map *map, const stru
 	const struct node *node = tree_find(&map->tree, leaf);
 
 	if (node && node->generation > mark->generation)
-		map_blocks_from(map, leaf, tracking_is_exact(pool, mark) ? mark->generation + 1 : 0,
+		map_blocks_from(map, leaf, has_lost_nothing(pool, mark) ? mark->generation + 1 : 0,
 				set);
 	else
 		*set = (struct block_set){ 0 };

@@ -31,8 +31,8 @@ int tracking_before_overwrite(struct pool_disk *disk, uint64_t offset, uint64_t 
 /* Adds a mark. Of those that went with the same `since`, only that one itself stays. */
 void tracking_add_mark(struct disk_entry *entry, struct mark mark);
 
-/* Whether no power cut has blurred what has changed since that mark. */
-bool tracking_is_exact(const struct pool *pool, const struct mark *mark);
+/* Whether neither a power cut nor later marks have blurred what a volume has changed since. */
+bool tracking_is_exact(const struct pool *pool, const struct map *map, const struct mark *mark);
 
 /* The blocks with data that have, or may have, changed since the mark. */
 void tracking_changes(const struct pool *pool, const struct map *map, const struct mark *mark,

@@ -10,17 +10,63 @@
 
 #define PLACES_AT_ONCE 16
 #define WRITES_AT_ONCE 8
-#define COMPACTION_POLL_US 1000
+#define POLL_US 1000
 #define RETRY_AFTER_US 60000000
 
-static struct job *job_of(struct pool *pool, const struct pool_disk *disk)
-{
-	struct job *job = &disk->family->wipe;
+static const struct pvfs_error closed = {
+	-ECANCELED, "its pool was closed, and goes on with it when it is opened"
+};
 
-	if (!job->id)
-		job_begin(job, "wipe", pool->name,
-			  disk->entry.kind == DISK_VOLUME ? disk->entry.name : disk->entry.origin);
-	return job;
+struct wipe {
+	struct job job; /* its subject is the volume's name */
+	char vm[PVFS_VM_NAME_MAX + 1];
+	LIST_ENTRY(wipe) link;
+};
+
+static const char *volume_name(const struct disk_entry *entry)
+{
+	return entry->kind == DISK_VOLUME ? entry->name : entry->origin;
+}
+
+bool wipe_takes(const struct pool_disk *volume, const struct pool_disk *disk)
+{
+	return disk->entry.kind == DISK_SNAPSHOT &&
+	       strcmp(disk->entry.origin, volume->entry.name) == 0 &&
+	       strcmp(disk->entry.vm, volume->entry.vm) == 0;
+}
+
+static bool is_part_of(const struct wipe *wipe, const struct disk_entry *entry)
+{
+	return strcmp(wipe->job.subject, volume_name(entry)) == 0 &&
+	       strcmp(wipe->vm, entry->vm) == 0;
+}
+
+static struct wipe *find_wipe(const struct pool *pool, const struct disk_entry *entry)
+{
+	struct wipe *wipe;
+
+	LIST_FOREACH(wipe, &pool->wipes, link) {
+		if (is_part_of(wipe, entry))
+			break;
+	}
+	return wipe;
+}
+
+static struct wipe *new_wipe(struct pool *pool, const struct disk_entry *entry)
+{
+	struct wipe *wipe = memory_allocate(sizeof(*wipe));
+
+	job_begin(&wipe->job, "wipe", pool->name, volume_name(entry));
+	memcpy(wipe->vm, entry->vm, sizeof(wipe->vm));
+	LIST_INSERT_HEAD(&pool->wipes, wipe, link);
+	return wipe;
+}
+
+static void end_wipe(struct wipe *wipe, const struct pvfs_error *failure)
+{
+	job_end(&wipe->job, failure);
+	LIST_REMOVE(wipe, link);
+	free(wipe);
 }
 
 /* The volume comes last, so that it is still there to be named if this is cut short. */
@@ -29,15 +75,18 @@ int wipe_begin(struct pool *pool, struct pool_disk *volume, uint64_t *job, struc
 	struct pool_disk *disk;
 	int rc = 0;
 
-	volume->family->wiping++;
+	if (find_wipe(pool, &volume->entry))
+		return pvfs_fail(error, -EBUSY, "an earlier volume '%s' is still being wiped",
+				 volume->entry.name);
+	pool->is_marking_wipe = true;
 	POOL_FOR_EACH_DISK(disk, pool) {
-		if (!rc && disk_is_snapshot_of(disk, volume) && disk->entry.state == DISK_WHOLE)
+		if (!rc && wipe_takes(volume, disk) && disk->entry.state == DISK_WHOLE)
 			rc = disk_set_state(pool, disk, DISK_WIPING, error);
 	}
 	rc = rc ?: disk_set_state(pool, volume, DISK_WIPING, error);
-	volume->family->wiping--;
+	pool->is_marking_wipe = false;
 	if (!rc)
-		*job = job_of(pool, volume)->id;
+		*job = (find_wipe(pool, &volume->entry) ?: new_wipe(pool, &volume->entry))->job.id;
 	worker_wake(&pool->wiper);
 	return rc;
 }
@@ -76,17 +125,17 @@ static int wipe_leaf(struct pool *pool, const struct node *leaf, struct job *job
 	return rc;
 }
 
-static int wipe_places(struct pool *pool, struct pool_disk *disk, struct pvfs_error *error)
+static int wipe_places(struct pool *pool, struct pool_disk *disk, struct job *job,
+		       struct pvfs_error *error)
 {
 	void *zeros = spdk_dma_zmalloc(PLACES_AT_ONCE * CLUSTER_BYTES, PAGE_BYTES, NULL);
-	struct job *job = &disk->family->wipe;
 	const struct node *leaf;
 	int rc = zeros ? 0 : -ENOMEM;
 
 	/* Or places that the maps have given up would look shared. */
 	while (pool->compaction.family == disk->family)
-		fiber_sleep(COMPACTION_POLL_US);
-	reclaim_deleted(pool);
+		fiber_sleep(POLL_US);
+	rc = rc ?: reclaim_deleted(pool);
 	job->total_bytes = spdk_max(job->total_bytes, disk->map.clusters * CLUSTER_BYTES);
 	for (uint64_t index = 0; !rc && (leaf = tree_next_private(&disk->map.tree, &index));
 	     index++) {
@@ -100,41 +149,38 @@ static int wipe_places(struct pool *pool, struct pool_disk *disk, struct pvfs_er
 	if (rc)
 		return pvfs_fail(error, rc, "pool '%s' cannot write, and will try again: %s",
 				 pool->name, pool_failure_text(rc));
-	if (pool->is_closing)
-		return pvfs_fail(error, -ECANCELED,
-				 "pool '%s' was closed, and goes on when it is opened", pool->name);
-	return 0;
+	return pool->is_closing ? (*error = closed).code : 0;
 }
 
-/* With the lock, since a change that waits for its commit may yet be undone. */
-static struct pool_disk *next_to_wipe(struct pool *pool, const struct family *family)
+/* While a wipe is being marked, that may yet be undone. With a `wipe` of NULL, any will do. */
+static struct pool_disk *next_to_wipe(struct pool *pool, const struct wipe *wipe)
 {
 	struct pool_disk *disk;
 
-	fiber_lock(&pool->lock);
 	POOL_FOR_EACH_DISK(disk, pool) {
-		if (disk->entry.state == DISK_WIPING && (!family || disk->family == family))
+		while (disk && disk->entry.state == DISK_WIPING && pool->is_marking_wipe) {
+			fiber_sleep(POLL_US);
+			disk = contents_find(contents_of(pool), at);
+		}
+		if (disk && disk->entry.state == DISK_WIPING &&
+		    (!wipe || is_part_of(wipe, &disk->entry)))
 			break;
 	}
-	fiber_unlock(&pool->lock);
 	return disk;
 }
 
-static int wipe_family(struct pool *pool, struct pool_disk *disk, struct pvfs_error *error)
+static int carry_out(struct pool *pool, struct pool_disk *disk, struct pvfs_error *error)
 {
-	struct family *family = disk->family;
-	const struct job *job = job_of(pool, disk);
+	struct wipe *wipe = find_wipe(pool, &disk->entry) ?: new_wipe(pool, &disk->entry);
 	int rc = 0;
 
-	family->references++;
-	for (; disk && !rc; disk = next_to_wipe(pool, family))
-		rc = wipe_places(pool, disk, error) ?: disk_delete(pool, disk, error);
-	if (!rc && job->is_cancelled)
+	for (; disk && !rc; disk = next_to_wipe(pool, wipe))
+		rc = wipe_places(pool, disk, &wipe->job, error) ?: disk_delete(pool, disk, error);
+	if (!rc && wipe->job.is_cancelled)
 		pvfs_fail(
 			error, -ECANCELED,
 			"the wipe was cancelled: it is deleted, but not all of it was overwritten");
-	job_end(&family->wipe, rc || job->is_cancelled ? error : NULL);
-	family_put(family);
+	end_wipe(wipe, rc || wipe->job.is_cancelled ? error : NULL);
 	return rc;
 }
 
@@ -144,9 +190,18 @@ void wipe_work(void *context)
 	struct pvfs_error error;
 
 	for (struct pool_disk *disk; (disk = next_to_wipe(pool, NULL));) {
-		if (wipe_family(pool, disk, &error)) {
+		if (carry_out(pool, disk, &error)) {
 			worker_wake_in(&pool->wiper, RETRY_AFTER_US);
 			return;
 		}
+	}
+}
+
+void wipe_stop(struct pool *pool)
+{
+	worker_stop(&pool->wiper);
+	for (struct wipe *wipe = LIST_FIRST(&pool->wipes), *next; wipe; wipe = next) {
+		next = LIST_NEXT(wipe, link);
+		end_wipe(wipe, &closed);
 	}
 }

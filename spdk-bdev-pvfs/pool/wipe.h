@@ -14,5 +14,9 @@
 int wipe_begin(struct pool *pool, struct pool_disk *volume, uint64_t *job,
 	       struct pvfs_error *error);
 
-/* The work of the pool's `wiper`. */
+/* Its snapshots go with it, and so do those of a deleted volume that had its name and VM. */
+bool wipe_takes(const struct pool_disk *volume, const struct pool_disk *disk);
+
+/* The work of the pool's `wiper`, and for a pool that is closing, its end. */
 void wipe_work(void *pool);
+void wipe_stop(struct pool *pool);

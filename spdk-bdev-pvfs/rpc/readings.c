@@ -6,7 +6,6 @@
 #include "catalog/backups.h"
 #include "connections.h"
 #include "guards.h"
-#include "pool/tracking.h"
 
 #define END_POLL_US 500
 
@@ -42,8 +41,7 @@ static void describe(const struct source *source, struct spdk_json_write_ctx *w)
 		spdk_json_write_named_uuid(w, "uuid", &source->loan->from->entry.uuid);
 	if (source->loan && source->loan->mark.id)
 		spdk_json_write_named_string_fmt(w, "mark", "%016lx", source->loan->mark.id);
-	spdk_json_write_named_bool(
-		w, "exact", source->since.id && tracking_is_exact(source->pool, &source->since));
+	spdk_json_write_named_bool(w, "exact", source->is_exact);
 	volume_describe(source->volume, w);
 	spdk_json_write_object_end(w);
 }

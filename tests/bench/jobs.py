@@ -162,7 +162,7 @@ def measure(folder: Path) -> Iterator[Result]:
                 QEMU: partial(_qemu_alone, theirs, memory, False),
             },
         )
-        beside = {
+        beside: dict[str, Callable[[], Sample]] = {
             "backup": partial(_beside_backup, daemon, reader),
             "move": partial(_beside_move, daemon, reader),
             LOW_VM: lambda: ringload(SECONDS, reader, bulk)[0],

@@ -44,6 +44,15 @@ def test_a_clone_that_cannot_be_made_is_refused_beforehand(declare):
     assert plan(declare(CLONE), actual) == ["pvfsctl snapshot clone --vm=web -- a/disk@base clone"]
 
 
+def test_a_deleted_volumes_snapshot_does_not_stand_for_its_successors(daemon, declare):
+    daemon.add_volume("golden", 1, "a")
+    daemon.call("pvfs_snapshot_create", volume="golden", name="base")
+    daemon.call("bdev_pvfs_delete", name="golden")
+    golden = {"name": "golden", "vm": "vm", "pool": "a", "size": "1M", "snapshots": ["base"]}
+    with pytest.raises(RefusalError, match="of an earlier volume"):
+        plan(declare(golden), Actual.read())
+
+
 def test_what_an_operator_has_changed(daemon, declare):
     daemon.ctl("volume", "move", "disk", "b")
     daemon.ctl("volume", "set", "disk", "--thin")

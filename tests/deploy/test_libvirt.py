@@ -296,6 +296,12 @@ def test_the_next_run_thaws_for_a_keeper_that_was_killed(host):
     host.check_thawed()
 
 
+def test_no_rollback_under_a_running_domain(host):
+    host.ctl("snapshot", "create", "root@back")
+    assert "domain 'vm' is running" in host.ctl("snapshot", "rollback", "back", fails=True)
+    assert "is attached" in host.ctl("snapshot", "rollback", "back", "--force", fails=True)
+
+
 def test_a_guest_that_cannot_be_asked_is_left_alone_quietly(host):
     """The last test: it shuts the domain off."""
     host.libvirt.virsh("suspend", "vm")

@@ -131,8 +131,8 @@ def test_first_writes_outlive_the_daemon_and_the_cache(host, daemon, drive, vms)
 def test_a_move_to_the_drive_and_back_with_the_guests_ram_pinned_only_there(
     host, daemon, drive, vms
 ):
-    daemon.call("bdev_uring_create", name="plain", filename="/dev/vda")
-    daemon.call("pvfs_pool_create", name="plain", base_bdev="plain", force=True)
+    daemon.call("bdev_malloc_create", name="plain", num_blocks=32768, block_size=512)
+    daemon.call("pvfs_pool_create", name="plain", base_bdev="plain")
     daemon.add_volume("disk", SIZE // MIB, pool="plain")
     disk, unpinned = Disk(vms.start("disk"), "disk"), daemon.pinned_kib
     disk.write(0, MIB)

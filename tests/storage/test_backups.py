@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -240,6 +241,30 @@ def test_damage_is_named_and_nothing_is_lost_to_it(daemon, store, three):
     back_up(daemon, store, "--keep=1")
     assert [(item["backup"], item["full"]) for item in listed(daemon, store)] == [(4, True)]
     assert same(image_bytes(image(store, 4)), three[3])
+
+
+def test_no_backup_builds_on_damage_that_is_known(daemon, store, three):
+    last = daemon.call("pvfs_vm_list")[0]["last_backup"]
+    with image(store, 1).open("r+b") as file:
+        file.seek(-9, 2)
+        file.write(b"rotten")
+    time.sleep(1)
+    with pytest.raises(RuntimeError, match="checksum is wrong"):
+        back_up(daemon, store, "--keep=1")
+    assert daemon.call("pvfs_vm_list")[0]["last_backup"] == last
+    assert all("damage" in item for item in listed(daemon, store))
+    assert same(image_bytes(image(store, back_up(daemon, store, "--keep=1"))), three[3])
+
+
+def test_two_folders_take_turns(daemon, pool_file, new_disk, store, folder):
+    disk = new_disk("disk", 2)
+    disk.write(0, 2 * MIB)
+    back_up(daemon, store)
+    for _ in range(3):
+        disk.scatter(8)
+        back_up(daemon, folder / "daily")
+    assert image(store, back_up(daemon, store)).stat().st_size < 32 * BLOCK
+    assert same(image_bytes(image(store, 2)), disk.model)
 
 
 def killed_at(daemon, calls, count, *words):

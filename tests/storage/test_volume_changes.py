@@ -1,5 +1,6 @@
 """Rollbacks, new names, owners and kinds, wipes, and many clones."""
 
+import contextlib
 import json
 import shutil
 import signal
@@ -100,7 +101,7 @@ def test_a_snapshot_of_a_vm_is_whole_or_absent(daemon, pool_file, new_disk):
     assert len(snapshot_names(daemon)) == 127
 
 
-def test_a_new_volume_does_not_inherit_a_deleted_ones_snapshots(daemon, pool_file):
+def test_a_deleted_volumes_snapshots_are_no_way_back_and_age_out(daemon, pool_file):
     daemon.add_volume("db", 1)
     daemon.ctl("snapshot", "rotate", "daily", "--vm=vm", "--keep=1")
     (old,) = snapshot_names(daemon)
@@ -116,7 +117,7 @@ def test_a_new_volume_does_not_inherit_a_deleted_ones_snapshots(daemon, pool_fil
         made.append(
             "db@" + daemon.ctl("snapshot", "rotate", "daily", "--vm=vm", "--keep=2").strip()
         )
-    assert snapshot_names(daemon) == [old, "db@daily-by-hand", *made[1:]]
+    assert snapshot_names(daemon) == ["db@daily-by-hand", *made[1:]]
 
 
 def test_a_new_name_owner_and_kind(daemon, start_daemon, pool_file, new_disk, connect, folder):
@@ -174,6 +175,11 @@ def test_a_whole_bdev_is_renamed(daemon, start_daemon, folder):
 
 
 def test_a_wipe_leaves_nothing_on_the_drive_and_spares_clones(daemon, pool_file, connect):
+    earlier = connect(daemon.add_volume("disk", 1))
+    earlier.ring.write(0, b"secret.." * 512)
+    earlier.close()
+    daemon.call("pvfs_snapshot_create", volume="disk", name="before-a-restore")
+    daemon.call("bdev_pvfs_delete", name="disk")
     client = connect(daemon.add_volume("disk", 20, thin=True))
     client.ring.write(0, b"shared.." * (MIB // 8))
     daemon.call("pvfs_snapshot_create", volume="disk", name="first")
@@ -183,7 +189,7 @@ def test_a_wipe_leaves_nothing_on_the_drive_and_spares_clones(daemon, pool_file,
         daemon.call("pvfs_snapshot_create", volume="disk", name=name)
     client.ring.write(0, b"secret.." * 512)
     client.close()
-    with pytest.raises(RuntimeError, match="'disk@first' has its data too"):
+    with pytest.raises(RuntimeError, match="'disk@before-a-restore' has its data too"):
         daemon.ctl("volume", "delete", "disk", "--wipe")
     assert b"secret.." in pool_file.read_bytes()
     daemon.ctl("volume", "delete", "disk", "--wipe", "--with-snapshots")
@@ -191,6 +197,23 @@ def test_a_wipe_leaves_nothing_on_the_drive_and_spares_clones(daemon, pool_file,
     assert pool_file.read_bytes().count(b"secret..") == 0
     assert clone.ring.read(0, MIB) == b"shared.." * (MIB // 8)
     assert daemon.call("pvfs_pool_list")[0]["used_bytes"] == MIB
+
+
+def test_cancelling_one_wipe_leaves_another(daemon, folder, connect):
+    base = daemon.add_file_bdev("base", make_file(folder / "file", 64))
+    daemon.add_pool(daemon.add_delay_bdev("slow", base, 50_000))
+    daemon.add_volume("golden", 16, thin=True)
+    daemon.call("pvfs_snapshot_create", volume="golden", name="base")
+    for name in "ab":
+        client = connect(daemon.add_clone("base", name, vm=name))
+        client.ring.write(0, f"secret {name}".encode() * (MIB // 8))
+        client.close()
+    first, second = (daemon.call("bdev_pvfs_delete", name=name, wipe=True) for name in "ab")
+    assert first != second
+    with contextlib.suppress(RpcError):
+        daemon.call("pvfs_job_cancel", id=first)
+    daemon.wait_for_jobs()
+    assert (folder / "file").read_bytes().count(b"secret b") == 0
 
 
 def test_many_clones_or_none(daemon, pool_file):

@@ -118,6 +118,10 @@ def describe_file(path: Path, label: str) -> Item:
     return {"bytes": size, "sha256": digest.hexdigest()}
 
 
+def _damage_note(path: Path) -> Path:
+    return path.with_name(f".{path.name}.damaged")
+
+
 def _read_backup(path: Path) -> Backup:
     with (path / MANIFEST).open("rb") as file:
         content = json.loads(file.read(_MOST_MANIFEST_BYTES))
@@ -142,10 +146,10 @@ def _read_backup(path: Path) -> Backup:
 class VmFolder:
     """It reads each manifest once, and verifies each image once."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, verified: set[Path] | None = None) -> None:
         self.path = path
         self._backups: dict[int, Backup] = {}
-        self._verified: set[Path] = set()
+        self.verified = verified or set()
 
     @classmethod
     def existing(cls, folder: Path, vm: str) -> "VmFolder":
@@ -224,16 +228,32 @@ class VmFolder:
                 ) from error
         return links
 
+    def refuse_known_damage(self, backup: Backup, volume: Volume) -> int:
+        """As chain(), and no verification has found fault with it. Returns its length."""
+        links = self.chain(backup, volume)
+        for path in (holder.image_of(link) for holder, link in links):
+            if _damage_note(path).exists():
+                raise DamageError(f"{path} is damaged, as a verification has found")
+        return len(links)
+
     def verify_file(self, path: Path, expected: Item) -> None:
+        """It leaves a note of damage, so that no later backup builds on it."""
+        if path in self.verified:
+            return
         try:
-            if (
-                path not in self._verified
-                and describe_file(path, f"Verifying {path.parent.name}/{path.name}") != expected
-            ):
-                raise DamageError(f"{path} is damaged: its checksum is wrong")
+            found = describe_file(path, f"Verifying {path.parent.name}/{path.name}")
+            cause = None if found == expected else "its checksum is wrong"
         except OSError as error:
-            raise DamageError(f"{path} is damaged: {error.strerror}") from error
-        self._verified.add(path)
+            cause = error.strerror
+        # The medium may be read-only.
+        with contextlib.suppress(OSError):
+            if cause:
+                _damage_note(path).touch()
+            else:
+                _damage_note(path).unlink()
+        if cause:
+            raise DamageError(f"{path} is damaged: {cause}")
+        self.verified.add(path)
 
     def verify_volume(self, backup: Backup, volume: Volume) -> None:
         """All that restoring it reads."""

@@ -53,7 +53,7 @@ def _find_base(folder: VmFolder, uuid: str) -> Base | None:
     try:
         for backup in map(folder.backup, reversed(folder.numbers())):
             for volume in (each for each in backup.volumes if each.uuid == uuid):
-                if len(folder.chain(backup, volume)) >= LONGEST_CHAIN:
+                if folder.refuse_known_damage(backup, volume) >= LONGEST_CHAIN:
                     return None
                 data = backup.ranges_of(volume).read_bytes()
                 if hashlib.sha256(data).hexdigest() != volume.ranges["sha256"]:
@@ -198,7 +198,6 @@ def into_folder(order: Order, top: Path, full: bool) -> Backup:
         path = work.rename(folder.path / backup_name(max(folder.numbers(), default=0) + 1))
         for each in (path, folder.path, top):
             sync_with_folder(each)
-    order.note_success()
     return dataclasses.replace(backup, path=path)
 
 
@@ -218,4 +217,3 @@ def as_stream(order: Order) -> None:
     _store(open_file, MANIFEST, len(manifest), [manifest])
     stream.write(bytes(2 * tarfile.BLOCKSIZE))
     stream.flush()
-    order.note_success()

@@ -57,11 +57,18 @@ def create(
         if keep:
             raise click.UsageError("--keep needs a folder")
         backup_making.as_stream(order)
+        order.note_success()
         return
     made = backup_making.into_folder(order, Path(folder), full)
     click.echo(made.number)
+    found = VmFolder(made.path.parent)
+    # A prune reads these anyway, and a backup on a damaged chain is no success.
+    with found.reading():
+        for volume in made.volumes if keep else ():
+            found.verify_volume(made, volume)
+    order.note_success()
     if keep:
-        backup_pruning.prune(VmFolder(made.path.parent), keep)
+        backup_pruning.prune(VmFolder(found.path, found.verified), keep)
 
 
 def _folders(folder: Path, vm: str | None) -> list[VmFolder]:
@@ -81,7 +88,7 @@ def _listed(folder: VmFolder) -> Iterator[Item]:
         try:
             made = folder.backup(number)
             for volume in made.volumes:
-                folder.chain(made, volume)
+                folder.refuse_known_damage(made, volume)
         except DamageError as error:
             yield item | {"damage": error.message}
             continue

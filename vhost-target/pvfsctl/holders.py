@@ -86,3 +86,8 @@ def refuse_if_held(daemon: Daemon, volume: str, uri: str) -> None:
         raise click.ClickException(
             f"volume '{volume}' is a disk of domain '{domains[0]}': detach it first, with {detach}"
         )
+
+
+force_option = click.option(
+    "--force", is_flag=True, help="Do not ask libvirt whether a domain has it."
+)

@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 
 import click
 
-from pvfsctl import exporting, freezing
+from pvfsctl import exporting, freezing, holders
 from pvfsctl.client import Daemon, Item, pass_daemon
 from pvfsctl.disk_reading import reading
+from pvfsctl.hypervisor import connect_option
 from pvfsctl.terms import SNAPSHOTS, VMS, VOLUMES, json_option, of_vm, show, vm_option
 from pvfsctl.units import show_size
 from pvfsctl.volume_choice import volumes_of
@@ -31,6 +32,11 @@ def snapshot() -> None:
 
 def _reference(item: Item) -> str:
     return f"{item['pool']}/{item['volume']}@{item['name']}"
+
+
+def _ways_to_name(item: Item) -> set[str]:
+    pools, volumes = ("", f"{item['pool']}/"), ("", f"{item['volume']}@")
+    return {pool + volume + item["name"] for pool in pools for volume in volumes}
 
 
 def _take_of_vm(daemon: Daemon, vm: str, name: str, skip: tuple[str, ...], uri: str | None) -> None:
@@ -78,14 +84,15 @@ def rotate(
     _take_of_vm(daemon, vm, name, skip, uri)
     click.echo(name)
 
-    # By the order of taking, whatever the clock has done. A deleted volume keeps its snapshots.
-    listed = of_vm(daemon.call("pvfs_snapshot_list"), vm)
+    # By the order of taking, whatever the clock has done. Those from before a restore are oldest.
+    listed = sorted(
+        of_vm(daemon.call("pvfs_snapshot_list"), vm), key=lambda item: item["has_volume"]
+    )
     for volume in volumes_of(daemon, vm, skip):
         ours = [
             item
             for item in listed
-            if (item["pool"], item["volume"]) == (volume["pool"], volume["name"])
-            and item["has_volume"]
+            if item["volume"] == volume["name"]
             and re.fullmatch(re.escape(series) + r"-[0-9]{8}T[0-9]{6}Z", item["name"])
         ]
         for item in ours[:-keep]:
@@ -124,15 +131,34 @@ def _taken_together(daemon: Daemon, vm: str, name: str, skip: tuple[str, ...]) -
     "--vm", shell_complete=VMS, help="All of this VM's volumes, to their snapshots of that name."
 )
 @_skip_option
+@holders.force_option
+@connect_option
 @pass_daemon
-def rollback(daemon: Daemon, name: str, vm: str | None, skip: tuple[str, ...]) -> None:
+def rollback(
+    daemon: Daemon, name: str, vm: str | None, skip: tuple[str, ...], force: bool, uri: str
+) -> None:
     """Give a volume a snapshot's data again. What it has written since is lost.
 
     It must not be attached. It keeps its serial, its size, its kind and all its snapshots.
     """
     if skip and not vm:
         raise click.UsageError("--skip goes with --vm")
-    for index, reference in enumerate(_taken_together(daemon, vm, name, skip) if vm else [name]):
+    references = _taken_together(daemon, vm, name, skip) if vm else [name]
+    volumes = [
+        item["volume"]
+        for item in daemon.call("pvfs_snapshot_list")
+        if set(references) & _ways_to_name(item)
+    ]
+    # Just after a restart, pvfsd does not know of a QEMU that has yet to reconnect.
+    if (
+        not force
+        and len(volumes) == len(references)
+        and (running := holders.running_with(daemon, volumes, uri))
+    ):
+        raise click.ClickException(
+            f"domain '{running[0].name}' is running with that volume: shut it down first"
+        )
+    for index, reference in enumerate(references):
         try:
             daemon.call("pvfs_snapshot_rollback", name=reference)
         except click.ClickException as error:

@@ -175,15 +175,10 @@ def resize(daemon: Daemon, name: str, size: str) -> None:
     daemon.call("bdev_pvfs_resize", name=name, size_mib=whole_mib(wanted))
 
 
-_force_option = click.option(
-    "--force", is_flag=True, help="Do not ask libvirt whether a domain has it."
-)
-
-
 @volume.command()
 @click.argument("name", shell_complete=VOLUMES)
 @click.argument("new_name")
-@_force_option
+@holders.force_option
 @connect_option
 @pass_daemon
 def rename(daemon: Daemon, name: str, new_name: str, force: bool, uri: str) -> None:
@@ -204,7 +199,7 @@ def rename(daemon: Daemon, name: str, new_name: str, force: bool, uri: str) -> N
 @click.option(
     "--thin/--thick", default=None, help="Give up its reservation, or reserve its whole size."
 )
-@_force_option
+@holders.force_option
 @connect_option
 @pass_daemon
 def set_(
@@ -237,7 +232,7 @@ def move(daemon: Daemon, name: str, pool: str, wait: bool, force: bool) -> None:
 @click.argument("name", shell_complete=VOLUMES)
 @click.option("--wipe", is_flag=True, help="First write zeros over the space that only it has.")
 @click.option("--with-snapshots", is_flag=True, help="Wipe and delete its snapshots too.")
-@_force_option
+@holders.force_option
 @connect_option
 @pass_daemon
 def delete(daemon: Daemon, /, name: str, force: bool, uri: str, **how: bool) -> None:
@@ -245,11 +240,16 @@ def delete(daemon: Daemon, /, name: str, force: bool, uri: str, **how: bool) -> 
 
     A remote disk keeps its data, and is only disconnected from this host.
     """
-    bdev = daemon.find("bdev_pvfs_list", "volume", name).get("base_bdev", "")
+    found = daemon.find("bdev_pvfs_list", "volume", name)
     if not force:
         holders.refuse_if_held(daemon, name, uri)
     jobs.start(daemon, "Wiping", True, "bdev_pvfs_delete", name=name, **how)
-    remote.release(daemon, bdev)
+    remote.release(daemon, found.get("base_bdev", ""))
+    for item in of_vm(daemon.call("pvfs_snapshot_list"), found["vm"]) if how["wipe"] else ():
+        if not item["has_volume"]:
+            warn(
+                f"snapshot {item['volume']}@{item['name']} of that VM's deleted volume is not wiped"
+            )
 
 
 @volume.command()

@@ -138,6 +138,11 @@ def clone_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
                 size = volume.size or found.get("size_bytes")
                 snapshots[reference] = {"pool": found["pool"], "size_bytes": size}
                 yield pvfsctl("snapshot create", volume.name, name)
+            elif not snapshots[reference].get("has_volume", True):
+                raise RefusalError(
+                    f"snapshot '{reference}' is of an earlier volume of that name, which was "
+                    f"deleted. Run pvfsctl snapshot delete {reference}, or declare another name."
+                )
 
 
 def remarks(declared: Declaration, actual: Actual) -> Iterator[str]:
