@@ -21,7 +21,7 @@ MIB = 1 << 20
 READ, WRITE, SETUPMAPPING, REMOVEMAPPING = 15, 16, 48, 49
 FLAGS = ("--tag=share", "--dax-window=16 MiB", "--cache=never", "--log-level=debug")
 
-pytestmark = pytest.mark.linux("6.1", "dax=inode")
+pytestmark = pytest.mark.linux("6.12", "5.10 lacks dax=inode, and 6.1 deadlocks in umount")
 
 
 @pytest.fixture(scope="module")
