@@ -134,6 +134,13 @@ class Guest(Qemu):
             self.console.read_text(errors="replace") if self.console.exists() else ""
         )
 
+    def reconnect(self) -> None:
+        """After a resume, the serial port of some kernels has forgotten that we are there."""
+        path = self._agent.connection.getpeername()
+        self._agent.close()
+        self._agent = Agent(socket.socket(socket.AF_UNIX), self._logs)
+        self._agent.connection.connect(path)
+
     def wait_for_boot(self) -> None:
         self._agent.wait_for_boot()
 

@@ -86,5 +86,6 @@ def test_vcpu_hotplug_and_suspend_under_load(daemon, boot, driver, scale):
     # Every driver is suspended and resumed; the machine itself stays up.
     guest.sh("echo devices >/sys/power/pm_test; (sleep 1; echo freeze >/sys/power/state) &")
     wait_until(lambda: "suspend exit" in guest.console.read_text(errors="replace"), "resume", 120)
+    guest.reconnect()
     load.wait_for_requests()
     load.stop()
