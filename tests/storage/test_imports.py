@@ -231,7 +231,7 @@ def slow_import(daemon, folder):
     (folder / "image").write_bytes(b"i" * 40 * MIB)
     words = ["volume", "import", "v", folder / "image", "--format=raw", "--vm=a"]
     daemon.call("construct_pvfs_bdev", name="other", vm="a", pool="pool", size_mib=1)
-    daemon.call("pvfs_vm_set", vm="a", max_mbps=2)
+    daemon.call("bdev_set_qos_limit", name="file", w_mbytes_per_sec=2)
     command = [BUILD / "bin/pvfsctl", "--run-dir", daemon.run_dir, *words]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
         daemon.wait_for(
@@ -247,7 +247,7 @@ def drafts(daemon):
 
 
 def check_that_it_can_be_repeated(daemon, words, connect):
-    daemon.call("pvfs_vm_set", vm="a", max_mbps=0)
+    daemon.call("bdev_set_qos_limit", name="file", w_mbytes_per_sec=0)
     path = daemon.ctl(*words).strip()
     assert [volume["name"] for volume in drafts(daemon)] == ["v"]
     assert connect(path).ring.read(39 * MIB, MIB) == b"i" * MIB

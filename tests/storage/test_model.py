@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from harness.disks import reading
 from harness.model import Pool
 from harness.process import BUILD, CPUS
 from harness.targets import make_file
@@ -63,5 +64,32 @@ def test_two_reactors_have_no_race(start_daemon, folder, scale, block_size):
                 pool.manage()
             assert pool.collect()
         pool.check_and_empty()
+    finally:
+        pool.disconnect()
+
+
+def test_moves_and_readings_have_no_race(start_daemon, folder, scale):
+    daemon = start_daemon(program=BUILD / "tsan/pvfsd", cores=CPUS[-2:])
+    make_pool(daemon, folder, 512, 50)
+    daemon.add_pool(daemon.add_file_bdev("second", make_file(folder / "second", 32)), "other")
+    pool = Pool(daemon, 7, queues=2)
+
+    def traffic(until):
+        for _ in iter(until, True):
+            pool.submit()
+            assert pool.collect()
+
+    try:
+        pool.connect_and_check(after_cut=False)
+        for target in ["other", "pool"] * scale(1, 20):
+            with reading(daemon, volumes=list(pool.volumes), mark=True):
+                traffic(lambda: pool.rng.random() < 0.2)
+            daemon.wait_for_jobs()
+            for name in pool.volumes:
+                daemon.call("bdev_pvfs_move", name=name, pool=target)
+            traffic(lambda: not daemon.call("pvfs_job_list"))
+            assert {volume["pool"] for volume in daemon.call("bdev_pvfs_list")} == {target}
+        pool.disconnect()
+        pool.connect_and_check(after_cut=False)
     finally:
         pool.disconnect()
