@@ -74,6 +74,7 @@ class Counter:
 
 @pytest.fixture(scope="module")
 def counter(lab):
+    lab.guest.sh("! grep -q ' /mnt ' /proc/mounts || umount /mnt")
     with lab.machine.devices_first():
         yield Counter(lab)
 
@@ -141,9 +142,10 @@ def test_spdk_vhost(lab, counter):
     host.put(BUILD / "bin/peer-spdk-vhost", "/root/peer")
     host.sh(f"""
         mkdir peer
-        systemd-run --unit=peer -p UMask=0 {LOADER} /root/peer -r /run/peer/rpc -S /run/peer \
+        systemd-run --unit=peer -p UMask=0 -E LD_LIBRARY_PATH=/usr/lib/x86_64-linux-gnu/ceph \
+            {LOADER} /root/peer -r /run/peer/rpc -S /run/peer \
             -m '[1]' --no-huge -s 512 --no-pci --num-trace-entries 0
-        until [ -S peer/rpc ]; do sleep 1; done
+        until [ -S peer/rpc ]; do systemctl is-active --quiet peer; sleep 1; done
         printf '%s\\n' framework_wait_init 'bdev_uring_create {SPARE} spare 512' \
             'vhost_create_blk_controller disk spare' | rpc.py -s peer/rpc
     """)

@@ -154,6 +154,12 @@ def test_a_move(daemon, folder, scale, on_the_drive):
         was_cut = drive.recover()
 
         volume = daemon.volume("disk")
+        # The target's drive may have the commit that it failed. That copy is left to the operator.
+        for copy in [each for each in daemon.call("bdev_pvfs_list") if each["name"] != "disk"]:
+            assert (copy["vm"], copy["pool"], volume["pool"]) == ("set-aside", "b", "a")
+            assert same(snapshot_bytes(daemon, f"{copy['name']}@s"), then)
+            daemon.call("pvfs_snapshot_delete", name=f"{copy['name']}@s")
+            daemon.call("bdev_pvfs_delete", name=copy["name"])
         wait_until(lambda: len(daemon.call("pvfs_snapshot_list")) == 1, "one snapshot")
         assert (volume["serial"], volume["priority"]) == (serial, "high")
         assert daemon.call("pvfs_snapshot_list")[0]["pool"] == volume["pool"]

@@ -36,7 +36,7 @@ def test_a_pools_life(daemon, folder, connect):
 
     rows = [line.split() for line in daemon.ctl("volume", "list").splitlines()]
     assert rows[1][:6] == ["db", "007", "tank", "thick", "12", "MiB"]
-    assert rows[1][-2:] == [daemon.volume("db")["serial"], "attached"]
+    assert rows[1][-3:] == [daemon.volume("db")["serial"], "attached", "-"]
     assert daemon.ctl("vm", "list").splitlines()[1].split()[:3] == ["007", "high", "100"]
     assert daemon.ctl("snapshot", "list").splitlines()[1].split()[:3] == ["monday", "db", "tank"]
     assert daemon.ctl("pool", "list").split()[-1] == "online"

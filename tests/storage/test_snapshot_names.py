@@ -81,7 +81,8 @@ def test_a_name_that_two_pools_have(daemon, two_pools, start_daemon, folder, con
     for reference, cause in [
         ("r/daily", "no pool 'r'"),
         ("p/x", "no snapshot 'x' in pool 'p'"),
-        ("p" * 999 + "/", "no pool"),
+        ("p" * 99 + "/", "no pool"),
+        ("p" * 999 + "/", "no snapshot"),
         ("/", "no pool"),
         ("vp@" + "x" * 999, "no snapshot"),
         ("@daily", "no snapshot"),

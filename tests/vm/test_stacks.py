@@ -70,7 +70,9 @@ def test_sysfs_and_udev_show_what_they_do_under_virtio_blk(guest):
             if not re.match("(MAJOR|DISKSEQ|USEC_INITIALIZED)=", line)
         }
     guest.sh("udevadm control --exit")
-    assert files["pvfs"] == files["stock"]
+    # Newer kernels read further ahead on what they take for a rotating disk, as virtio_blk's.
+    assert files["pvfs"] - files["stock"] <= {"queue/read_ahead_kb=128"}
+    assert files["stock"] - files["pvfs"] <= {"queue/read_ahead_kb=8192"}
     assert "cache_type=write back" in files["pvfs"]
     assert properties["pvfs"] == properties["stock"]
 
@@ -151,7 +153,8 @@ def test_btrfs_mirror(machine, guest):
     """)
     assert all(holds_the_data(guest, image) for image in machine.images)
     guest.use_driver("stock")
-    guest.sh("btrfs check --check-data-csum /dev/vda")
+    # Linux remembers the devices' names from before the change of driver.
+    guest.sh("btrfs device scan --forget; btrfs check --check-data-csum /dev/vda")
     guest.sh(f"mount -t btrfs -o device=/dev/vdb /dev/vda /mnt; {CHECK}")
 
 
