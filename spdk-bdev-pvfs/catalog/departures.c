@@ -119,9 +119,10 @@ bool departures_settle(void)
 	bool is_settled = true;
 
 	TAILQ_FOREACH(record, &catalog.pools, link) {
-		if (record->stack)
-			is_settled &= disks_admit_arrivals(record->stack->pool) &
-				      settle_pool(record, DISK_WHOLE);
+		if (!record->stack)
+			continue;
+		is_settled &= disks_admit_arrivals(record->stack->pool);
+		is_settled &= settle_pool(record, DISK_WHOLE);
 	}
 	TAILQ_FOREACH(record, &catalog.pools, link) {
 		if (record->stack)

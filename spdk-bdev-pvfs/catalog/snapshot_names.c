@@ -47,8 +47,10 @@ static void search_pool(struct search *search, struct pool_record *record)
 		}
 		return;
 	}
-	if (!record->snapshots.names)
+	if (!record->snapshots.names) {
 		search->unknown = record;
+		return;
+	}
 	for (size_t i = 0; i < record->snapshots.count; i++, fiber_pace()) {
 		char volume[ORIGIN_MAX + 1],
 			*name = memcpy(volume, record->snapshots.names[i], sizeof(volume));
@@ -112,9 +114,11 @@ struct pool_disk *snapshot_find(const char *reference, struct pool_record **in,
 	search.pool = take_prefix(&rest, "/");
 	search.volume = take_prefix(&rest, "@");
 	search.name = rest;
-	if (search.pool &&
-	    (!(*in = pool_record_find(search.pool, error)) || !pool_if_online(*in, error)))
-		return NULL;
+	if (search.pool) {
+		*in = pool_record_find(search.pool, error);
+		if (!*in || !pool_if_online(*in, error))
+			return NULL;
+	}
 	search_pools(&search);
 	if (check_one_match(&search, reference, error))
 		return NULL;

@@ -211,8 +211,12 @@ int catalog_delete_volume(const char *name, struct deletion how, uint64_t *job,
 		return error->code;
 	if (how.with_snapshots && !how.wipe)
 		return pvfs_fail(error, -EINVAL, "'with_snapshots' goes with 'wipe'");
-	if (record->pool || how.wipe)
+	if (record->pool)
 		return delete_from_pool(record, how, job, error);
+	if (how.wipe)
+		return pvfs_fail(error, -ENOTSUP,
+				 "volume '%s' is a whole bdev, and a wipe needs one in a pool",
+				 name);
 	if (refuse_if_waiting(record, error))
 		return error->code;
 

@@ -44,7 +44,8 @@ static int check_room(struct snapshot_order *orders, size_t count, struct pool *
 
 		if (order->pool != pool)
 			continue;
-		if (edit_check_more(pool, ++disks, from, error) ||
+		disks++;
+		if (edit_check_more(pool, disks, from, error) ||
 		    (!is_loan(order) && edit_check_metadata(pool, disks, error)))
 			return error->code;
 		if (!from->entry.thin && !is_loan(order))
