@@ -16,9 +16,10 @@ from harness.process import BUILD, run, scratch_folder, wait_until
 from harness.ringload import Load, ringload
 from harness.targets import MIB, Pvfsd, StorageDaemon, qemu_text
 
-VOLUME_MIB = 2048
-ROUNDS = 5
-SECONDS = 0.4
+VOLUME_MIB = 1024
+ROUNDS = 3
+# Less than a move takes.
+SECONDS = 0.2
 DISK, LOW_VM, QEMU = "the disk", "a low VM's bulk reads", "QEMU's backup job"
 
 

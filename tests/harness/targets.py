@@ -150,6 +150,8 @@ class StorageDaemon(Process):
         self.socket = folder / "qsd.sock"
         ready = folder / "qsd.pid"
         export = "type=vhost-user-blk,id=export,node-name=disk,writable=on,iothread=io"
+        # Without this, QEMU aborts when a backup job begins.
+        export += ",fixed-iothread=on"
         export += f",num-queues={len(CPUS)},addr.type=unix,addr.path={qemu_text(self.socket)}"
         command: list[Word] = ["qemu-storage-daemon", "--pidfile", ready, "--object", IOTHREAD]
         command += ["--blockdev", f"{blockdev},node-name=disk", "--export", export, *more]
