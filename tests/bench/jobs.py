@@ -16,7 +16,7 @@ from harness.process import BUILD, run, scratch_folder, wait_until
 from harness.ringload import Load, ringload
 from harness.targets import MIB, Pvfsd, StorageDaemon, qemu_text
 
-VOLUME_MIB = 1024
+VOLUME_MIB = 2048
 ROUNDS = 3
 # Less than a move takes.
 SECONDS = 0.2
@@ -86,6 +86,10 @@ def _qemu_backing_up(
             )
             qmp("blockdev-backup", device="disk", target="copy", sync="full", **{"job-id": "job"})
             yield daemon.socket, lambda: not qmp("query-jobs")
+            # It can hang if it is asked to quit in the middle of its job.
+            if qmp("query-jobs"):
+                qmp("job-cancel", id="job")
+            wait_until(lambda: not qmp("query-jobs"), "the job's end")
 
 
 def _qemu_alone(source: str, place: Path, direct: bool) -> Sample:
