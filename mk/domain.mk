@@ -56,7 +56,7 @@ domain-image: $(DOMAIN_IMAGE) build/bin/pvfsd-domain
 
 test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck $(DOMAIN_IMAGE) \
 		build/bin/pvfsd-domain build/asan/pvfsd-domain
-	$(Q)exec env $(PYTHON) -m pytest $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
+	$(Q)exec env $(PYTEST) $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
 
 # tests/unit/test_layout.py reads their symbols.
 test: $(call objects,$(DOMAIN_SOURCES) $(INIT_SOURCES))

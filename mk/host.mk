@@ -28,15 +28,17 @@ includes.vhost-target/ring :=
 includes.vhost-target/vhost := -Ivhost-target/ring
 includes.vhost-target/daemon/flags :=
 includes.vhost-target/share := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/daemon/flags \
-	-Ivhost-target/share/public
+	-Ivhost-target/share/public -Iguest/protocol
 includes.vhost-target/metrics := -Ivhost-target/share/public -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(UNPACKED)/usr/include
 includes.vhost-target/daemon := -Ivhost-target/daemon/flags -Ivhost-target/metrics \
 	-Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
-includes.vhost-target/pvfsd := -Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
+includes.vhost-target/pvfsd := -Iguest/protocol -Ivhost-target/daemon/flags \
+	-Ivhost-target/ring -Ivhost-target/vhost -Ivhost-target/metrics \
 	-Ivhost-target/share/public -Ivhost-target/daemon -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
 includes.spdk-bdev-pvfs := -Ispdk-bdev-pvfs -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) \
 	-isystem $(SPDK)/include
+includes.spdk-bdev-pvfs/layers/crypt := $(includes.spdk-bdev-pvfs) -isystem $(SPDK)/isa-l-crypto/include
 includes.spdk-bdev-pvfs/spdk := $(SPDK_INCLUDES) -isystem $(SPDK)/include -isystem $(SPDK)/lib
 includes.spdk-bdev-pvfs/map := -iquote spdk-bdev-pvfs/map
 includes.spdk-bdev-pvfs/sched := -Ispdk-bdev-pvfs/include
@@ -68,7 +70,8 @@ spdk_libs = $(call whole,$(call spdk_config,$(addprefix spdk_,$1))) \
 
 PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 \
 	-l:libprometheus-cpp-core.so.1.0 -lstdc++ -lacl -Wl,--wrap=spdk_rpc_register_method \
-	-Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback,--wrap=spdk_nvme_ctrlr_disconnect
+	-Wl,--wrap=spdk_nvme_ctrlr_register_timeout_callback,--wrap=spdk_nvme_ctrlr_disconnect \
+	-Wl,--wrap=io_uring_queue_init
 SHARE_LIBS := -luring -lseccomp -lcap-ng
 
 define compile
@@ -106,11 +109,26 @@ build/lib/libspdk_bdev_pvfs.a: $(call objects,$(MODULE_SOURCES))
 	@mkdir -p $(@D)
 	$(Q)rm -f $@ && gcc-ar qcs $@ $^
 
+build/bin/spdk_top: $(INPUTS) mk/host.mk
+	$(call show,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CC) -O2 -D_GNU_SOURCE $(SPDK_INCLUDES) $(LDFLAGS) -o $@ $(SPDK)/app/spdk_top/spdk_top.c \
+		-L$(SPDK)/build/lib $(foreach name,rpc jsonrpc json util log,-l:libspdk_$(name).a) \
+		-Wl,--as-needed $(call spdk_config,--static spdk_syslibs) $(call spdk_config,menu panel ncurses)
+
+includes.vhost-target/selftest := -m32 -ffreestanding -mgeneral-regs-only -fno-pic -fno-stack-protector
+
+build/lib/selftest-guest: vhost-target/selftest/guest.c $(INPUTS) mk/host.mk
+	$(call show,LINK,$@)
+	@mkdir -p $(@D)
+	$(Q)$(CC) $(call flags,$<) -O2 -nostdlib -static -Wl,-Ttext-segment=0x100000,-z,noseparate-code -o $@ $<
+
 build/bin/rpc.py: MODULE := pvfsctl.rpc
 build/bin/pvfsctl: MODULE := pvfsctl.main
-build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher debian/changelog $(INPUTS)
+build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher debian/changelog $(INPUTS) | build/lib/selftest-guest
 	$(call show,GEN,$@)
 	@mkdir -p $(@D)
-	$(Q)mk/python-launcher $(MODULE) $(VERSION) $@ "$$PVFS_TOP/vhost-target" $(SPDK)/python $(SPDK)/scripts
+	$(Q)mk/python-launcher $(MODULE) $(VERSION) $@ "$$PVFS_TOP/build/lib/selftest-guest" \
+		"$$PVFS_TOP/vhost-target" $(SPDK)/python $(SPDK)/scripts
 
 -include $(shell find build -name '*.d' -path '*/obj/*' 2>/dev/null)

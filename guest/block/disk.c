@@ -6,6 +6,7 @@
 #include <linux/idr.h>
 #include <linux/virtio_config.h>
 
+#include "protocol/pvfs_blk.h"
 #include "submit.h"
 
 #define MAX_REQUEST_BYTES SZ_1M
@@ -196,6 +197,8 @@ int pvfs_disk_add(struct pvfs_disk *disk)
 		goto free_index;
 	}
 	disk->gendisk = gendisk;
+	disk->has_flushed_writes =
+		virtio_cread8(vdev, PVFS_BLK_CONFIG_OFFSET) & PVFS_BLK_HAS_FLUSHED_WRITES;
 	gendisk->private_data = disk;
 	gendisk->fops = &operations;
 	gendisk->major = major;

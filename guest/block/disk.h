@@ -20,6 +20,7 @@ struct pvfs_disk {
 	struct work_struct resize_work;
 	mempool_t requests;
 	int index;
+	bool has_flushed_writes; /* until a server, as after a downgrade, refuses one */
 	char serial[VIRTIO_BLK_ID_BYTES + 1];
 };
 

@@ -2,12 +2,16 @@
 /* From bios to virtio-blk requests, and back. */
 #include "request.h"
 
+#include "protocol/pvfs_blk.h"
 #include "ring/poll.h"
 
 #define RESERVED_REQUESTS 16
 #define SERIAL_TIMEOUT (10 * HZ)
 
-/* virtio-blk has neither a flush before a write nor FUA, so one bio takes up to three steps. */
+/*
+ * virtio-blk has neither a flush before a write nor FUA, so one bio takes up to three steps. pvfsd
+ * takes those of a write at once.
+ */
 enum {
 	STEP_FLUSH_BEFORE = BIT(0),
 	STEP_MAIN = BIT(1),
@@ -18,6 +22,8 @@ static u32 current_type(const struct block_request *block)
 {
 	if (!block->bio)
 		return VIRTIO_BLK_T_GET_ID;
+	if (block->at_once)
+		return VIRTIO_BLK_T_OUT;
 	if ((block->steps & STEP_FLUSH_BEFORE) || !(block->steps & STEP_MAIN))
 		return VIRTIO_BLK_T_FLUSH;
 
@@ -31,6 +37,18 @@ static u32 current_type(const struct block_request *block)
 	default:
 		return VIRTIO_BLK_T_WRITE_ZEROES;
 	}
+}
+
+static struct virtio_blk_outhdr header_for(const struct block_request *block, u32 type)
+{
+	if (block->at_once)
+		type = PVFS_BLK_T_FLUSHED_WRITE |
+		       (block->steps & STEP_FLUSH_BEFORE ? PVFS_BLK_FLUSH_BEFORE : 0) |
+		       (block->steps & STEP_FLUSH_AFTER ? PVFS_BLK_FLUSH_AFTER : 0);
+	return (struct virtio_blk_outhdr){
+		.type = (__force __virtio32)cpu_to_le32(type),
+		.ioprio = (__force __virtio32)cpu_to_le32(block->bio ? block->bio->bi_ioprio : 0),
+	};
 }
 
 /* The queue's limits keep a request within the table, and each vector within a segment. */
@@ -58,7 +76,7 @@ static int add(struct pvfs_queue *queue, struct pvfs_request *request)
 	u32 type = current_type(block);
 	unsigned int out = 2, in = 1;
 
-	block->header = (struct virtio_blk_outhdr){ .type = (__force __virtio32)cpu_to_le32(type) };
+	block->header = header_for(block, type);
 	block->status = VIRTIO_BLK_S_IOERR;
 	sg_init_one(&header, &block->header, sizeof(block->header));
 	sg_init_one(&status, &block->status, sizeof(block->status));
@@ -93,10 +111,17 @@ static int add(struct pvfs_queue *queue, struct pvfs_request *request)
 static bool advance(struct pvfs_request *request)
 {
 	struct block_request *block = container_of(request, struct block_request, request);
+	u8 taken = block->at_once ? block->steps : block->steps & -block->steps;
 
-	if (block->account.part && current_type(block) == VIRTIO_BLK_T_FLUSH)
-		part_stat_inc(whole_disk_part(block->disk->gendisk), ios[STAT_FLUSH]);
-	block->steps &= block->steps - 1;
+	if (block->at_once && block->status == VIRTIO_BLK_S_UNSUPP) {
+		WRITE_ONCE(block->disk->has_flushed_writes, false);
+		block->at_once = false;
+		return true;
+	}
+	if (block->account.part && taken != STEP_MAIN)
+		part_stat_add(whole_disk_part(block->disk->gendisk), ios[STAT_FLUSH],
+			      hweight8(taken & ~STEP_MAIN));
+	block->steps &= ~taken;
 	return block->steps && block->status == VIRTIO_BLK_S_OK;
 }
 
@@ -165,6 +190,8 @@ struct block_request *pvfs_request_alloc(struct pvfs_disk *disk, struct bio *bio
 	bio_list_add(&block->bios, bio);
 	block->sectors = bio_sectors(bio);
 	block->steps = steps_for(bio);
+	block->at_once = block->steps != STEP_MAIN && block->sectors &&
+			 bio_op(bio) == REQ_OP_WRITE && READ_ONCE(disk->has_flushed_writes);
 	block->account.part = NULL;
 	if (blk_queue_io_stat(disk->gendisk->queue))
 		io_account_start(&block->account, bio);

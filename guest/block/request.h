@@ -14,6 +14,7 @@ struct block_request {
 	unsigned int sectors;
 	struct io_account account; /* with no `part` if the disk keeps no statistics */
 	u8 steps;		   /* those that remain; the lowest is current */
+	bool at_once;		   /* all of them are one request */
 
 	/* What the device reads and writes. */
 	struct virtio_blk_outhdr header;

@@ -8,6 +8,7 @@
 #include "submit.h"
 
 #include <asm/syscall.h>
+#include <linux/ioprio.h>
 #include <linux/sched/task_stack.h>
 #include <linux/unistd.h>
 
@@ -112,6 +113,7 @@ static bool try_merge(struct plug_state *plug, struct pvfs_disk *disk, struct bi
 
 	if (!held || held->disk != disk || !is_adjacent(held, bio) || blk_queue_nomerges(queue) ||
 	    ((bio->bi_opf ^ held->bio->bi_opf) & MATCHED_FLAGS) ||
+	    IOPRIO_PRIO_CLASS(bio->bi_ioprio) != IOPRIO_PRIO_CLASS(held->bio->bi_ioprio) ||
 	    ((bio->bi_opf | held->bio->bi_opf) & UNMERGEABLE_FLAGS) ||
 	    held->sectors + bio_sectors(bio) > max_sectors_of(&queue->limits, bio))
 		return false;

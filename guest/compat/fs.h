@@ -79,6 +79,13 @@ static inline void hold_page(struct page *page)
 		get_page(page);
 }
 
+/* By inotify or fanotify, which a kernel may lack. */
+#ifdef CONFIG_FSNOTIFY
+#define inode_is_watched(inode) (READ_ONCE((inode)->i_fsnotify_mask) != 0)
+#else
+#define inode_is_watched(inode) false
+#endif
+
 /* The rest has the newest kernel's names. */
 
 #ifndef HAVE_ACL_TO_XATTR_ALLOCATES

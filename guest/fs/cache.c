@@ -249,9 +249,10 @@ int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 
 void pvfs_drop_pages(struct inode *inode, loff_t start, loff_t end)
 {
-	if (inode->i_mapping->nrpages)
-		invalidate_inode_pages2_range(inode->i_mapping, start >> PAGE_SHIFT,
-					      end >> PAGE_SHIFT);
+	/* A pinned page stays, and no later change may come to drop it. */
+	if (inode->i_mapping->nrpages &&
+	    invalidate_inode_pages2_range(inode->i_mapping, start >> PAGE_SHIFT, end >> PAGE_SHIFT))
+		WRITE_ONCE(pvfs_node_of(inode)->drop_again_at, (jiffies + HZ / 2) | 1);
 }
 
 int pvfs_quiesce(struct inode *inode)

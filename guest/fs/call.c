@@ -116,6 +116,7 @@ static int judge_reply(const struct pvfs_call *call)
 	case FUSE_READLINK:
 	case FUSE_GETXATTR:
 	case FUSE_LISTXATTR:
+	case PVFS_READ_EVENTS:
 		return size <= call->out_size ? size : -EIO;
 	}
 	return size == call->out_size ? size : -EIO;
@@ -141,7 +142,8 @@ static void count_stray(const struct pvfs_call *call, int change)
 			     BIT_ULL(FUSE_RENAME) | BIT_ULL(FUSE_RENAME2) | BIT_ULL(FUSE_SETXATTR) |
 			     BIT_ULL(FUSE_REMOVEXATTR) | BIT_ULL(FUSE_SETLK) | BIT_ULL(FUSE_FLUSH);
 
-	if (!(changing & BIT_ULL(call->header.opcode)))
+	if (call->header.opcode >= BITS_PER_TYPE(changing) ||
+	    !(changing & BIT_ULL(call->header.opcode)))
 		return;
 	atomic_add(change, strays_of(call, call->header.nodeid));
 	if (call->other_node)

@@ -21,10 +21,26 @@ void pvfs_suspect_change(struct inode *inode)
 	atomic_inc(&node->invalidations);
 }
 
-static bool invalidation_is_due(struct inode *inode)
+static void count_new_version(struct inode *inode)
+{
+	struct pvfs_node *node = pvfs_node_of(inode);
+	u64 version = pvfs_data_version(inode);
+	unsigned long again_at = READ_ONCE(node->drop_again_at);
+
+	if (again_at && time_after(jiffies, again_at) && xchg(&node->drop_again_at, 0))
+		atomic_inc(&node->invalidations);
+	/* Acquire and release: whoever finds the version counted must see the count. */
+	if (version == smp_load_acquire(&node->counted_version))
+		return;
+	atomic_inc(&node->invalidations);
+	smp_store_release(&node->counted_version, version); /* as above */
+}
+
+bool pvfs_invalidation_is_due(struct inode *inode)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
 
+	count_new_version(inode);
 	return atomic_read(&node->invalidations) != atomic_read(&node->invalidations_done);
 }
 
@@ -32,8 +48,10 @@ static bool invalidation_is_due(struct inode *inode)
 static int drop_if_due(struct inode *inode)
 {
 	struct pvfs_node *node = pvfs_node_of(inode);
-	int count = atomic_read_acquire(&node->invalidations);
+	int count;
 
+	count_new_version(inode);
+	count = atomic_read_acquire(&node->invalidations);
 	if (count != atomic_read_acquire(&node->invalidations_done)) {
 		pvfs_drop_pages(inode, 0, LLONG_MAX);
 		/* To overwrite a higher count costs only another drop. */
@@ -80,7 +98,7 @@ ssize_t pvfs_read_cached(struct kiocb *iocb, struct iov_iter *to)
 	int count;
 
 	if ((iocb->ki_flags & IOCB_NOWAIT) &&
-	    (!size_is_trusted(inode) || invalidation_is_due(inode)))
+	    (!size_is_trusted(inode) || pvfs_invalidation_is_due(inode)))
 		return -EAGAIN;
 	result = refresh_size(inode);
 	if (result)
@@ -101,6 +119,15 @@ ssize_t pvfs_read_cached(struct kiocb *iocb, struct iov_iter *to)
 	return pvfs_read_from_server(iocb, to);
 }
 
+static bool size_is_suspect(struct inode *inode)
+{
+	const struct pvfs_node *node = pvfs_node_of(inode);
+	u64 fetched = READ_ONCE(node->fetched_tick);
+
+	return fetched <= READ_ONCE(node->suspicion_tick) ||
+	       !pvfs_stands(pvfs_share_of(inode), fetched, &node->version->status);
+}
+
 vm_fault_t pvfs_fault(struct vm_fault *fault)
 {
 	struct inode *inode = file_inode(fault->vma->vm_file);
@@ -113,7 +140,7 @@ vm_fault_t pvfs_fault(struct vm_fault *fault)
 
 		/* Within the size, reading the page will tell whether that is still right. */
 		if ((is_last || (loff_t)fault->pgoff << PAGE_SHIFT >= i_size_read(inode)) &&
-		    READ_ONCE(node->fetched_tick) <= READ_ONCE(node->suspicion_tick))
+		    size_is_suspect(inode))
 			pvfs_fetch_attributes(inode);
 		count = drop_if_due(inode);
 		result = filemap_fault(fault);
@@ -129,7 +156,7 @@ vm_fault_t pvfs_fault(struct vm_fault *fault)
 /* It may not sleep, so it leaves suspect pages to pvfs_fault(). */
 vm_fault_t pvfs_map_pages(struct vm_fault *fault, pgoff_t first, pgoff_t last)
 {
-	if (invalidation_is_due(file_inode(fault->vma->vm_file)))
+	if (pvfs_invalidation_is_due(file_inode(fault->vma->vm_file)))
 		return 0;
 	return filemap_map_pages(fault, first, last);
 }

@@ -29,19 +29,18 @@ struct pvfs_handle *pvfs_open_handle(struct inode *inode, unsigned int flags)
 	if (err < 0)
 		return ERR_PTR(err);
 	pvfs_handle_opened(handle, call->header.nodeid, call->out);
+	handle->tick = call->header.unique;
 	return_ptr(handle);
 }
 
-int pvfs_open(struct inode *inode, struct file *file)
+/* Uses the handle in `private_data`, if there is one. */
+static int open_file(struct inode *inode, struct file *file)
 {
 	struct pvfs_handle *handle = file->private_data ?: pvfs_open_handle(inode, file->f_flags);
 
 	if (IS_ERR(handle))
 		return PTR_ERR(handle);
 	file->private_data = handle;
-	if (!S_ISREG(inode->i_mode))
-		return 0;
-
 	file->f_mode |= FMODE_CAN_ODIRECT | FMODE_NOWAIT;
 	if (file->f_mode & FMODE_WRITE) {
 		struct list_head *writers = &pvfs_node_of(inode)->writers;
@@ -53,6 +52,8 @@ int pvfs_open(struct inode *inode, struct file *file)
 	}
 	if (!(handle->flags & FOPEN_KEEP_CACHE))
 		pvfs_drop_pages(inode, 0, LLONG_MAX);
+	else
+		pvfs_finish_invalidation(inode);
 	return 0;
 }
 
@@ -77,7 +78,7 @@ static int flush(struct file *file, fl_owner_t owner)
 	return err;
 }
 
-int pvfs_release(struct inode *inode, struct file *file)
+static int release_file(struct inode *inode, struct file *file)
 {
 	struct pvfs_handle *handle = pvfs_handle_of(file);
 
@@ -94,22 +95,25 @@ int pvfs_release(struct inode *inode, struct file *file)
 	if ((handle->flags & FOPEN_DIRECT_IO) && inode->i_mapping->nrpages &&
 	    !mapping_mapped(inode->i_mapping))
 		invalidate_mapping_pages(inode->i_mapping, 0, ULONG_MAX);
-	if (handle->listing)
-		pvfs_call_put(handle->listing);
 	pvfs_handle_put(handle);
 	return 0;
 }
 
-int pvfs_fsync(struct file *file, loff_t start, loff_t end, int datasync)
+int pvfs_sync_handle(struct inode *inode, const struct pvfs_handle *handle, int datasync)
+{
+	struct fuse_fsync_in in = { handle->id, datasync ? FUSE_FSYNC_FDATASYNC : 0 };
+	int err = pvfs_ask(inode, S_ISDIR(inode->i_mode) ? FUSE_FSYNCDIR : FUSE_FSYNC, &in,
+			   sizeof(in), NULL, 0);
+
+	return err == -ENOSYS ? 0 : err;
+}
+
+static int sync_file(struct file *file, loff_t start, loff_t end, int datasync)
 {
 	struct inode *inode = file_inode(file);
-	struct fuse_fsync_in in = { pvfs_handle_of(file)->id, datasync ? FUSE_FSYNC_FDATASYNC : 0 };
 	int err = pvfs_write_back(inode, start, end) ?: file_check_and_advance_wb_err(file);
 
-	err = err   ?:
-		      pvfs_ask(inode, S_ISDIR(inode->i_mode) ? FUSE_FSYNCDIR : FUSE_FSYNC, &in,
-			       sizeof(in), NULL, 0);
-	return err == -ENOSYS ? 0 : err;
+	return err ?: pvfs_sync_handle(inode, pvfs_handle_of(file), datasync);
 }
 
 static loff_t seek(struct file *file, loff_t offset, int whence)
@@ -210,21 +214,21 @@ static ssize_t copy_range(struct file *from, loff_t from_offset, struct file *to
 	result = change_range(to, call, to_offset, length, true);
 	inode_unlock(target);
 	if (result > 0 && ((to->f_flags & O_DSYNC) || IS_SYNC(target)))
-		return pvfs_fsync(to, to_offset, to_offset + result - 1, false) ?: result;
+		return sync_file(to, to_offset, to_offset + result - 1, false) ?: result;
 	return result;
 }
 
 const struct file_operations pvfs_file_ops = {
-	.open = pvfs_open,
+	.open = open_file,
 	.flush = flush,
-	.release = pvfs_release,
+	.release = release_file,
 	.llseek = seek,
 	.read_iter = pvfs_read_iter,
 	.write_iter = pvfs_write_iter,
 	.splice_read = copy_splice_read, /* a page in a pipe could not be taken back */
 	.splice_write = iter_file_splice_write,
 	.mmap = pvfs_mmap,
-	.fsync = pvfs_fsync,
+	.fsync = sync_file,
 	.fallocate = allocate,
 	.copy_file_range = copy_range,
 	.lock = pvfs_lock,

@@ -58,13 +58,18 @@ bool pvfs_is_fresh(struct inode *inode)
 	u64 fetched = smp_load_acquire(&node->fetched_tick);
 
 	if (fetched <= READ_ONCE(node->suspicion_tick) ||
-	    fetched <= READ_ONCE(pvfs_share_of(inode)->lock_tick))
+	    !pvfs_stands(pvfs_share_of(inode), fetched, &node->version->status))
+		return false;
+	if (READ_ONCE(node->lasts))
+		return true;
+	if (fetched <= READ_ONCE(pvfs_share_of(inode)->lock_tick))
 		return false;
 	return time_before(jiffies, READ_ONCE(node->expiry)) || (visit && visit == this_visit());
 }
 
 void pvfs_expire(struct inode *inode)
 {
+	WRITE_ONCE(pvfs_node_of(inode)->lasts, false);
 	WRITE_ONCE(pvfs_node_of(inode)->expiry, jiffies);
 	WRITE_ONCE(pvfs_node_of(inode)->visit, 0);
 }
@@ -150,8 +155,8 @@ static void take_size(struct inode *inode, const struct fuse_attr *attr, u64 tic
 	WRITE_ONCE(node->append_unchecked, false);
 }
 
-static void take_attributes(struct inode *inode, const struct fuse_attr *attr, unsigned long expiry,
-			    u64 tick)
+static void take_attributes(struct inode *inode, const struct fuse_attr *attr, u64 seconds,
+			    u32 nanoseconds, u64 tick)
 {
 	struct timespec64 ctime = to_time(attr->ctime, attr->ctimensec), old_ctime;
 	struct pvfs_node *node = pvfs_node_of(inode);
@@ -163,9 +168,17 @@ static void take_attributes(struct inode *inode, const struct fuse_attr *attr, u
 		return;
 	}
 	node->attributes_tick = tick;
-	WRITE_ONCE(node->expiry, expiry);
+	/* Its size will not be taken, so it must be asked for again. */
+	if (pvfs_lasts(pvfs_share_of(inode), seconds) && S_ISREG(inode->i_mode) &&
+	    data_is_newer(inode, tick))
+		seconds = 1;
+	WRITE_ONCE(node->expiry, pvfs_expiry(seconds, nanoseconds));
+	WRITE_ONCE(node->lasts, pvfs_lasts(pvfs_share_of(inode), seconds));
 	old_ctime = inode_get_ctime(inode);
-	status_changed = !timespec64_equal(&ctime, &old_ctime) || inode->i_mode != attr->mode;
+	/* Two changes within one tick of the host's clock leave the same ctime. */
+	status_changed =
+		!timespec64_equal(&ctime, &old_ctime) || inode->i_mode != attr->mode ||
+		!pvfs_stands(pvfs_share_of(inode), node->fetched_tick, &node->version->status);
 
 	inode->i_ino = attr->ino;
 	inode->i_mode = attr->mode;
@@ -196,8 +209,7 @@ bool pvfs_inode_confirm(struct inode *inode, const struct fuse_entry_out *entry,
 	    !fits(inode, &entry->attr))
 		return false;
 	atomic64_inc(&node->lookups);
-	take_attributes(inode, &entry->attr, pvfs_expiry(entry->attr_valid, entry->attr_valid_nsec),
-			tick);
+	take_attributes(inode, &entry->attr, entry->attr_valid, entry->attr_valid_nsec, tick);
 	WRITE_ONCE(node->visit, entry->attr_valid ? 0 : this_visit());
 	return true;
 }
@@ -217,6 +229,8 @@ static int set_up(struct inode *inode, void *argument)
 
 	pvfs_node_of(inode)->id = entry->nodeid;
 	pvfs_node_of(inode)->generation = entry->generation;
+	pvfs_node_of(inode)->version = pvfs_version_of(pvfs_share_of(inode), entry->nodeid);
+	pvfs_node_of(inode)->counted_version = pvfs_data_version(inode);
 	inode->i_mode = entry->attr.mode;
 	inode->i_flags |= S_NOATIME | S_NOCMTIME; /* the host keeps the times */
 	inode->i_op = &pvfs_file_inode_ops;
@@ -261,7 +275,7 @@ static int take_reply(struct inode *inode, const struct pvfs_call *call)
 
 	if (!fits(inode, &out->attr))
 		return -EIO;
-	take_attributes(inode, &out->attr, pvfs_expiry(out->attr_valid, out->attr_valid_nsec),
+	take_attributes(inode, &out->attr, out->attr_valid, out->attr_valid_nsec,
 			call->header.unique);
 	return 0;
 }
@@ -316,7 +330,10 @@ int pvfs_permission(struct mnt_idmap *idmap, struct inode *inode, int mask)
 
 	if (!overrides && !pvfs_is_fresh(inode))
 		err = mask & MAY_NOT_BLOCK ? -ECHILD : pvfs_fetch_attributes(inode);
-	return err ?: generic_permission(idmap, inode, mask);
+	err = err ?: generic_permission(idmap, inode, mask);
+	if (!err && mask == MAY_READ)
+		pvfs_subscribe_if_watching(inode);
+	return err;
 }
 
 int pvfs_getattr(struct mnt_idmap *idmap, const struct path *path, struct kstat *stat, u32 mask,
@@ -328,7 +345,7 @@ int pvfs_getattr(struct mnt_idmap *idmap, const struct path *path, struct kstat 
 
 	if (!(flags & AT_STATX_DONT_SYNC)) {
 		/* The host sets the times when it gets the data. */
-		if (wants_times)
+		if (wants_times && inode->i_mapping->nrpages)
 			err = pvfs_write_back(inode, 0, LLONG_MAX);
 		if (!err && ((flags & AT_STATX_FORCE_SYNC) || !pvfs_is_fresh(inode) ||
 			     (wants_times && READ_ONCE(pvfs_node_of(inode)->times_stale))))

@@ -86,7 +86,10 @@ static void forget_what_the_lock_guards(struct inode *inode)
 {
 	struct pvfs_share *share = pvfs_share_of(inode);
 
-	/* It may guard other files too. Under --cache=always, the user has ruled that out. */
+	/*
+	 * It may guard other files too. Under --cache=always, the user has ruled that out. What has
+	 * no time-out stays: the server has brought the versions up to date.
+	 */
 	if (pvfs_has(inode, FUSE_AUTO_INVAL_DATA))
 		pvfs_stamp(share, &share->lock_tick);
 	/* A dirty page could not be dropped. */

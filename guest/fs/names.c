@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-3-Clause OR GPL-2.0-only
-/* Finding, making, moving and removing names. A dentry's d_time is when it expires, and its
- * d_fsdata the tick at which it was looked up. */
+/* Finding, making, moving and removing names. */
 #include <linux/fs_struct.h>
 #include <linux/namei.h>
 
@@ -50,22 +49,6 @@ static struct pvfs_call *named_call(struct inode *directory, const struct qstr *
 static const struct naming lookup_naming = { .opcode = FUSE_LOOKUP,
 					     .out_size = sizeof(struct fuse_entry_out) };
 
-void pvfs_renew_name(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick)
-{
-	WRITE_ONCE(dentry->d_fsdata, (void *)(unsigned long)tick);
-	WRITE_ONCE(dentry->d_time, pvfs_expiry(entry->entry_valid, entry->entry_valid_nsec));
-}
-
-static void expire(struct dentry *dentry)
-{
-	WRITE_ONCE(dentry->d_time, jiffies);
-}
-
-static bool has_expired(const struct dentry *dentry)
-{
-	return !time_before(jiffies, READ_ONCE(dentry->d_time));
-}
-
 struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry,
 				 u64 tick)
 {
@@ -83,14 +66,17 @@ static struct dentry *look_up(struct inode *directory, struct dentry *dentry, un
 
 	struct pvfs_call *call __free(pvfs_call) =
 		named_call(directory, &dentry->d_name, &lookup_naming);
+	struct pvfs_node *node = pvfs_node_of(directory);
 	int err = call ? pvfs_call_run(call) : -ENOMEM;
 
 	if (err == -ENOENT)
 		return d_splice_alias(NULL, dentry);
 	if (err < 0)
 		return ERR_PTR(err);
-	if (((struct fuse_entry_out *)call->out)->nodeid)
+	if (((struct fuse_entry_out *)call->out)->nodeid) {
+		WRITE_ONCE(node->single_lookups, READ_ONCE(node->single_lookups) + 1);
 		return pvfs_splice_entry(dentry, call->out, call->header.unique);
+	}
 	pvfs_renew_name(dentry, call->out, call->header.unique);
 	return d_splice_alias(NULL, dentry);
 }
@@ -111,25 +97,13 @@ static int look_up_again(struct inode *directory, const struct qstr *name, struc
 	return 1;
 }
 
-static bool can_trust(const struct dentry *dentry, unsigned int flags)
-{
-	const struct pvfs_share *share = dentry->d_sb->s_fs_info;
-
-	if (has_expired(dentry) || (flags & (LOOKUP_REVAL | LOOKUP_EXCL | LOOKUP_RENAME_TARGET)))
-		return false;
-	/* An open must find the file that has the name now, and its size. */
-	if ((flags & LOOKUP_OPEN) && !d_is_dir(dentry) && (share->features & FUSE_AUTO_INVAL_DATA))
-		return false;
-	return (unsigned long)READ_ONCE(dentry->d_fsdata) > READ_ONCE(share->lock_tick);
-}
-
 static int revalidate(REVALIDATE_PARAMETERS(struct dentry *dentry, unsigned int flags))
 {
 	struct name_snapshot snapshot;
 	struct dentry *parent;
 	int valid;
 
-	if (can_trust(dentry, flags))
+	if (pvfs_name_is_trusted(dentry, flags))
 		return 1;
 	if (flags & LOOKUP_RCU)
 		return -ECHILD;
@@ -145,23 +119,9 @@ static int revalidate(REVALIDATE_PARAMETERS(struct dentry *dentry, unsigned int 
 	return valid == -ENOTCONN && d_is_dir(dentry) ? 1 : valid;
 }
 
-static int init_dentry(struct dentry *dentry)
-{
-	expire(dentry);
-	return 0;
-}
-
-/* Our inode keeps a file's space in use on the host, even if it is deleted there. */
-static int is_not_worth_keeping(const struct dentry *dentry)
-{
-	return has_expired(dentry) &&
-	       (d_really_is_negative(dentry) || pvfs_is_large(d_inode(dentry)));
-}
-
 const struct dentry_operations pvfs_dentry_ops = {
-	.d_init = init_dentry,
 	.d_revalidate = revalidate,
-	.d_delete = is_not_worth_keeping,
+	.d_delete = pvfs_name_is_not_worth_keeping,
 };
 
 /* After a failure, the name may be other than we thought. */
@@ -171,7 +131,7 @@ static int change_name(struct inode *directory, struct dentry *dentry, struct pv
 
 	pvfs_note_change(directory);
 	if (err < 0)
-		expire(dentry);
+		pvfs_expire_name(dentry);
 	return min(err, 0);
 }
 
@@ -289,7 +249,7 @@ static int create_and_open(struct inode *directory, struct dentry *dentry, struc
 	if (opcode == FUSE_CREATE)
 		file->f_mode |= FMODE_CREATED;
 	err = finish_open(file, dentry, NULL);
-	/* Once pvfs_open() has succeeded, the handle is the file's. */
+	/* Once the file's open() has succeeded, the handle is the file's. */
 	if (file->f_mode & FMODE_OPENED)
 		handle = NULL;
 	return err;
@@ -364,7 +324,7 @@ static int remove_name(struct inode *directory, struct dentry *dentry)
 
 	if (!err) {
 		lose_link(d_inode(dentry));
-		expire(dentry);
+		pvfs_expire_name(dentry);
 	}
 	return err;
 }
@@ -385,8 +345,13 @@ static int move_name(struct mnt_idmap *idmap, struct inode *from, struct dentry 
 	err = change_name(from, old, call);
 	pvfs_note_change(to);
 	if (err) {
-		expire(new);
+		pvfs_expire_name(new);
 		return err == -ENOSYS ? -EINVAL : err;
+	}
+	/* Their lifetimes came from the watches on their old places. */
+	if (pvfs_has_versions(call->share)) {
+		pvfs_expire_name(old);
+		pvfs_expire_name(new);
 	}
 	pvfs_note_change(d_inode(old));
 	if (flags & RENAME_EXCHANGE)

@@ -17,10 +17,13 @@ struct pvfs_node {
 	struct inode inode;
 	u64 id, generation;
 	atomic64_t lookups; /* what the server has counted */
+	const struct pvfs_version *version;
+	unsigned long watched_at; /* under the lock of events.c */
 
 	/* Guarded by i_lock. */
-	struct list_head writers; /* handles that can write dirty pages */
-	unsigned int changes;	  /* to the data, under way */
+	struct list_head writers;     /* handles that can write dirty pages */
+	struct pvfs_listing *listing; /* a directory's entries, or NULL */
+	unsigned int changes;	      /* to the data, under way */
 	u64 attributes_tick;
 	u64 compared_tick;		  /* when the cached data was last checked, */
 	struct timespec64 compared_mtime; /* and against what */
@@ -34,12 +37,17 @@ struct pvfs_node {
 	bool append_unchecked; /* it may have landed after the host's data; likewise */
 	unsigned long expiry;  /* of the attributes, in jiffies */
 	unsigned long visit;   /* the system call that last looked it up */
+	bool lasts;	       /* they expire only with their version */
 	bool times_stale;      /* by our own doing; only stat() cares */
 	bool wants_attributes; /* of a directory's entries */
 	bool was_locked;
+	unsigned int single_lookups; /* in a directory, since it was last read from the server */
+	u64 no_xattrs_tick; /* of the attributes with which the file was found to have none */
 
 	/* The cached pages may be read only while these are equal: see coherence.c. */
 	atomic_t invalidations, invalidations_done;
+	u64 counted_version;	     /* of the data, when an invalidation was last counted for it */
+	unsigned long drop_again_at; /* in jiffies, or 0 */
 
 	/* Asynchronous WRITEs whose pages are not yet dropped. A new shared mapping waits for them.
 	 */
@@ -63,6 +71,14 @@ static inline struct pvfs_call *pvfs_call_on(struct inode *inode, u32 opcode, si
 static inline bool pvfs_has(const struct inode *inode, u64 feature)
 {
 	return pvfs_share_of(inode)->features & feature;
+}
+
+static inline u64 pvfs_data_version(const struct inode *inode)
+{
+	u64 own = READ_ONCE(pvfs_node_of(inode)->version->content);
+	u64 all = READ_ONCE(pvfs_share_of(inode)->versions.all->content);
+
+	return max(own, all);
 }
 
 /* Past this size, a deleted file's space on the host is given back without delay. */
@@ -123,11 +139,39 @@ extern const struct dentry_operations pvfs_dentry_ops;
 struct dentry *pvfs_splice_entry(struct dentry *dentry, const struct fuse_entry_out *entry,
 				 u64 tick);
 
+/* name_cache.c */
+
 /* Gives a dentry the entry's lifetime. */
 void pvfs_renew_name(struct dentry *dentry, const struct fuse_entry_out *entry, u64 tick);
+void pvfs_expire_name(struct dentry *dentry);
+
+/* `flags` are a path walk's. It does not sleep. */
+bool pvfs_name_is_trusted(const struct dentry *dentry, unsigned int flags);
+int pvfs_name_is_not_worth_keeping(const struct dentry *dentry);
 
 /* listing.c */
 extern const struct file_operations pvfs_directory_ops;
+
+/* listing_cache.c. A listing is all of a directory's entries, and never changes once it is kept. */
+struct pvfs_listing {
+	refcount_t references;
+	u64 tick; /* from before the first entry was read */
+	size_t size, room;
+	void *entries; /* each a fuse_dirent */
+};
+
+struct pvfs_listing *pvfs_listing_alloc(u64 tick);
+/* It takes NULL too. */
+void pvfs_listing_put(struct pvfs_listing *listing);
+
+/* Returns false if there is no room, and then the listing is of no use. */
+bool pvfs_listing_append(struct pvfs_listing *listing, const struct fuse_dirent *dirent);
+
+/* Takes over the caller's reference to a complete listing. */
+void pvfs_listing_keep(struct inode *directory, struct pvfs_listing *listing);
+
+/* Returns a reference, or NULL unless the directory has a listing that still stands. */
+struct pvfs_listing *pvfs_listing_get(struct inode *directory);
 
 /* xattr.c */
 extern const struct xattr_handler *const pvfs_xattr_handlers[];
@@ -140,11 +184,10 @@ extern const struct file_operations pvfs_file_ops;
 u32 pvfs_open_flags(unsigned int flags);
 struct pvfs_handle *pvfs_open_handle(struct inode *inode, unsigned int flags);
 
-/* Uses the handle in `private_data`, if there is one. */
-int pvfs_open(struct inode *inode, struct file *file);
-int pvfs_release(struct inode *inode, struct file *file);
-int pvfs_fsync(struct file *file, loff_t start, loff_t end, int datasync);
+/* FSYNC or FSYNCDIR. */
+int pvfs_sync_handle(struct inode *inode, const struct pvfs_handle *handle, int datasync);
 
+/* Of a regular file. */
 static inline struct pvfs_handle *pvfs_handle_of(const struct file *file)
 {
 	return file->private_data;
@@ -183,6 +226,8 @@ void pvfs_resume(struct inode *inode, loff_t end);
 
 /* Someone else may have changed the data. With interrupts off too. */
 void pvfs_suspect_change(struct inode *inode);
+
+bool pvfs_invalidation_is_due(struct inode *inode);
 
 /* Drops the pages if that is due. */
 void pvfs_finish_invalidation(struct inode *inode);

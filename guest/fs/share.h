@@ -9,6 +9,7 @@
 #include <uapi/linux/fuse.h>
 
 #include "compat/fs.h"
+#include "protocol/pvfs_fuse.h"
 #include "ring/device.h"
 
 #define PVFS_MAX_TAG 36
@@ -18,6 +19,27 @@
 /* A killed task waits so long for its reply, so that only a stuck server leaves calls behind. */
 #define PVFS_GRACE_JIFFIES (HZ / 2)
 
+/* versions.c's */
+struct pvfs_versions {
+	struct pvfs_table *table; /* NULL if the server takes none */
+	unsigned int order;
+	const struct pvfs_version *all; /* the table's, or one that never moves */
+	u64 silence_tick;		/* when the heartbeat was last missed */
+	u64 heartbeat;
+	struct pvfs_call *attaching;
+	struct delayed_work check;
+};
+
+/* events.c's */
+struct pvfs_events {
+	struct super_block *sb;
+	struct mutex lock;    /* keeps `inodes` and the server's subscriptions in step */
+	struct xarray inodes; /* by node, each with a reference */
+	struct delayed_work poll;
+	unsigned long swept_at;
+	u32 host_cookie, cookie; /* of the last rename */
+};
+
 /* It lives as long as its superblock. */
 struct pvfs_share {
 	struct pvfs_device device;
@@ -26,7 +48,9 @@ struct pvfs_share {
 	unsigned int max_pages;
 	bool lacks_xattrs;
 	atomic64_t clock; /* the last call's `unique` */
-	u64 lock_tick;	  /* names and attributes from before it are stale: see lock.c */
+	u64 lock_tick;	  /* ends all time-outs that began before it: see lock.c */
+	struct pvfs_versions versions;
+	struct pvfs_events events;
 
 	/* Abandoned calls that may yet change a node, by the hash of its id. */
 	atomic_t strays[1 << PVFS_STRAY_BITS];
@@ -51,13 +75,11 @@ struct pvfs_share {
 struct pvfs_handle {
 	refcount_t references;
 	u64 id;
+	u64 tick;  /* of the call that opened it, or 0 */
 	u32 flags; /* FOPEN_* */
 	bool written, locked;
 	struct list_head link; /* in its node's `writers` */
 	struct pvfs_call *release;
-	struct pvfs_call *listing; /* a directory's entries that are not yet read, */
-	unsigned int listed;	   /* from this byte on, */
-	loff_t position;	   /* which is this place in the directory */
 };
 
 /* What keeps a call's pages in place. */
@@ -158,6 +180,39 @@ DEFINE_FREE(pvfs_handle, struct pvfs_handle *, if (!IS_ERR_OR_NULL(_T)) pvfs_han
 
 /* Gives back the nodes and the handle in a reply that nobody has waited for. It may sleep. */
 void pvfs_disown_reply(struct pvfs_call *call);
+
+/* versions.c */
+int pvfs_versions_start(struct pvfs_share *share);
+void pvfs_versions_stop(struct pvfs_share *share);
+
+/* After the device's reset, and once no path walk can be looking at the table. */
+void pvfs_versions_free(struct pvfs_share *share);
+bool pvfs_has_versions(const struct pvfs_share *share);
+
+/* Whether a reply with that lifetime expires only with its version. */
+static inline bool pvfs_lasts(const struct pvfs_share *share, u64 seconds)
+{
+	return seconds == PVFS_UNTIL_CHANGED && pvfs_has_versions(share);
+}
+
+/* Never NULL. */
+const struct pvfs_version *pvfs_version_of(const struct pvfs_share *share, u64 node);
+
+/* Whether the reply to the call of that tick still stands. `version` is a node's. */
+static inline bool pvfs_stands(const struct pvfs_share *share, u64 tick, const u64 *version)
+{
+	return tick > READ_ONCE(*version) && tick > READ_ONCE(share->versions.all->status) &&
+	       tick > READ_ONCE(share->versions.silence_tick);
+}
+
+/* events.c */
+void pvfs_events_start(struct super_block *sb);
+
+/* Before the superblock's inodes are evicted. */
+void pvfs_events_stop(struct pvfs_share *share);
+
+/* The caller has been found to have the right to read the file, for some purpose. */
+void pvfs_subscribe_if_watching(struct inode *inode);
 
 /* listing.c */
 void pvfs_disown_listing(struct pvfs_call *call);

@@ -26,7 +26,8 @@
 	 FUSE_PARALLEL_DIROPS | FUSE_SETXATTR_EXT | FUSE_CREATE_SUPP_GROUP | FUSE_CACHE_SYMLINKS | \
 	 FUSE_DIRECT_IO_ALLOW_MMAP | FUSE_AUTO_INVAL_DATA | FUSE_WRITEBACK_CACHE |                 \
 	 FUSE_DO_READDIRPLUS | FUSE_READDIRPLUS_AUTO | FUSE_POSIX_ACL | FUSE_DONT_MASK |           \
-	 FUSE_HANDLE_KILLPRIV_V2 | FUSE_FLOCK_LOCKS | FUSE_POSIX_LOCKS | FUSE_ABORT_ERROR)
+	 FUSE_HANDLE_KILLPRIV_V2 | FUSE_FLOCK_LOCKS | FUSE_POSIX_LOCKS | FUSE_ABORT_ERROR |        \
+	 PVFS_INIT_VERSIONS)
 
 struct workqueue_struct *pvfs_workqueue;
 static struct kmem_cache *nodes;
@@ -57,6 +58,7 @@ static void evict_node(struct inode *inode)
 
 	truncate_inode_pages_final(inode->i_mapping);
 	clear_inode(inode);
+	pvfs_listing_put(node->listing);
 	/* At an umount, DESTROY stands for all. */
 	if (!lookups || !(inode->i_sb->s_flags & SB_ACTIVE))
 		return;
@@ -100,6 +102,7 @@ static void disconnect(struct super_block *sb)
 	struct pvfs_call *call =
 		pvfs_call_alloc(share, FUSE_DESTROY, 0, 0, 0, 0, GFP_KERNEL | __GFP_NOFAIL);
 
+	pvfs_versions_stop(share);
 	pvfs_call_run(call);
 	pvfs_call_put(call);
 	pvfs_unclaim(share);
@@ -206,15 +209,18 @@ static int fill_super(struct super_block *sb, struct fs_context *context)
 	sb->s_blocksize_bits = PAGE_SHIFT;
 	sb->s_maxbytes = MAX_LFS_FILESIZE;
 	sb->s_time_gran = 1;
-	err = negotiate(share);
+	pvfs_events_start(sb);
+	err = negotiate(share) ?: pvfs_versions_start(share);
 	if (!err) {
 		sb->s_flags |= SB_NOSEC | (share->features & FUSE_POSIX_ACL ? SB_POSIXACL : 0);
 		sb->s_bdi->ra_pages = READ_AHEAD_PAGES;
 		sb->s_bdi->io_pages = share->max_pages;
 		err = make_root(sb);
 	}
-	if (err)
+	if (err) {
+		pvfs_versions_stop(share);
 		pvfs_unclaim(share);
+	}
 	return err;
 }
 
@@ -296,14 +302,23 @@ static int init_context(struct fs_context *context)
 	return 0;
 }
 
+static void free_share(struct rcu_head *rcu)
+{
+	struct pvfs_share *share = container_of(rcu, struct pvfs_share, rcu);
+
+	pvfs_versions_free(share);
+	kfree(share);
+}
+
 static void kill_share(struct super_block *sb)
 {
 	struct pvfs_share *share = sb->s_fs_info;
 
+	pvfs_events_stop(share);
 	kill_anon_super(sb);
 	pvfs_device_destroy(&share->device);
 	/* A path walk under RCU may still look at it. */
-	kfree_rcu(share, rcu);
+	call_rcu(&share->rcu, free_share);
 }
 
 static struct file_system_type type = {
@@ -351,6 +366,6 @@ void pvfs_fs_exit(void)
 	unregister_filesystem(&type);
 	unregister_virtio_driver(&pvfs_share_driver);
 	destroy_workqueue(pvfs_workqueue);
-	rcu_barrier(); /* for free_node() */
+	rcu_barrier(); /* for free_node() and free_share() */
 	kmem_cache_destroy(nodes);
 }

@@ -208,6 +208,10 @@ static int run_write(struct kiocb *iocb, struct pvfs_call *call)
 		pvfs_drop_pages(inode, start, last);
 	else
 		cache_all_written(inode, call, start, moved);
+	/* Another's change may have followed ours, and its invalidation have come before these
+	 * pages. */
+	if (moved > 0 && call->header.unique <= pvfs_data_version(inode))
+		pvfs_suspect_change(inode);
 	pvfs_end_change(inode, moved > 0 ? start + moved : 0);
 	if (is_mapped)
 		filemap_invalidate_unlock(inode->i_mapping);
@@ -459,6 +463,10 @@ static ssize_t write_locked(struct kiocb *iocb, struct iov_iter *from, bool is_p
 		return -ENOTCONN;
 	/* A page that was read during a direct write would later be written over it. */
 	inode_dio_wait(inode);
+	/* So would a page from before another's change. */
+	result = pvfs_invalidation_is_due(inode) ? pvfs_revalidate_data(inode) : 0;
+	if (result)
+		return result;
 	pvfs_begin_change(inode);
 	result = generic_perform_write(iocb, from);
 	pvfs_end_change(inode, 0);

@@ -77,16 +77,39 @@ static int store(struct inode *inode, const char *name, const void *value,
 	return err;
 }
 
+/* `ls -l` asks this of every file, and few have any. */
+static bool is_known_to_have_none(struct inode *inode)
+{
+	const struct pvfs_node *node = pvfs_node_of(inode);
+	u64 tick = READ_ONCE(node->no_xattrs_tick);
+
+	return tick > READ_ONCE(node->data_tick) &&
+	       pvfs_stands(pvfs_share_of(inode), tick, &node->version->status);
+}
+
 ssize_t pvfs_listxattr(struct dentry *dentry, char *list, size_t size)
 {
-	int length = fetch(d_inode(dentry), NULL, list, size);
+	struct inode *inode = d_inode(dentry);
+	struct pvfs_node *node = pvfs_node_of(inode);
+	u64 watched_since;
+	int length;
 
+	if (is_known_to_have_none(inode))
+		return 0;
+	spin_lock(&inode->i_lock);
+	watched_since = node->lasts ? node->fetched_tick : 0;
+	spin_unlock(&inode->i_lock);
+	length = fetch(inode, NULL, list, size);
+	if (!length)
+		WRITE_ONCE(node->no_xattrs_tick, watched_since);
 	return size && length > 0 && list[length - 1] ? -EIO : length;
 }
 
 static int get(const struct xattr_handler *handler, struct dentry *dentry, struct inode *inode,
 	       const char *name, void *value, size_t size)
 {
+	if (str_has_prefix(name, XATTR_SECURITY_PREFIX) && is_known_to_have_none(inode))
+		return -ENODATA;
 	return fetch(inode, name, value, size);
 }
 

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "health.h"
 
-#include "own_rpc.h"
+#include "layers/device/controller.h"
 #include "records.h"
 #include "support/clock.h"
 #include "support/json_text.h"
+#include "support/own_rpc.h"
 
 /* Some drives pause their I/O to answer. */
 #define READ_EVERY_NS UINT64_C(60000000000)
@@ -17,40 +18,6 @@ struct health {
 };
 
 static LIST_HEAD(, health) drives = LIST_HEAD_INITIALIZER(drives);
-
-struct controller_call {
-	const char *method, *controller;
-};
-
-static void write_call(void *context, struct spdk_json_write_ctx *w)
-{
-	const struct controller_call *call = context;
-
-	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "method", call->method);
-	spdk_json_write_named_object_begin(w, "params");
-	spdk_json_write_named_string(w, "name", call->controller);
-	spdk_json_write_object_end(w);
-	spdk_json_write_object_end(w);
-}
-
-static char *call_controller(const char *method, const char *controller)
-{
-	return own_rpc(
-		json_text_write(write_call, &(struct controller_call){ method, controller }, 0));
-}
-
-static bool is_enabled(const char *controller)
-{
-	char *text = call_controller("bdev_nvme_get_controllers", controller);
-	struct spdk_json_val *answer = json_text_parse(text);
-	const struct spdk_json_val *state = answer ? json_member(answer, "state") : NULL;
-	bool enabled = state && spdk_json_strequal(state, "enabled");
-
-	free(answer);
-	free(text);
-	return enabled;
-}
 
 static bool read_number(const struct spdk_json_val *answer, const char *name, uint64_t *number)
 {
@@ -65,12 +32,12 @@ static void read_log(void *argument)
 	struct pvfs_drive_facts *facts = &health->facts;
 
 	/* SPDK loses a command that is sent during a reset. Its time-out then causes another. */
-	if (!is_enabled(facts->name)) {
+	if (!controller_is_enabled(facts->name)) {
 		health->reading = false;
 		return;
 	}
 
-	char *text = call_controller("bdev_nvme_get_controller_health_info", facts->name);
+	char *text = own_rpc_on("bdev_nvme_get_controller_health_info", facts->name);
 	struct spdk_json_val *answer = json_text_parse(text);
 
 	health->known = answer &&

@@ -78,10 +78,10 @@ static void add_volume(struct pvfs_inventory *inventory, const struct volume_rec
 	memcpy(facts->device, flow_drive_name(volume->dispatcher.flow), sizeof(facts->device));
 	if (record->disk)
 		facts->allocated = disk_allocated_bytes(record->disk);
-	else if (volume->device->lease)
-		facts->lease = lease_state_name(volume->device->lease);
+	else if (volume->own_device.lease)
+		facts->lease = lease_state_name(volume->own_device.lease);
 	else
-		health_watch(volume->device);
+		health_watch(&volume->own_device);
 }
 
 static void add_pool(struct pvfs_inventory *inventory, const struct pool_record *record)
@@ -95,12 +95,30 @@ static void add_pool(struct pvfs_inventory *inventory, const struct pool_record 
 		.used = space.used,
 		.reserved = space.reserved,
 		.available = space.available,
+		.health = stack_health(record->stack),
+		.drives = record->mirror.bdev ? 2 : 1,
+		.current_drives = record->stack != NULL,
 		.online = record->stack != NULL,
 		.failed = record->stack && stack_failure(record->stack),
 	};
 	memcpy(facts->name, record->name, sizeof(facts->name));
-	if (record->stack)
-		health_watch(&record->stack->device);
+	if (!record->stack)
+		return;
+	for (unsigned int i = 0; i < 2; i++) {
+		if (stack_member_at(record->stack, i))
+			health_watch(&stack_member_at(record->stack, i)->device);
+	}
+
+	const struct scrub_record *scrub = stack_scrub_record(record->stack);
+
+	facts->scrubbed_at = scrub->ended_at;
+	facts->differing_blocks = scrub->differing;
+	facts->unreadable_blocks = scrub->unreadable;
+	if (record->stack->mirror) {
+		facts->current_drives =
+			(unsigned int)__builtin_popcount(current_in(record->stack->mirror->roles));
+		facts->repaired_blocks = record->stack->mirror->repaired_blocks;
+	}
 }
 
 static void add_job(struct pvfs_inventory *inventory, const struct job *job)
@@ -129,7 +147,7 @@ static bool fill(struct pvfs_inventory *inventory)
 	inventory->vms = malloc(volumes * sizeof(*inventory->vms));
 	inventory->volumes = malloc(volumes * sizeof(*inventory->volumes));
 	inventory->pools = malloc(pools * sizeof(*inventory->pools));
-	inventory->drives = malloc((volumes + pools) * sizeof(*inventory->drives));
+	inventory->drives = malloc((volumes + 2 * pools) * sizeof(*inventory->drives));
 	if (!inventory->vms || !inventory->volumes || !inventory->pools || !inventory->drives ||
 	    !inventory->jobs)
 		return false;

@@ -14,8 +14,7 @@ static int locate(struct key_file *key, const char *name, struct pvfs_error *err
 {
 	if (!catalog.state_path)
 		return pvfs_fail(error, -ENOTSUP, "this program keeps no state");
-	snprintf(key->folder, sizeof(key->folder), "%.*s/keys",
-		 (int)(strrchr(catalog.state_path, '/') - catalog.state_path), catalog.state_path);
+	snprintf(key->folder, sizeof(key->folder), "%s/keys", catalog.state_folder);
 	snprintf(key->path, sizeof(key->path), "%s/%s.key", key->folder, name);
 	return 0;
 }

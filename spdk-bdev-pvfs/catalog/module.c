@@ -2,19 +2,19 @@
 /* How the module starts and stops: what SPDK's bdev layer calls, and then the program. */
 #include <libgen.h>
 
-#include "layers/device/bounce.h"
-#include "own_rpc.h"
+#include "io/buffers.h"
 #include "reconciler.h"
 #include "records.h"
 #include "state.h"
 #include "support/bdev_module.h"
 #include "support/clock.h"
+#include "support/own_rpc.h"
 
 static int start(void)
 {
 	clock_init();
 
-	int rc = bounce_start();
+	int rc = buffers_start();
 
 	if (rc)
 		return rc;
@@ -29,11 +29,16 @@ static int context_size(void)
 __attribute__((constructor)) static void register_module(void)
 {
 	pvfs_module.module_init = start;
-	pvfs_module.module_fini = bounce_stop;
+	pvfs_module.module_fini = buffers_stop;
 	pvfs_module.fini_start = reconciler_stop;
 	pvfs_module.async_fini_start = true;
 	pvfs_module.get_ctx_size = context_size;
 	spdk_bdev_module_list_add(&pvfs_module);
+}
+
+bool pvfs_end_may_hang(void)
+{
+	return network_users > 0 || members_closing > 0;
 }
 
 int pvfs_keep_state(const char *directory, const char *rpc_socket, struct pvfs_error *error)

@@ -182,8 +182,7 @@ static void run(void *argument)
 static struct transfer_side side_in(const struct pool_record *pool, struct pool_disk *disk)
 {
 	return (struct transfer_side){ .stack = pool->stack,
-				       .drive =
-					       pool->base.device ?: pool->stack->device.medium_name,
+				       .drive = pool->base.device ?: pool->stack->traits.drive,
 				       .disk = disk };
 }
 

@@ -3,6 +3,7 @@
 
 #include "pool/io.h"
 #include "recipe.h"
+#include "reconnect.h"
 #include "snapshot_names.h"
 #include "support/bdev_module.h"
 #include "wakeup.h"
@@ -40,22 +41,76 @@ static void remember_base(struct base *base, const struct pvfs_device *device)
 	}
 }
 
-struct pool_stack *pool_open_stack(struct pool_record *record, struct pool_options options)
+int base_remake(const struct base *base, struct pvfs_error *why)
 {
-	struct device_options base = options_for(&record->base, false);
+	if (spdk_bdev_get_by_name(base->bdev))
+		return 0;
+	if (base->was_memory || !base->recipe)
+		return pvfs_fail(why, -ENODEV, "there is no bdev '%s'", base->bdev);
 
-	options.name = record->name;
-	options.uuid = record->uuid;
-	options.host = lease_host;
-	options.journal_folder = catalog.journal_folder;
-	return stack_open(&base, record->base.device, options, &record->why);
+	if (recipe_is_remote(base->recipe)) {
+		reconnect_start(base, why);
+		return -EAGAIN;
+	}
+
+	/* Some calls fail because what they make is there, for another volume. */
+	int rc = recipe_follow(base->recipe, why);
+
+	return spdk_bdev_get_by_name(base->bdev) ? 0 : rc;
+}
+
+static struct stack_options options_for_pool(const struct pool_record *record,
+					     struct stack_options options)
+{
+	options.device = record->base.device;
+	options.key = record->key;
+	options.witness_folder = catalog.state_folder;
+	options.on_change = reconcile_soon;
+	options.pool.name = record->name;
+	options.pool.uuid = record->uuid;
+	options.pool.host = lease_host;
+	options.pool.journal_folder = catalog.journal_folder;
+	return options;
+}
+
+struct pool_stack *pool_open_stack(struct pool_record *record, const struct stack_options *given)
+{
+	struct stack_options options = options_for_pool(record, *given);
+
+	options.drives[0].bdev = record->base.bdev;
+	options.drives[1].bdev = record->mirror.bdev;
+	return stack_open(&options, &record->why);
+}
+
+struct pool_stack *pool_open_half(const struct pool_record *record, const struct base *base,
+				  struct pvfs_error *error)
+{
+	struct stack_options options =
+		options_for_pool(record, (struct stack_options){ .drives[0].bdev = base->bdev,
+								 .accepts_loss = true,
+								 .pool.intent = POOL_RESUME });
+
+	return stack_open(&options, error);
+}
+
+void pool_remember_bases(struct pool_record *record)
+{
+	struct base *bases[] = { &record->base, &record->mirror };
+
+	for (int i = 0; i < 2 && bases[i]->bdev; i++) {
+		const struct member *member = drives_find(record->stack, bases[i]->bdev);
+
+		if (member)
+			remember_base(bases[i], &member->device);
+	}
 }
 
 void pool_attach_stack(struct pool_record *record, struct pool_stack *stack)
 {
 	record->stack = stack;
 	record->uuid = pool_identity(stack->pool)->uuid;
-	remember_base(&record->base, &stack->device);
+	stack->scrub_interval_s = record->scrub_interval_s;
+	pool_remember_bases(record);
 }
 
 static int refuse_if_leaving(const struct volume_record *record, struct pvfs_error *error)
@@ -100,7 +155,7 @@ struct volume_in_pool volume_place(const struct volume_record *record)
 	const struct pool_stack *stack = record->pool->stack;
 	const struct disk_entry *entry = &record->disk->entry;
 
-	return (struct volume_in_pool){ disk_layer(stack->pool, record->disk), &stack->device,
+	return (struct volume_in_pool){ disk_layer(stack->pool, record->disk), &stack->traits,
 					entry->size,
 					pool_disk_sequence(stack->pool) + entry->sequence_offset,
 					&record->disk->is_held };
@@ -157,7 +212,7 @@ int volume_bring_online(struct volume_record *record)
 	record->size = record->volume->info.size;
 	record->block_size = record->volume->info.block_size;
 	if (!record->pool)
-		remember_base(&record->base, record->volume->device);
+		remember_base(&record->base, &record->volume->own_device);
 	return 0;
 }
 
@@ -178,8 +233,8 @@ void volume_take_offline(struct volume_record *record)
 	record->volume = NULL;
 	if (volume) {
 		pvfs_fail(&record->why, -ENODEV, "it was closed");
-		if (volume->device->lease)
-			volume->device->lease->gone = record->base.removed;
+		if (volume->own_device.lease)
+			volume->own_device.lease->gone = record->base.removed;
 		volume_close(volume);
 	}
 }

@@ -7,11 +7,18 @@
 
 #include "records.h"
 
+/* Makes its bdev again, if that is not there. */
+int base_remake(const struct base *base, struct pvfs_error *why);
+
 /*
- * Only reads the device. `options` has the intent and its flags. A failure here, or in bringing a
+ * Only reads the drives. `options` has the intent and its flags. A failure here, or in bringing a
  * volume online, is left in the record's `why`.
  */
-struct pool_stack *pool_open_stack(struct pool_record *record, struct pool_options options);
+struct pool_stack *pool_open_stack(struct pool_record *record, const struct stack_options *options);
+/* Likewise on one drive of its mirror, whatever that lacks. */
+struct pool_stack *pool_open_half(const struct pool_record *record, const struct base *base,
+				  struct pvfs_error *error);
+void pool_remember_bases(struct pool_record *record);
 void pool_attach_stack(struct pool_record *record, struct pool_stack *stack);
 int volume_bring_online(struct volume_record *record);
 /* After a change that gave `rc`. If that is 0, it fails if the volume stays offline for now. */

@@ -114,6 +114,13 @@ static int decode_secret(const struct spdk_json_val *value, void *out)
 	return value->len == 0 || value->len > MAX_SECRET || spdk_json_decode_string(value, out);
 }
 
+static int decode_path(const struct spdk_json_val *value, void *out)
+{
+	return value->len >= PATH_MAX || spdk_json_decode_string(value, out) ||
+	       **(char **)out != '/';
+}
+
+const struct param_type param_path = { decode_path, "must be an absolute path", true };
 const struct param_type param_name = {
 	decode_name,
 	"must be 1 to 63 letters, digits, '.', '_' or '-', and begin with a letter or digit", true

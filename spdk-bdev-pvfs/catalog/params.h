@@ -9,7 +9,7 @@
 bool name_is_valid(const char *name);
 
 /* These store an allocated string. A recipe stays JSON text. */
-extern const struct param_type param_name, param_recipe, param_secret;
+extern const struct param_type param_name, param_recipe, param_secret, param_path;
 
 #define MAX_LISTED_NAMES 128
 
@@ -36,6 +36,13 @@ extern const struct param_type param_profile;
 #define GRANT_PARAMS(container, grant)                                                             \
 	PARAM_FLAGGED("client_uid", param_uid, container, grant.uid, grant.given, false),          \
 		PARAM_OPTIONAL("client_profile", param_profile, container, grant.profile)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* The rows of a table for the struct key_source at `key`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): as above */
+#define KEY_PARAMS(container, key)                                                                 \
+	PARAM_OPTIONAL("key_file", param_path, container, key.file),                               \
+		PARAM_OPTIONAL("key_credential", param_name, container, key.credential)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* For a method whose only parameter is a `name`. */

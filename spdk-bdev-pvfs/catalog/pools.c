@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "pools.h"
 
+#include "layers/mirror/witness.h"
 #include "online.h"
 #include "params.h"
+#include "stack/envelope.h"
 #include "state.h"
 #include "wakeup.h"
 
@@ -110,8 +112,19 @@ int pool_match_records(struct pool_record *record, struct pvfs_error *error)
 
 int pool_resume(struct pool_record *record)
 {
-	struct pool_stack *stack =
-		pool_open_stack(record, (struct pool_options){ .intent = POOL_RESUME });
+	struct stack_options options = { .pool.intent = POOL_RESUME };
+	const struct base *bases[] = { &record->base, &record->mirror };
+
+	for (int i = 0; i < 2 && bases[i]->bdev; i++) {
+		struct pvfs_error why;
+
+		if (base_remake(bases[i], &why))
+			options.drives[i].absence = why;
+	}
+	if (!record->mirror.bdev && options.drives[0].absence.code)
+		return (record->why = options.drives[0].absence).code;
+
+	struct pool_stack *stack = pool_open_stack(record, &options);
 
 	if (!stack)
 		return record->why.code;
@@ -164,6 +177,8 @@ static void close_and_remove(struct pool_record *record)
 {
 	record->leaving = true;
 	pool_take_offline(record);
+	if (record->mirror.bdev)
+		witness_remove(catalog.state_folder, &record->uuid);
 	pool_record_remove(record);
 }
 
@@ -183,8 +198,8 @@ static int adopt_pool(struct pool_record *record, struct pvfs_error *error)
 	return open_volumes(record, error);
 }
 
-struct pool_record *catalog_add_pool(const struct pool_spec *spec, struct pool_options options,
-				     struct pvfs_error *error)
+struct pool_record *catalog_add_pool(const struct pool_spec *spec,
+				     const struct stack_options *options, struct pvfs_error *error)
 {
 	struct pool_record *record = pool_record_add(spec, error);
 
@@ -216,6 +231,81 @@ int catalog_grow_pool(const char *name, struct pvfs_error *error)
 	if (!record || !pool_if_online(record, error))
 		return error->code;
 	return stack_grow(record->stack, error);
+}
+
+int catalog_set_scrub_interval(struct pool_record *record, uint64_t interval_s,
+			       struct pvfs_error *error)
+{
+	uint64_t before = record->scrub_interval_s;
+
+	record->scrub_interval_s = interval_s;
+	if (state_save(error)) {
+		record->scrub_interval_s = before;
+		return error->code;
+	}
+	if (record->stack) {
+		record->stack->scrub_interval_s = interval_s;
+		record->stack->scrub_not_before = 0;
+	}
+	return 0;
+}
+
+static int save_key(struct pool_record *record, const struct key_source *key,
+		    struct pvfs_error *error)
+{
+	struct key_source old = record->key;
+
+	record->key = *key;
+
+	int rc = state_save(error);
+
+	record->key = old;
+	return rc ?: pool_record_set_key(record, key, error);
+}
+
+/* Whichever secret the state file names after a crash opens the pool. */
+static int change_secret(struct pool_record *record, const struct key_source *key,
+			 struct pvfs_error *error)
+{
+	struct pool_stack *stack = record->stack;
+
+	if (stack->mirror && current_in(stack->mirror->roles) != BOTH_HALVES)
+		return pvfs_fail(
+			error, -EBUSY,
+			"pool '%s' has a drive that would keep the old key: wait for its rebuild, or detach it",
+			record->name);
+	if (envelope_add_secret(stack, key, error) == 0 && save_key(record, key, error) == 0)
+		return envelope_keep_secret(stack, true, error);
+	envelope_keep_secret(stack, false, &(struct pvfs_error){ 0 });
+	return error->code;
+}
+
+int catalog_set_pool_key(struct pool_record *record, const struct key_source *key,
+			 struct pvfs_error *error)
+{
+	if (!key->file == !key->credential)
+		return pvfs_fail(error, -EINVAL, "give either 'key_file' or 'key_credential'");
+	if (!record->key.file && !record->key.credential)
+		return pvfs_fail(
+			error, -EINVAL,
+			"pool '%s' is not encrypted: make one that is, and move its volumes there",
+			record->name);
+	if (record->stack)
+		return change_secret(record, key, error);
+
+	/* Its secret has only moved. */
+	struct key_source old = record->key;
+
+	record->key = *key;
+
+	int rc = pool_resume(record);
+
+	record->key = old;
+	if (rc)
+		return (*error = record->why).code;
+	rc = pool_match_records(record, error);
+	reconcile_soon();
+	return save_key(record, key, error) ?: rc;
 }
 
 int catalog_remove_pool(const char *name, struct pvfs_error *error)

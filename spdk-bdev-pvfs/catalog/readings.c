@@ -120,7 +120,7 @@ static int serve(struct source *source, const struct pool_record *in, struct pvf
 {
 	const struct disk_entry *entry = &source->snapshot->entry;
 	struct volume_in_pool in_pool = { disk_layer(source->pool, source->snapshot),
-					  &in->stack->device, entry->size, 0, NULL };
+					  &in->stack->traits, entry->size, 0, NULL };
 	char name[PVFS_NAME_MAX + 1];
 	struct volume_options options = {
 		.name = name,

@@ -2,12 +2,12 @@
 #include "recipe.h"
 
 #include "layers/device/medium.h"
-#include "own_rpc.h"
 #include "spdk/bdev_private.h"
 #include "spdk/keyring.h"
 #include "spdk/string.h"
 #include "support/fiber.h"
 #include "support/json_text.h"
+#include "support/own_rpc.h"
 
 struct picking {
 	struct medium medium;
@@ -129,6 +129,19 @@ bool recipe_is_remote(const char *recipe)
 	free(calls);
 	free(text);
 	return remote;
+}
+
+bool recipe_source(const char *recipe, char *source, size_t size)
+{
+	char *text = recipe ? strdup(recipe) : NULL;
+	struct spdk_json_val *calls = json_text_parse(text);
+	bool found = calls && json_copy_string(json_member(calls, "filename") ?:
+						       json_member(calls, "traddr"),
+					       source, size);
+
+	free(calls);
+	free(text);
+	return found;
 }
 
 static int look_for(void *path)

@@ -13,6 +13,8 @@
 char *recipe_for(struct spdk_bdev *bdev);
 /* For a fiber. */
 int recipe_follow(const char *recipe, struct pvfs_error *error);
+/* The path or the PCI address that it names. False if there is none, or `recipe` is NULL. */
+bool recipe_source(const char *recipe, char *source, size_t size);
 bool recipe_is_remote(const char *recipe);
 /* Whether the bdev or key that the call makes is there. */
 bool recipe_call_is_done(const struct spdk_json_val *call);

@@ -4,10 +4,10 @@
 #include "departures.h"
 #include "drafts.h"
 #include "inventory.h"
+#include "mirrors.h"
 #include "moves.h"
 #include "online.h"
 #include "pools.h"
-#include "recipe.h"
 #include "reconnect.h"
 #include "spdk/log.h"
 #include "spdk/util.h"
@@ -24,24 +24,6 @@
 
 static bool restoring;
 
-static int remake_base(const struct base *base, struct pvfs_error *why)
-{
-	if (spdk_bdev_get_by_name(base->bdev))
-		return 0;
-	if (base->was_memory || !base->recipe)
-		return pvfs_fail(why, -ENODEV, "there is no bdev '%s'", base->bdev);
-
-	if (recipe_is_remote(base->recipe)) {
-		reconnect_start(base, why);
-		return -EAGAIN;
-	}
-
-	/* Some calls fail because what they make is there, for another volume. */
-	int rc = recipe_follow(base->recipe, why);
-
-	return spdk_bdev_get_by_name(base->bdev) ? 0 : rc;
-}
-
 static void report(const char *kind, const char *name, const struct pvfs_error *before,
 		   const struct pvfs_error *now, bool online)
 {
@@ -55,8 +37,7 @@ static void try_pool(struct pool_record *record)
 {
 	struct pvfs_error before = record->why, error;
 
-	if (!remake_base(&record->base, &record->why) && !pool_resume(record) &&
-	    pool_match_records(record, &error))
+	if (!pool_resume(record) && pool_match_records(record, &error))
 		SPDK_ERRLOG("pool %s has a volume that cannot be served: %s\n", record->name,
 			    error.text);
 	report("pool", record->name, &before, &record->why, record->stack);
@@ -66,7 +47,7 @@ static void try_volume(struct volume_record *record)
 {
 	struct pvfs_error before = record->why;
 
-	if (record->pool || !remake_base(&record->base, &record->why))
+	if (record->pool || !base_remake(&record->base, &record->why))
 		volume_bring_online(record);
 	report("volume", record->name, &before, &record->why, record->volume);
 }
@@ -77,7 +58,7 @@ static void close_removed(void)
 	struct pool_record *pool;
 
 	TAILQ_FOREACH(pool, &catalog.pools, link) {
-		if (pool->base.removed || catalog.stopping)
+		if ((pool->stack && pool->stack->is_gone) || catalog.stopping)
 			pool_take_offline(pool);
 	}
 	TAILQ_FOREACH(volume, &catalog.volumes, link) {
@@ -107,6 +88,8 @@ static void try_pool_and_volumes(void *argument)
 	if (!record->stack && !catalog.stopping)
 		try_pool(record);
 	try_volumes(record);
+	if (!catalog.stopping)
+		pool_retry_drive(record);
 	waiter_done(&record->tried, 0);
 }
 
@@ -117,7 +100,7 @@ static unsigned int count_offline(void)
 	unsigned int count = 0;
 
 	TAILQ_FOREACH(pool, &catalog.pools, link)
-		count += !pool->stack;
+		count += !pool->stack || pool_lacks_drive(pool);
 	TAILQ_FOREACH(volume, &catalog.volumes, link)
 		count += !volume->volume;
 	return count;

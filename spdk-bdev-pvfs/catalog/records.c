@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "records.h"
 
+#include "stack/upkeep.h"
 #include "volume/counters.h"
 
 struct catalog catalog = {
@@ -105,6 +106,30 @@ static void *allocate(size_t size, struct pvfs_error *error)
 	return record;
 }
 
+static void key_source_free(const struct key_source *key)
+{
+	free((char *)key->file);
+	free((char *)key->credential);
+}
+
+int pool_record_set_key(struct pool_record *record, const struct key_source *key,
+			struct pvfs_error *error)
+{
+	char *copy;
+
+	if (key->file && key->credential)
+		return pvfs_fail(error, -EINVAL, "give either 'key_file' or 'key_credential'");
+	if (!copy_string(&copy, key->file ?: key->credential))
+		return pvfs_fail(error, -ENOMEM, "out of memory");
+
+	struct key_source old = record->key;
+
+	record->key = key->file ? (struct key_source){ .file = copy } :
+				  (struct key_source){ .credential = copy };
+	key_source_free(&old);
+	return 0;
+}
+
 struct pool_record *pool_record_add(const struct pool_spec *spec, struct pvfs_error *error)
 {
 	if (spec->name && pool_record_find(spec->name, NULL)) {
@@ -120,7 +145,11 @@ struct pool_record *pool_record_add(const struct pool_spec *spec, struct pvfs_er
 	record->uuid = spec->uuid;
 	pvfs_fail(&record->why, -EAGAIN, "it is being opened");
 	TAILQ_INSERT_TAIL(&catalog.pools, record, link);
-	if (base_init(&record->base, &spec->base, error)) {
+	record->scrub_interval_s =
+		spec->has_scrub_interval ? spec->scrub_interval_s : DEFAULT_SCRUB_INTERVAL_S;
+	if (base_init(&record->base, &spec->base, error) ||
+	    base_init(&record->mirror, &spec->mirror, error) ||
+	    pool_record_set_key(record, &spec->key, error)) {
 		pool_record_remove(record);
 		return NULL;
 	}
@@ -242,6 +271,8 @@ void pool_record_remove(struct pool_record *record)
 	}
 	TAILQ_REMOVE(&catalog.pools, record, link);
 	free(record->snapshots.names);
+	key_source_free(&record->key);
+	base_free(&record->mirror);
 	base_free(&record->base);
 	free(record);
 }
@@ -261,11 +292,22 @@ void grant_write(const struct pvfs_grant *grant, struct spdk_json_write_ctx *w)
 		spdk_json_write_named_string(w, "client_profile", grant->profile);
 }
 
+void pool_record_write_sources(const struct pool_record *record, struct spdk_json_write_ctx *w)
+{
+	base_write(&record->base, w);
+	if (record->mirror.bdev)
+		spdk_json_write_named_string(w, "mirror_bdev", record->mirror.bdev);
+	if (record->key.file)
+		spdk_json_write_named_string(w, "key_file", record->key.file);
+	if (record->key.credential)
+		spdk_json_write_named_string(w, "key_credential", record->key.credential);
+}
+
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_string(w, "name", record->name);
 	spdk_json_write_named_uuid(w, "uuid", &record->uuid);
-	base_write(&record->base, w);
+	pool_record_write_sources(record, w);
 }
 
 uint64_t volume_record_size(const struct volume_record *record)
@@ -300,7 +342,7 @@ int refuse_if_draft(const struct volume_record *record, struct pvfs_error *error
 
 int refuse_if_waiting(const struct volume_record *record, struct pvfs_error *error)
 {
-	struct lease *lease = record->volume ? record->volume->device->lease : NULL;
+	struct lease *lease = record->volume ? record->volume->own_device.lease : NULL;
 
 	if (!lease || lease_comes_to_rest(lease))
 		return 0;

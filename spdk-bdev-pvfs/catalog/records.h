@@ -9,7 +9,8 @@
 #pragma once
 
 #include "pool/disks.h"
-#include "stack.h"
+#include "stack/stack.h"
+#include "volume/volume.h"
 
 /* A base bdev, and how to make it again. */
 struct base {
@@ -30,9 +31,12 @@ struct pool_record {
 	char name[PVFS_NAME_MAX + 1];
 	struct spdk_uuid uuid;
 	struct base base;
-	bool leaving;		  /* to be left out of the state file */
-	struct pool_stack *stack; /* NULL while offline, */
-	struct pvfs_error why;	  /* for this reason */
+	struct base mirror; /* its second drive, or zeros */
+	struct key_source key;
+	uint64_t scrub_interval_s; /* 0 is never */
+	bool leaving;		   /* to be left out of the state file */
+	struct pool_stack *stack;  /* NULL while offline, */
+	struct pvfs_error why;	   /* for this reason */
 	struct snapshot_names snapshots;
 	struct waiter tried; /* the reconciler's */
 	TAILQ_ENTRY(pool_record) link;
@@ -82,7 +86,8 @@ extern struct catalog {
 	struct fiber_lock lock;
 	bool state_is_stale; /* the reconciler is to save it */
 	bool stopping;	     /* no further change may begin */
-	char *state_path;    /* NULL in a program that keeps no state */
+	char *state_path;    /* NULL in a program that keeps no state, */
+	char *state_folder;  /* as is this */
 	const char *journal_folder;
 } catalog;
 
@@ -94,7 +99,10 @@ struct base_spec {
 struct pool_spec {
 	const char *name; /* NULL until an import has read it from the drive */
 	struct spdk_uuid uuid;
-	struct base_spec base;
+	struct base_spec base, mirror;
+	struct key_source key;
+	uint64_t scrub_interval_s;
+	bool has_scrub_interval;
 };
 
 struct volume_spec {
@@ -114,6 +122,9 @@ struct volume_spec {
 /* Adding checks that the name is free. */
 struct pool_record *pool_record_add(const struct pool_spec *spec, struct pvfs_error *error);
 struct volume_record *volume_record_add(const struct volume_spec *spec, struct pvfs_error *error);
+/* Also frees the one that it had, unless it fails. */
+int pool_record_set_key(struct pool_record *record, const struct key_source *key,
+			struct pvfs_error *error);
 /* These must be offline. A pool's volumes go with it. */
 void pool_record_remove(struct pool_record *record);
 void volume_record_remove(struct volume_record *record);
@@ -129,6 +140,8 @@ uint64_t volume_record_size(const struct volume_record *record);
 void pool_record_write(const struct pool_record *record, struct spdk_json_write_ctx *w);
 void volume_record_write(const struct volume_record *record, struct spdk_json_write_ctx *w);
 void base_write(const struct base *base, struct spdk_json_write_ctx *w);
+/* Its drives and its key: what an import is given. */
+void pool_record_write_sources(const struct pool_record *record, struct spdk_json_write_ctx *w);
 void grant_write(const struct pvfs_grant *grant, struct spdk_json_write_ctx *w);
 
 /* For a fiber without the lock: paces it, and gives the record after this one, which may be gone.

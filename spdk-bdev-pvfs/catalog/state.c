@@ -6,16 +6,17 @@
 #include "snapshot_names.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
+#include "stack/upkeep.h"
 #include "support/json_text.h"
 #include "support/sealed.h"
 
-static char path[PATH_MAX - sizeof(".new")];
+static char path[PATH_MAX - sizeof(".new")], folder[PATH_MAX];
 static const struct sealed_file state_file = { .path = path, .format = 1, .mode = 0666 };
 
-static void write_recipe(const struct base *base, struct spdk_json_write_ctx *w)
+static void write_recipe(const char *name, const struct base *base, struct spdk_json_write_ctx *w)
 {
 	if (base->recipe) {
-		spdk_json_write_name(w, "recipe");
+		spdk_json_write_name(w, name);
 		spdk_json_write_val_raw(w, base->recipe, strlen(base->recipe));
 	}
 }
@@ -45,7 +46,10 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 			continue;
 		spdk_json_write_object_begin(w);
 		pool_record_write(pool, w);
-		write_recipe(&pool->base, w);
+		if (pool->scrub_interval_s != DEFAULT_SCRUB_INTERVAL_S)
+			spdk_json_write_named_uint64(w, "scrub_interval_s", pool->scrub_interval_s);
+		write_recipe("recipe", &pool->base, w);
+		write_recipe("mirror_recipe", &pool->mirror, w);
 		spdk_json_write_object_end(w);
 	}
 	spdk_json_write_array_end(w);
@@ -57,7 +61,7 @@ static void write_state(void *unused, struct spdk_json_write_ctx *w)
 			continue;
 		spdk_json_write_object_begin(w);
 		volume_record_write(volume, w);
-		write_recipe(&volume->base, w);
+		write_recipe("recipe", &volume->base, w);
 		if (volume->move.id) {
 			spdk_json_write_named_uuid(w, "moving_to", &volume->move.target);
 			spdk_json_write_named_uint64(w, "move", volume->move.id);
@@ -114,6 +118,11 @@ static const struct param pool_members[] = {
 	PARAM_REQUIRED("uuid", param_uuid, struct pool_spec, uuid),
 	PARAM_OPTIONAL("device", param_name, struct pool_spec, base.device),
 	PARAM_OPTIONAL("recipe", param_recipe, struct pool_spec, base.recipe),
+	PARAM_OPTIONAL("mirror_bdev", param_string, struct pool_spec, mirror.bdev),
+	PARAM_OPTIONAL("mirror_recipe", param_recipe, struct pool_spec, mirror.recipe),
+	PARAM_FLAGGED("scrub_interval_s", param_uint64, struct pool_spec, scrub_interval_s,
+		      has_scrub_interval, false),
+	KEY_PARAMS(struct pool_spec, key),
 	PARAMS_END,
 };
 
@@ -230,6 +239,8 @@ int state_load(const char *directory, struct pvfs_error *error)
 	spdk_uuid_generate(&lease_host);
 	if (sealed_load(&state_file, add_records, NULL, error))
 		return error->code;
+	snprintf(folder, sizeof(folder), "%s", directory);
 	catalog.state_path = path;
+	catalog.state_folder = folder;
 	return 0;
 }

@@ -33,7 +33,7 @@ static int make_disk(struct volume_record *record, struct pool_disk *snapshot,
 	if (!pool)
 		return error->code;
 	if (!record->block_size)
-		record->block_size = volume_default_block_size(&record->pool->stack->device);
+		record->block_size = volume_default_block_size(&record->pool->stack->traits);
 
 	struct disk_entry entry = entry_for(record);
 

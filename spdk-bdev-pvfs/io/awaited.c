@@ -17,7 +17,7 @@ static void member_done(struct pvfs_io *io, int status)
 	free(member);
 	if (!group->status)
 		group->status = status;
-	if (--group->under_way == 0)
+	if (--group->under_way <= group->awaited)
 		waiter_done(&group->ended, 0);
 }
 
@@ -44,10 +44,16 @@ void io_group_submit(struct io_group *group, struct layer_channel *channel, enum
 	layer_submit(channel, &member->io);
 }
 
+void io_group_wait_until(struct io_group *group, unsigned int under_way)
+{
+	group->awaited = under_way;
+	while (group->under_way > under_way)
+		waiter_wait(&group->ended);
+}
+
 int io_group_wait(struct io_group *group)
 {
-	while (group->under_way)
-		waiter_wait(&group->ended);
+	io_group_wait_until(group, 0);
 
 	int status = group->status;
 

@@ -76,12 +76,7 @@ struct io_part *io_part_new(struct pvfs_io *whole, uint64_t offset, uint64_t len
 
 void io_part_end(struct io_part *part)
 {
-	struct pvfs_io_overhead *sum = &part->whole->internal.overhead;
-	const struct pvfs_io_overhead *own = &part->io.internal.overhead;
-
-	sum->requests += own->requests;
-	sum->bytes += own->bytes;
-	sum->hides_drive |= own->hides_drive;
+	io_add_overhead(part->whole, &part->io);
 	free(part);
 }
 

@@ -19,7 +19,15 @@ static inline struct io_part *io_part_of(struct pvfs_io *io)
 	return (struct io_part *)io;
 }
 
-/* Adds what a part has cost beyond itself to the whole's overhead, and frees the part. */
+/* Adds what one request has cost beyond itself to the overhead of the one that caused it. */
+static inline void io_add_overhead(struct pvfs_io *whole, const struct pvfs_io *part)
+{
+	whole->internal.overhead.requests += part->internal.overhead.requests;
+	whole->internal.overhead.bytes += part->internal.overhead.bytes;
+	whole->internal.overhead.hides_drive |= part->internal.overhead.hides_drive;
+}
+
+/* Does that, and frees the part. */
 void io_part_end(struct io_part *part);
 
 /* How much of what is `left` of the request, from `offset` on, the next part takes. */

@@ -114,6 +114,21 @@ unsigned int space_references(const struct space *space, uint64_t place)
 	return count_in(zone_to_read(space, place / ZONE_PLACES), place % ZONE_PLACES);
 }
 
+uint64_t space_skip_free(const struct space *space, uint64_t place)
+{
+	for (int step = 0; step < GROUP_ZONES && place < space->places; step++) {
+		const struct zone *zone = zone_to_read(space, place / ZONE_PLACES);
+
+		if (count_in(zone, place % ZONE_PLACES))
+			break;
+		if (!space->groups[place / GROUP_PLACES])
+			place += GROUP_PLACES - place % GROUP_PLACES;
+		else
+			place += zone->used ? 1 : ZONE_PLACES - place % ZONE_PLACES;
+	}
+	return place < space->places ? place : space->places;
+}
+
 /* Takes from the start of `run` the part that lies in one zone. */
 static struct place_run take_part(struct place_run *run)
 {

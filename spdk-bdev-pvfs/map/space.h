@@ -25,6 +25,9 @@ void space_grow(struct space *space, uint64_t places);
 void space_destroy(struct space *space);
 
 unsigned int space_references(const struct space *space, uint64_t place);
+/* Skips free places. It may stop at one, to keep the call short, and goes no further than the end.
+ */
+uint64_t space_skip_free(const struct space *space, uint64_t place);
 /* How many of these places have exactly one reference. */
 uint32_t space_count_unshared(const struct space *space, struct place_run run);
 

@@ -96,7 +96,7 @@ static int read_once(struct pool *pool, struct metadata *copy)
 	return header.prefix.generation == pool->metadata.header.prefix.generation ? rc : -EAGAIN;
 }
 
-static int repair(struct pool *pool, struct pvfs_error *error)
+int pool_repair(struct pool *pool, struct pvfs_error *error)
 {
 	fiber_lock(&pool->lock);
 	int rc = checkpoint_recover(pool);
@@ -133,7 +133,7 @@ static int check(struct pool *pool, struct metadata *copy, struct job *job,
 					"pool '%s' has damaged metadata again just after its repair: copy its volumes to another drive",
 					pool->name);
 			report->repaired = copy->bad_copies + (rc != 0);
-			if (repair(pool, error))
+			if (pool_repair(pool, error))
 				return error->code;
 			continue;
 		}

@@ -15,3 +15,6 @@ struct pool_report {
  * if need be from memory.
  */
 int pool_check(struct pool *pool, struct pool_report *report, struct pvfs_error *error);
+
+/* Writes all the metadata anew, from memory. */
+int pool_repair(struct pool *pool, struct pvfs_error *error);

@@ -3,6 +3,8 @@
 
 #include "request.h"
 
+#define RETRY_AFTER_US 100000
+
 static void pass_channel(struct spdk_io_channel_iter *iterator)
 {
 	spdk_for_each_channel_continue(iterator, 0);
@@ -67,4 +69,39 @@ void drain_requests(struct pool *pool)
 bool drain_has_writes(struct pool *pool, const struct pool_disk *disk)
 {
 	return visit_channels(pool, look_for_writes, disk);
+}
+
+static void open_anew(struct spdk_io_channel_iter *iterator)
+{
+	const struct pool *pool = spdk_io_channel_iter_get_io_device(iterator);
+	struct pool_channel *channel =
+		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iterator));
+	struct layer *layer = pool->base.layer;
+	struct layer_channel *opened = channel->former ? NULL : layer->open_channel(layer);
+
+	if (opened) {
+		channel->former = channel->below;
+		channel->below = opened;
+	}
+	spdk_for_each_channel_continue(iterator, channel->former ? 0 : -ENOMEM);
+}
+
+static void close_former(struct spdk_io_channel_iter *iterator)
+{
+	struct pool_channel *channel =
+		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iterator));
+
+	if (channel->former)
+		channel->former->close(channel->former);
+	channel->former = NULL;
+	spdk_for_each_channel_continue(iterator, 0);
+}
+
+void pool_rebase(struct pool *pool, struct layer *layer)
+{
+	pool->base.layer = layer;
+	while (visit_channels(pool, open_anew, NULL))
+		fiber_sleep(RETRY_AFTER_US);
+	drain_requests(pool);
+	visit_channels(pool, close_former, NULL);
 }

@@ -13,6 +13,9 @@ void drain_requests(struct pool *pool);
 /* Whether any of the volume's writes is in the device, once the lookups have ended. */
 bool drain_has_writes(struct pool *pool, const struct pool_disk *disk);
 
+/* Sends guests' requests to another layer. Afterwards the pool has no channel to the former. */
+void pool_rebase(struct pool *pool, struct layer *layer);
+
 /* For a request's own thread, as it goes to the device and comes back. */
 static inline uint8_t drain_enter(struct pool_channel *channel)
 {

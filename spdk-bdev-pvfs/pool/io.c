@@ -323,6 +323,7 @@ static void flush_done(struct pvfs_io *io, int status)
 	/* Other volumes' first writes may have been lost with it. */
 	if (status && !pool->base.writes_last)
 		pool->journal.file->is_suspect = true;
+	drain_leave(io->internal.pool.channel->pool, io->internal.pool.epoch);
 	io->done = io->internal.pool.done;
 	io->done(io, status);
 }
@@ -335,6 +336,7 @@ static void submit_flush(struct disk_channel *channel, struct pvfs_io *io)
 		return;
 	}
 	io->internal.pool.done = io->done;
+	io->internal.pool.epoch = drain_enter(channel->pool);
 	io->done = flush_done;
 	layer_submit(channel->pool->below, io);
 }
@@ -397,8 +399,8 @@ static struct layer_channel *open_channel(struct layer *layer)
 		.disk = disk,
 		.pool = spdk_io_channel_get_ctx(handle),
 		.pool_handle = handle,
-		.device_block = disk->pool->base.layer->block_size,
-		.always_claims = layer->block_size < disk->pool->base.layer->block_size,
+		.device_block = disk->pool->base.for_fibers->block_size,
+		.always_claims = layer->block_size < disk->pool->base.for_fibers->block_size,
 	};
 	LIST_INSERT_HEAD(&channel->pool->disks, channel, link);
 	return &channel->channel;
@@ -429,7 +431,9 @@ int pool_channel_create(void *pool, void *channel)
 
 void pool_channel_destroy(void *pool, void *channel)
 {
-	struct layer_channel *below = ((struct pool_channel *)channel)->below;
+	const struct pool_channel *ours = channel;
 
-	below->close(below);
+	ours->below->close(ours->below);
+	if (ours->former)
+		ours->former->close(ours->former);
 }

@@ -59,6 +59,14 @@ static int make_new(struct pool *pool, const struct pool_options *options, struc
 	return journal_open(&pool->journal, options->journal_folder, &header->prefix.uuid, error);
 }
 
+static int check_unencrypted(const struct pool *pool, struct pvfs_error *error)
+{
+	if (!header_is_envelope(&pool->metadata.header))
+		return 0;
+	return pvfs_fail(error, -ENOKEY, "the pool on bdev '%s' is encrypted: give its key",
+			 pool->base.name);
+}
+
 static int check_identity(const struct pool *pool, const struct pool_options *options,
 			  struct pvfs_error *error)
 {
@@ -128,7 +136,7 @@ static int load(struct pool *pool, const struct pool_options *options, struct pv
 	struct header *header = &metadata->header;
 
 	if (header_read(pool->channel, pool->base.name, header, &metadata->bad_copies, error) ||
-	    check_identity(pool, options, error) ||
+	    check_unencrypted(pool, error) || check_identity(pool, options, error) ||
 	    journal_open(&pool->journal, options->journal_folder, &header->prefix.uuid, error))
 		return error->code;
 	if (header->prefix.format == POOL_FORMAT && check_host(pool, options, error))
@@ -154,7 +162,7 @@ static int prepare(struct pool *pool, const struct pool_options *options, struct
 		return pvfs_fail(error, -ENOSPC,
 				 "bdev '%s' is too small for a pool, which needs %lu MiB",
 				 base->name, LEAST_BYTES / MIB);
-	pool->channel = base->layer->open_channel(base->layer);
+	pool->channel = base->for_fibers->open_channel(base->for_fibers);
 	pool->job_channel = base->for_jobs->open_channel(base->for_jobs);
 	if (!pool->channel || !pool->job_channel)
 		return pvfs_fail(error, -ENOMEM, "cannot get a channel to bdev '%s'", base->name);

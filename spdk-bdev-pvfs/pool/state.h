@@ -25,9 +25,10 @@
 
 /* What lies below a pool. All of it outlasts the pool. */
 struct pool_base {
-	const char *name; /* for messages */
-	struct layer *layer;
-	struct layer *for_jobs; /* the same, by way of the scheduler */
+	const char *name;	       /* for messages */
+	_Atomic(struct layer *) layer; /* for guests: see pool_rebase() */
+	struct layer *for_fibers;      /* always leads to the same */
+	struct layer *for_jobs;	       /* likewise, by way of the scheduler */
 	uint64_t size;
 	uint64_t disk_sequence; /* see pvfs_volume_info */
 	bool wants_trims;
@@ -109,6 +110,7 @@ struct pool {
 /* One thread's. */
 struct pool_channel {
 	struct layer_channel *below;
+	struct layer_channel *former; /* while the pool is being rebased */
 	struct mailbox replies;
 	LIST_HEAD(, disk_channel) disks;
 	unsigned int epoch;

@@ -22,11 +22,6 @@
 struct spdk_uuid lease_host;
 atomic_uint network_users;
 
-bool pvfs_uses_network(void)
-{
-	return network_users > 0;
-}
-
 int lease_is_elsewhere(struct pvfs_error *error)
 {
 	return pvfs_fail(error, -EBUSY, "another host is using it");

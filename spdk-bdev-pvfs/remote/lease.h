@@ -105,5 +105,5 @@ int lease_was_taken(struct pvfs_error *error);
 
 const char *lease_state_name(const struct lease *lease);
 
-/* Counts whatever may wait for the network: see pvfs_uses_network(). */
+/* Counts whatever may wait for the network: see pvfs_end_may_hang(). */
 extern atomic_uint network_users;

@@ -43,9 +43,13 @@ static void write_missing_base(const struct base *base, struct spdk_json_write_c
 static void write_pool(const struct pool_record *record, struct spdk_json_write_ctx *w)
 {
 	write_missing_base(&record->base, w);
+	if (record->mirror.bdev)
+		write_missing_base(&record->mirror, w);
 	begin_call(w, "pvfs_pool_import");
 	spdk_json_write_named_string(w, "name", record->name);
-	base_write(&record->base, w);
+	pool_record_write_sources(record, w);
+	if (record->mirror.bdev)
+		spdk_json_write_named_uint64(w, "scrub_interval_s", record->scrub_interval_s);
 	end_call(w);
 }
 

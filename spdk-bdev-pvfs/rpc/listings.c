@@ -3,10 +3,8 @@
 
 #include "catalog/records.h"
 #include "jobs/job.h"
-#include "pool/capacity.h"
 
-static void write_condition(bool online, const struct pvfs_error *why,
-			    struct spdk_json_write_ctx *w)
+void write_condition(bool online, const struct pvfs_error *why, struct spdk_json_write_ctx *w)
 {
 	spdk_json_write_named_bool(w, "online", online);
 	if (!online)
@@ -38,36 +36,6 @@ void list_volumes(struct spdk_json_write_ctx *w)
 						     disk_allocated_bytes(disk));
 		if (record->volume)
 			volume_describe(record->volume, w);
-		spdk_json_write_object_end(w);
-	}
-}
-
-static void describe_pool(const struct pool_stack *stack, struct spdk_json_write_ctx *w)
-{
-	struct pool_space space = pool_space(stack->pool);
-	const char *failure = stack_failure(stack);
-
-	spdk_json_write_named_uint64(w, "size_bytes", space.size);
-	spdk_json_write_named_uint64(w, "used_bytes", space.used);
-	spdk_json_write_named_uint64(w, "reserved_bytes", space.reserved);
-	spdk_json_write_named_uint64(w, "available_bytes", space.available);
-	spdk_json_write_named_uint32(w, "cluster_kib", CLUSTER_BYTES >> 10);
-	spdk_json_write_named_uint32(w, "block_size", stack->device.block_size);
-	device_describe(&stack->device, w);
-	if (failure)
-		spdk_json_write_named_string(w, "failure", failure);
-}
-
-void list_pools(struct spdk_json_write_ctx *w)
-{
-	const struct pool_record *record;
-
-	TAILQ_FOREACH(record, &catalog.pools, link) {
-		spdk_json_write_object_begin(w);
-		pool_record_write(record, w);
-		write_condition(record->stack, &record->why, w);
-		if (record->stack)
-			describe_pool(record->stack, w);
 		spdk_json_write_object_end(w);
 	}
 }

@@ -4,8 +4,10 @@
 
 #include "pvfs/rpc.h"
 
+/* Adds the member online, and any reason. */
+void write_condition(bool online, const struct pvfs_error *why, struct spdk_json_write_ctx *w);
+
 void list_volumes(struct spdk_json_write_ctx *w);
-void list_pools(struct spdk_json_write_ctx *w);
 void list_snapshots(struct spdk_json_write_ctx *w);
 void list_jobs(struct spdk_json_write_ctx *w);
 void list_ended_jobs(struct spdk_json_write_ctx *w);

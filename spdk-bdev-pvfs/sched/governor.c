@@ -111,7 +111,7 @@ static uint64_t with_slack(uint64_t latency_ns, uint64_t own_load)
  * standing queue, from which the bounded work gains nothing.
  */
 void governor_guard(struct governor *governor, const struct sched_ticket *ticket,
-		    uint32_t latency_ns)
+		    uint32_t latency_ns, uint32_t paused_ns)
 {
 	struct baseline *baseline = &governor->baselines[ticket->kind];
 	uint64_t late_ns = with_slack(baseline->mean_ns + 3 * (uint64_t)baseline->deviation_ns,
@@ -121,6 +121,9 @@ void governor_guard(struct governor *governor, const struct sched_ticket *ticket
 
 	if (ticket->target_us)
 		late_ns = slow_ns = ticket->target_us * UINT64_C(1000);
+	/* No bound would have kept it from that. */
+	if (known && paused_ns && latency_ns > slow_ns && latency_ns <= late_ns + paused_ns)
+		return;
 	if (ticket->quiet_below)
 		learn(governor, baseline, latency_ns);
 	/* At the floor, the bound is to blame only if the operator has said so. */

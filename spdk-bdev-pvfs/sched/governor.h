@@ -32,9 +32,9 @@ void governor_init(struct governor *governor);
 /* The bound to use now. From time to time it is the floor for a moment, to learn anew. */
 uint64_t governor_bound(struct governor *governor, uint64_t now_ns);
 
-/* A request of a higher priority than the bounded work. */
+/* A request of a higher priority than the bounded work. A pause is part of its latency. */
 void governor_guard(struct governor *governor, const struct sched_ticket *ticket,
-		    uint32_t latency_ns);
+		    uint32_t latency_ns, uint32_t paused_ns);
 
 /* A request that is part of the bounded work, which several VMs share. */
 void governor_share(struct governor *governor, const struct sched_ticket *ticket,

@@ -290,7 +290,8 @@ static bool admit(struct sched_queue *queue, uint64_t now_ns, struct sched_ticke
 	} else if (bound) {
 		steering_tell_load(queue->lane, ticket->priority);
 
-		bool stalled = now_ns > LOAD(class->admitted_ns) + STALL_NS;
+		bool stalled =
+			queue->lane->ignores_bounds || now_ns > LOAD(class->admitted_ns) + STALL_NS;
 		uint64_t load = LOAD(class->load);
 
 		do {
@@ -303,6 +304,7 @@ static bool admit(struct sched_queue *queue, uint64_t now_ns, struct sched_ticke
 		ticket->quiet = load < BOUND_FLOOR;
 		STORE(class->quiet, ticket->quiet);
 		STORE(class->admitted_ns, now_ns);
+		pauses_note_start(&queue->lane->device->pauses, queue->first->op, now_ns);
 	}
 	queue->in_device++;
 	ours->load += ticket->load;

@@ -16,6 +16,7 @@
 #include "caps.h"
 #include "governor.h"
 #include "heap.h"
+#include "pauses.h"
 
 #define SCHED_LANE_SAMPLES 64
 
@@ -47,6 +48,8 @@ struct sched_device {
 	unsigned int seat_count;
 	atomic_uint seats_used;
 
+	_Alignas(SCHED_CACHE_LINE) struct pauses pauses; /* while a priority is watched */
+
 	/* The lane that sets this owns the governors. Nobody waits for it. */
 	_Alignas(SCHED_CACHE_LINE) atomic_bool steering;
 	struct governor guards[SCHED_PRIORITIES - 1]; /* of the work below each priority */
@@ -70,9 +73,10 @@ struct sched_lane {
 	struct sched_seat *seat;
 	uint64_t steer_ns;
 	unsigned int sample_count;
+	bool ignores_bounds; /* its owner's to set, for getting all that it holds */
 	struct sched_sample {
 		struct sched_ticket ticket;
-		uint32_t latency_ns;
+		uint32_t latency_ns, paused_ns;
 	} samples[SCHED_LANE_SAMPLES];
 };
 

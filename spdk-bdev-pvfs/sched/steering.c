@@ -70,16 +70,20 @@ void steering_sample(struct sched_queue *queue, enum pvfs_op op, uint64_t length
 void sched_done(struct sched_queue *queue, const struct sched_ticket *ticket, uint64_t now_ns)
 {
 	struct sched_lane *lane = queue->lane;
+	struct pauses *pauses = &lane->device->pauses;
 
 	queue->in_device--;
 	lane->classes[ticket->priority].load -= ticket->load;
 	steering_tell_load(lane, ticket->priority);
+	if (__builtin_expect(LOAD(lane->device->classes[ticket->priority].watched), 0))
+		pauses_note_end(pauses, now_ns);
 
 	if (__builtin_expect(ticket->sampled, 0) && lane->sample_count < SCHED_LANE_SAMPLES) {
 		uint64_t latency_ns = now_ns > ticket->started_ns ? now_ns - ticket->started_ns : 0;
 
 		lane->samples[lane->sample_count++] =
-			(struct sched_sample){ *ticket, narrow(latency_ns) };
+			(struct sched_sample){ *ticket, narrow(latency_ns),
+					       narrow(pauses_since(pauses, ticket->started_ns)) };
 	}
 }
 
@@ -92,7 +96,7 @@ static void hand_in_samples(struct sched_lane *lane)
 
 		if (ticket->priority < SCHED_PRIORITIES - 1 && ticket->load_below)
 			governor_guard(&device->guards[ticket->priority], ticket,
-				       lane->samples[i].latency_ns);
+				       lane->samples[i].latency_ns, lane->samples[i].paused_ns);
 		if (LOAD(device->classes[ticket->priority].shared) && ticket->load)
 			governor_share(&device->shares[ticket->priority], ticket,
 				       lane->samples[i].latency_ns);

@@ -2,17 +2,8 @@
 /* Who is active on a device, and so which priorities are bounded, and by how much. */
 #pragma once
 
+#include "relaxed.h"
 #include "scheduler.h"
-
-#define LOAD(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
-#define STORE(variable, value) atomic_store_explicit(&(variable), value, memory_order_relaxed)
-
-/* A store that changes nothing would still take the line from every reader. */
-#define UPDATE(variable, value)                                                                    \
-	do {                                                                                       \
-		if (LOAD(variable) != (value))                                                     \
-			STORE(variable, value);                                                    \
-	} while (0)
 
 /* Tells the device that the queue's VM is active. */
 void steering_announce(struct sched_queue *queue, uint64_t now_ns);

@@ -126,7 +126,7 @@ int fiber_start(void (*run)(void *), void *argument)
 	fiber->run = run;
 	fiber->argument = argument;
 	prepare(fiber);
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), resume, fiber);
+	pvfs_thread_send(spdk_thread_get_app_thread(), resume, fiber);
 	return 0;
 }
 
@@ -139,7 +139,7 @@ void waiter_done(void *argument, int result)
 	waiter->done = true;
 	waiter->result = result;
 	if (waiter->fiber)
-		spdk_thread_send_msg(spdk_thread_get_app_thread(), resume, waiter->fiber);
+		pvfs_thread_send(spdk_thread_get_app_thread(), resume, waiter->fiber);
 }
 
 int waiter_wait(struct waiter *waiter)
@@ -185,7 +185,7 @@ void fiber_pace(void)
 {
 	if (!current || spdk_get_ticks() - turn_began_tick < spdk_get_ticks_hz() / TURNS_PER_SECOND)
 		return;
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), resume, current);
+	pvfs_thread_send(spdk_thread_get_app_thread(), resume, current);
 	suspend(current);
 }
 

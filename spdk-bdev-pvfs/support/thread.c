@@ -7,7 +7,9 @@
 #include "spdk/env.h"
 #include "spdk/thread.h"
 
-static cpu_set_t process_cpus;
+static cpu_set_t process_cpus, shared_cpus;
+_Alignas(64) atomic_uint pvfs_short_calls;
+static void (*on_send)(const struct spdk_thread *thread);
 
 /* Before main(), because DPDK then pins the first thread, and new threads would inherit that. */
 __attribute__((constructor)) static void remember_process_cpus(void)
@@ -15,17 +17,42 @@ __attribute__((constructor)) static void remember_process_cpus(void)
 	sched_getaffinity(0, sizeof(process_cpus), &process_cpus);
 }
 
-int pvfs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+void pvfs_threads_may_share_cores(void)
+{
+	uint32_t core;
+
+	SPDK_ENV_FOREACH_CORE(core)
+		CPU_SET(core, &shared_cpus);
+}
+
+static cpu_set_t other_cpus(void)
 {
 	cpu_set_t cpus = process_cpus;
-	pthread_attr_t attributes;
-	sigset_t blocked;
 	uint32_t core;
 
 	SPDK_ENV_FOREACH_CORE(core)
 		CPU_CLR(core, &cpus);
-	if (CPU_COUNT(&cpus) == 0)
-		cpus = process_cpus;
+	return CPU_COUNT(&cpus) ? cpus : process_cpus;
+}
+
+void pvfs_thread_join_reactors(bool joins)
+{
+	static _Thread_local bool has_joined;
+
+	if (joins == has_joined || !CPU_COUNT(&shared_cpus))
+		return;
+
+	cpu_set_t cpus = joins ? shared_cpus : other_cpus();
+
+	has_joined = joins;
+	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
+int pvfs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
+{
+	cpu_set_t cpus = other_cpus();
+	pthread_attr_t attributes;
+	sigset_t blocked;
 
 	sigemptyset(&blocked);
 	sigaddset(&blocked, SIGINT);
@@ -40,6 +67,11 @@ int pvfs_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 	if (rc == 0)
 		pthread_setname_np(*thread, name);
 	return -rc;
+}
+
+void pvfs_thread_on_send(void (*wake)(const struct spdk_thread *thread))
+{
+	on_send = wake;
 }
 
 /*
@@ -57,4 +89,6 @@ void pvfs_thread_send(const struct spdk_thread *thread, void (*run)(void *), voi
 	spdk_thread_send_msg(thread, run, argument);
 	if (may_sleep)
 		pthread_mutex_unlock(&turn);
+	if (on_send)
+		on_send(thread);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "bdev.h"
 
+#include "spdk/env.h"
 #include "support/bdev_module.h"
 
 enum pvfs_op pvfs_op_of(enum spdk_bdev_io_type type)
@@ -25,6 +26,7 @@ void pvfs_io_from(struct pvfs_io *io, const struct spdk_bdev_io *bdev_io)
 {
 	io->op = pvfs_op_of(bdev_io->type);
 	io->implied = io->must_copy = false;
+	io->rank = PVFS_RANK_NORMAL;
 	io->offset = bdev_io->u.bdev.offset_blocks * bdev_io->bdev->blocklen;
 	io->length = bdev_io->u.bdev.num_blocks * bdev_io->bdev->blocklen;
 	io->iov = bdev_io->u.bdev.iovs;
@@ -90,7 +92,7 @@ static int dump_info_json(void *context, struct spdk_json_write_ctx *w)
 	spdk_json_write_named_object_begin(w, "pvfs");
 	spdk_json_write_named_string(w, "vm", volume->info.vm);
 	spdk_json_write_named_string(w, "serial", volume->info.serial);
-	spdk_json_write_named_string(w, "base_bdev", volume->device->bdev->name);
+	spdk_json_write_named_string(w, "base_bdev", volume->traits->bdev);
 	spdk_json_write_object_end(w);
 	return 0;
 }
@@ -117,6 +119,7 @@ int volume_register_bdev(struct pvfs_volume *volume)
 	bdev->blocklen = volume->info.block_size;
 	bdev->phys_blocklen = volume->info.physical_block_size;
 	bdev->blockcnt = volume->info.size / volume->info.block_size;
-	bdev->numa = volume->device->bdev->numa;
+	bdev->numa.id = volume->info.numa_node;
+	bdev->numa.id_valid = volume->info.numa_node != SPDK_ENV_NUMA_ID_ANY;
 	return spdk_bdev_register(bdev);
 }

@@ -10,11 +10,11 @@
 /* Of one drive on one thread. */
 #define MAX_PIECES 64
 
-static _Thread_local unsigned int held_requests;
+_Thread_local unsigned int dispatch_held_requests;
 
 unsigned int pvfs_held_requests(void)
 {
-	return held_requests;
+	return dispatch_held_requests;
 }
 
 static inline struct drive_channel *drive_of(const struct dispatch_channel *channel)
@@ -138,7 +138,7 @@ static bool send_next(struct drive_channel *drive)
 
 	struct pvfs_io *io = SPDK_CONTAINEROF(request, struct pvfs_io, internal.turn.request);
 
-	held_requests -= request->length == 0;
+	dispatch_held_requests -= request->length == 0;
 	io->internal.turn.sent_ns = clock_now_ns();
 	if (request->is_cut) {
 		send_piece(io, length, ticket);
@@ -179,12 +179,6 @@ static int poll_drive(void *channel)
 	return SPDK_POLLER_IDLE;
 }
 
-static inline enum pvfs_op op_to_charge(const struct dispatch_channel *channel,
-					const struct pvfs_io *io)
-{
-	return spdk_unlikely(io->op == PVFS_OP_WRITE_ZEROES) ? channel->zeroing_costs_as : io->op;
-}
-
 static void hold(struct dispatch_channel *channel, struct pvfs_io *io, uint64_t now_ns)
 {
 	struct pvfs_io_turn *turn = &io->internal.turn;
@@ -192,12 +186,12 @@ static void hold(struct dispatch_channel *channel, struct pvfs_io *io, uint64_t 
 	turn->pieces = 0;
 	turn->status = 0;
 	turn->request = (struct sched_request){
-		.op = op_to_charge(channel, io),
+		.op = dispatch_op_to_charge(channel, io),
 		.offset = io->offset,
 		.length = io->op == PVFS_OP_FLUSH ? 0 : io->length,
 		.unit = channel->block_size,
 	};
-	held_requests++;
+	dispatch_held_requests++;
 	sched_hold(channel->queue, &turn->request, now_ns);
 	pump(drive_of(channel));
 }
@@ -226,8 +220,8 @@ void dispatch_submit(struct dispatch_channel *channel, struct pvfs_io *io)
 	uint64_t now_ns = clock_now_ns();
 
 	begin(channel, io, now_ns);
-	if (spdk_likely(sched_pass(channel->queue, op_to_charge(channel, io), io->length, now_ns,
-				   &turn->ticket)))
+	if (spdk_likely(sched_pass(channel->queue, dispatch_op_to_charge(channel, io), io->length,
+				   now_ns, &turn->ticket)))
 		layer_submit(channel->below, io);
 	else
 		hold(channel, io, now_ns);

@@ -4,6 +4,7 @@
 
 #include "drive.h"
 #include "io/layer.h"
+#include "spdk/likely.h"
 
 struct dispatcher {
 	struct layer layer;
@@ -31,6 +32,15 @@ static inline struct dispatch_channel *dispatch_channel_of(struct layer_channel 
 {
 	return (struct dispatch_channel *)channel;
 }
+
+static inline enum pvfs_op dispatch_op_to_charge(const struct dispatch_channel *channel,
+						 const struct pvfs_io *io)
+{
+	return spdk_unlikely(io->op == PVFS_OP_WRITE_ZEROES) ? channel->zeroing_costs_as : io->op;
+}
+
+/* What pvfs_held_requests() returns. */
+extern _Thread_local unsigned int dispatch_held_requests;
 
 /* What the layer's `submit` does. */
 void dispatch_submit(struct dispatch_channel *channel, struct pvfs_io *io);

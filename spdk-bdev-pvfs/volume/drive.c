@@ -18,6 +18,7 @@ struct drive {
 
 struct flow {
 	struct sched_flow flow;
+	_Atomic(struct ranks *) ranks;
 	struct drive *drive;
 	unsigned int references;
 	LIST_ENTRY(flow) link;
@@ -51,6 +52,7 @@ static int open_flow_channel(void *io_device, void *context)
 	struct flow_channel *channel = context;
 	struct flow *flow = io_device;
 
+	channel->ranks = &flow->ranks;
 	channel->drive = spdk_get_io_channel(flow->drive);
 	if (!channel->drive)
 		return -ENOMEM;
@@ -60,7 +62,14 @@ static int open_flow_channel(void *io_device, void *context)
 
 static void close_flow_channel(void *flow, void *context)
 {
-	spdk_put_io_channel(((struct flow_channel *)context)->drive);
+	struct flow_channel *channel = context;
+
+	if (channel->rank_lane) {
+		spdk_poller_unregister(&channel->rank_lane->poller);
+		sched_lane_close(&channel->rank_lane->lane);
+		free(channel->rank_lane);
+	}
+	spdk_put_io_channel(channel->drive);
 }
 
 static struct drive *find_or_add_drive(const char *name)
@@ -135,6 +144,7 @@ void flow_put(struct flow *flow)
 		LIST_REMOVE(drive, link);
 	spdk_io_device_unregister(flow, flow_unregistered);
 	waiter_wait(&flow->unregistered);
+	free(flow->ranks);
 	free(flow);
 	if (last) {
 		spdk_io_device_unregister(drive, drive_unregistered);

@@ -9,6 +9,21 @@
 #include "sched/scheduler.h"
 #include "spdk/thread.h"
 
+/* What orders a VM's own requests, and a thread's part of it. ranks.c makes them. */
+struct ranks {
+	struct sched_device device;
+	struct sched_flow flows[PVFS_RANKS];
+	struct sched_seat seats[];
+};
+
+struct rank_lane {
+	struct sched_lane lane;
+	struct sched_queue queues[PVFS_RANKS];
+	struct spdk_poller *poller; /* paused unless `polling` */
+	unsigned int held;
+	bool pumping, polling;
+};
+
 struct drive_channel {
 	struct sched_lane lane;
 	/* dispatch.c's. */
@@ -19,8 +34,15 @@ struct drive_channel {
 
 struct flow_channel {
 	struct sched_queue queue;
+	_Atomic(struct ranks *) *ranks; /* the flow's */
+	struct rank_lane *rank_lane;
 	struct spdk_io_channel *drive;
 };
+
+static inline struct flow_channel *flow_channel_of(struct sched_queue *queue)
+{
+	return (struct flow_channel *)queue;
+}
 
 struct flow;
 

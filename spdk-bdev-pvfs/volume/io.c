@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "io.h"
 
+#include "ranks.h"
 #include "spdk/likely.h"
 #include "support/clock.h"
 
@@ -45,7 +46,7 @@ static int release_held(void *channel)
 
 	spdk_poller_unregister(&ours->timer);
 	for (struct pvfs_io *io; (io = io_queue_take(&held));)
-		dispatch_submit(ours->dispatch, io);
+		ranks_submit(ours->dispatch, io);
 	return SPDK_POLLER_BUSY;
 }
 
@@ -56,7 +57,7 @@ static void hold(struct volume_channel *ours, struct pvfs_io *io)
 	if (ours->timer)
 		io_queue_add(&ours->held, io);
 	else
-		dispatch_submit(ours->dispatch, io);
+		ranks_submit(ours->dispatch, io);
 }
 
 void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
@@ -71,7 +72,7 @@ void pvfs_submit(struct spdk_io_channel *channel, struct pvfs_io *io)
 		 io->op != PVFS_OP_FLUSH)
 		hold(ours, io);
 	else
-		dispatch_submit(ours->dispatch, io);
+		ranks_submit(ours->dispatch, io);
 }
 
 static struct dispatch_channel *dispatch_of(struct spdk_io_channel *channel)
@@ -93,7 +94,10 @@ bool pvfs_has_uncommitted(struct spdk_io_channel *channel)
 
 void pvfs_hurry(struct spdk_io_channel *channel)
 {
-	sched_hurry(dispatch_of(channel)->queue, clock_now_ns());
+	struct sched_queue *queue = dispatch_of(channel)->queue;
+
+	ranks_hurry(flow_channel_of(queue)->rank_lane);
+	sched_hurry(queue, clock_now_ns());
 }
 
 bool pvfs_owes(struct spdk_io_channel *channel)

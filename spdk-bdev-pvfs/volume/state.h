@@ -10,8 +10,9 @@
 struct pvfs_volume {
 	struct pvfs_volume_info info;
 	struct dispatcher dispatcher;
-	const struct pvfs_device *device; /* its pool's, or else the next */
-	struct pvfs_device own_device;
+	const struct drive_traits *traits; /* its pool's, or else its own */
+	struct drive_traits own_traits;
+	struct pvfs_device own_device; /* zeros in a pool */
 	struct spdk_bdev bdev;
 	void *port;		    /* the front end's, while it serves the volume */
 	const atomic_bool *is_held; /* or NULL */

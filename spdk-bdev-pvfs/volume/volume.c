@@ -36,29 +36,29 @@ void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH 
 	snprintf(serial, PVFS_SERIAL_LENGTH + 1, "pvfs-%.8s%.4s%.3s", text, text + 9, text + 14);
 }
 
-uint32_t volume_default_block_size(const struct pvfs_device *device)
+uint32_t volume_default_block_size(const struct drive_traits *traits)
 {
-	return device->block_size == 512 ? 512 : 4096;
+	return traits->block_size == 512 ? 512 : 4096;
 }
 
-static void describe_device(struct pvfs_volume_info *info, const struct pvfs_device *device)
+static void describe_drive(struct pvfs_volume_info *info, const struct drive_traits *traits)
 {
-	uint32_t physical = spdk_bdev_get_physical_block_size(device->bdev);
+	uint32_t physical = traits->physical_block_size;
 
 	info->physical_block_size = spdk_u32_is_pow2(physical) ?
 					    spdk_max(info->block_size, physical) :
 					    info->block_size;
-	info->needs_dma = device->pci.present;
-	info->max_threads = device->pci.present ? device->pci.queues : UINT32_MAX;
-	info->numa_node = device->pci.present ? device->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
+	info->needs_dma = traits->needs_dma;
+	info->max_threads = traits->pci.present ? traits->pci.queues : UINT32_MAX;
+	info->numa_node = traits->pci.present ? traits->pci.numa_node : SPDK_ENV_NUMA_ID_ANY;
 }
 
 static int fill_info(struct pvfs_volume *volume, const struct volume_options *options,
 		     struct pvfs_error *error)
 {
-	const struct pvfs_device *device = volume->device;
+	const struct pvfs_device *device = &volume->own_device;
 	const struct volume_in_pool *in_pool = options->in_pool;
-	uint32_t block_size = options->block_size ?: volume_default_block_size(device);
+	uint32_t block_size = options->block_size ?: volume_default_block_size(volume->traits);
 	struct pvfs_volume_info *info = &volume->info;
 
 	if (!in_pool && block_size < device->block_size)
@@ -69,7 +69,7 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 	info->size = in_pool ? in_pool->size : device->size / block_size * block_size;
 	if (info->size == 0)
 		return pvfs_fail(error, -EINVAL, "bdev '%s' is smaller than one block",
-				 device->bdev->name);
+				 volume->traits->bdev);
 
 	snprintf(info->name, sizeof(info->name), "%s", options->name);
 	volume_serial(&options->uuid, info->serial);
@@ -78,7 +78,7 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 	info->block_size = block_size;
 	info->read_only = options->read_only;
 	info->can_discard = (in_pool || device->can_discard) && !options->read_only;
-	describe_device(info, device);
+	describe_drive(info, volume->traits);
 	info->disk_sequence = in_pool ? in_pool->disk_sequence : device_disk_sequence(device);
 	info->remote = device->lease != NULL;
 	return 0;
@@ -87,8 +87,8 @@ static int fill_info(struct pvfs_volume *volume, const struct volume_options *op
 static void follow_growth(void *context)
 {
 	struct pvfs_volume *volume = context;
-	uint64_t size = spdk_bdev_get_num_blocks(volume->device->bdev)
-			<< volume->device->block_shift;
+	uint64_t size = spdk_bdev_get_num_blocks(volume->own_device.bdev)
+			<< volume->own_device.block_shift;
 
 	size -= size % volume->info.block_size;
 	if (size > volume->info.size)
@@ -97,7 +97,7 @@ static void follow_growth(void *context)
 
 void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
 {
-	struct lease *lease = volume->device->lease;
+	struct lease *lease = volume->own_device.lease;
 
 	lease->look_at_size = follow_growth;
 	lease->context = volume;
@@ -106,37 +106,37 @@ void pvfs_take_lease(struct pvfs_volume *volume, bool returning)
 
 void pvfs_expect_last_host(struct pvfs_volume *volume, uint16_t tag)
 {
-	volume->device->lease->claim = (struct lease_claim){ .follows = tag };
+	volume->own_device.lease->claim = (struct lease_claim){ .follows = tag };
 }
 
 uint16_t pvfs_last_host(const struct pvfs_volume *volume)
 {
-	return volume->device->lease ? lease_last_host(volume->device->lease) : 0;
+	return volume->own_device.lease ? lease_last_host(volume->own_device.lease) : 0;
 }
 
 void pvfs_let_go(struct pvfs_volume *volume)
 {
-	lease_let_go(volume->device->lease);
+	lease_let_go(volume->own_device.lease);
 }
 
 void pvfs_deny_lease(struct pvfs_volume *volume, const char *why)
 {
-	lease_deny(volume->device->lease, why);
+	lease_deny(volume->own_device.lease, why);
 }
 
 bool pvfs_lease_is_denied(const struct pvfs_volume *volume)
 {
-	return volume->device->lease && volume->device->lease->state == LEASE_DENIED;
+	return volume->own_device.lease && volume->own_device.lease->state == LEASE_DENIED;
 }
 
 bool pvfs_awaits_lease(const struct pvfs_volume *volume)
 {
-	return volume->device->lease && volume->device->lease->state == LEASE_TAKING;
+	return volume->own_device.lease && volume->own_device.lease->state == LEASE_TAKING;
 }
 
 bool pvfs_drive_is_gone(const struct pvfs_volume *volume)
 {
-	return volume->info.needs_dma && volume->device->removed;
+	return volume->traits->pci.present && *volume->traits->is_gone;
 }
 
 /* So the volume has one serial on all hosts. */
@@ -151,12 +151,12 @@ static int check_remote(const struct pvfs_volume *volume, struct pvfs_error *err
 {
 	struct spdk_uuid uuid;
 
-	if (!volume->device->lease)
+	if (!volume->own_device.lease)
 		return 0;
-	volume_remote_uuid(volume->device->bdev, &uuid);
+	volume_remote_uuid(volume->own_device.bdev, &uuid);
 	if (spdk_uuid_compare(&uuid, &volume->bdev.uuid))
 		return pvfs_fail(error, -EXDEV, "bdev '%s' is not the disk that has this UUID",
-				 volume->device->bdev->name);
+				 volume->own_device.bdev->name);
 	return frontend ? 0 : pvfs_fail(error, -ENOTSUP, "only pvfsd serves remote volumes");
 }
 
@@ -170,7 +170,7 @@ static void dismantle(struct pvfs_volume *volume)
 	spdk_io_device_unregister(volume, channels_gone);
 	waiter_wait(&volume->unregistered);
 	dispatcher_close(&volume->dispatcher);
-	if (volume->device == &volume->own_device)
+	if (volume->traits == &volume->own_traits)
 		device_close(&volume->own_device);
 	free(volume);
 }
@@ -183,9 +183,8 @@ static int assemble(struct pvfs_volume *volume, const struct volume_options *opt
 
 	if (check_remote(volume, error) || fill_info(volume, options, error))
 		return error->code;
-	if (dispatcher_open(&volume->dispatcher, below,
-			    options->drive ?: volume->device->medium_name, options->tenant,
-			    options->counters, error))
+	if (dispatcher_open(&volume->dispatcher, below, options->drive ?: volume->traits->drive,
+			    options->tenant, options->counters, error))
 		return error->code;
 
 	int rc = volume_register_bdev(volume);
@@ -206,11 +205,13 @@ struct pvfs_volume *volume_open(const struct volume_options *options, struct pvf
 	}
 	volume->bdev.uuid = options->uuid;
 	volume->is_held = options->in_pool ? options->in_pool->is_held : NULL;
-	volume->device = options->in_pool ? options->in_pool->device : &volume->own_device;
+	volume->traits = options->in_pool ? options->in_pool->traits : &volume->own_traits;
 	if (!options->in_pool && device_open(&volume->own_device, &options->base, error)) {
 		free(volume);
 		return NULL;
 	}
+	if (!options->in_pool)
+		volume->own_traits = device_traits(&volume->own_device);
 	spdk_io_device_register(volume, volume_channel_create, volume_channel_destroy,
 				sizeof(struct volume_channel), options->name);
 	if (assemble(volume, options, error)) {
@@ -276,10 +277,10 @@ void volume_rebase(struct pvfs_volume *volume, const struct volume_in_pool *in_p
 	struct dispatcher old = volume->dispatcher;
 
 	volume->dispatcher = *dispatcher;
-	volume->device = in_pool->device;
+	volume->traits = in_pool->traits;
 	volume->is_held = in_pool->is_held;
 	volume->info.disk_sequence = in_pool->disk_sequence;
-	describe_device(&volume->info, volume->device);
+	describe_drive(&volume->info, volume->traits);
 	dispatcher_close(&old);
 }
 
@@ -302,11 +303,11 @@ int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *gran
 
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w)
 {
-	device_describe(volume->device, w);
+	drive_traits_describe(volume->traits, w);
 	spdk_json_write_named_string(w, "scheduled_on", flow_drive_name(volume->dispatcher.flow));
 	spdk_json_write_named_uint64(w, "bound", flow_bound(volume->dispatcher.flow));
 
-	const struct lease *lease = volume->device->lease;
+	const struct lease *lease = volume->own_device.lease;
 
 	if (lease) {
 		spdk_json_write_named_string(w, "remote", lease->ops->kind);

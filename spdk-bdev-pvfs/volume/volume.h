@@ -8,12 +8,12 @@
 /* What a pool gives a volume. */
 struct volume_in_pool {
 	struct layer *layer;
-	const struct pvfs_device *device; /* at the bottom */
+	const struct drive_traits *traits;
 	uint64_t size, disk_sequence;
 	const atomic_bool *is_held; /* while it is true, new changes wait */
 };
 
-/* The VM's name, the tenant, the counters, the layer and the device outlive the volume. */
+/* The VM's name, the tenant, the counters, the layer and its traits outlive the volume. */
 struct volume_options {
 	const char *name;
 	const char *vm;
@@ -53,4 +53,4 @@ int volume_allow(const struct pvfs_volume *volume, const struct pvfs_grant *gran
 void volume_describe(const struct pvfs_volume *volume, struct spdk_json_write_ctx *w);
 void volume_serial(const struct spdk_uuid *uuid, char serial[PVFS_SERIAL_LENGTH + 1]);
 void volume_remote_uuid(const struct spdk_bdev *base, struct spdk_uuid *uuid);
-uint32_t volume_default_block_size(const struct pvfs_device *device);
+uint32_t volume_default_block_size(const struct drive_traits *traits);

@@ -16,7 +16,7 @@ from harness.share import VIRTIOFSD, Share
 FILE_MIB = 128
 # Each workload is held against the better of these.
 PEERS = {"virtiofsd": "--thread-pool-size=0", "virtiofsd-pool": "--thread-pool-size=16"}
-SERVERS = {"pvfs": "--idle-sleep=10ms"} | PEERS
+SERVERS = {"pvfs": "--idle-sleep=auto"} | PEERS
 
 
 def start_servers(

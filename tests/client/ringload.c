@@ -2,10 +2,12 @@
 /*
  * ringload SECONDS LOAD...: random I/O from one polling thread, and a JSON list of the results.
  * A load is read|write:KIB:DEPTH:SOCKET. One of depth 0 only attaches. After read or write, +odd
- * puts the buffers at odd addresses, and +whole allocates all of the client's RAM. Like a guest's
- * driver, it writes each request's descriptors anew, and kicks only when asked to.
+ * puts the buffers at odd addresses, and +whole allocates all of the client's RAM. +flush follows
+ * each write with a flush, +idle gives the idle I/O class, and +paced sleeps 5 ms before each
+ * request. Like a guest's driver, it writes descriptors anew, and kicks only when asked to.
  */
 #include <err.h>
+#include <linux/ioprio.h>
 #include <linux/virtio_blk.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -21,6 +23,7 @@
 #define MAX_DEPTH 256
 #define RING_SIZE 1024
 #define WARM_UP_NS 200000000
+#define PACE_NS 4800000
 #define STALL_NS 20000000000
 #define MAX_SAMPLES (1 << 20)
 /* Reading the clock for every request would make the client the limit. */
@@ -34,7 +37,8 @@ struct control {
 struct load {
 	struct frontend frontend;
 	struct control *controls;
-	uint32_t type, block, depth, sample_mask, shift;
+	uint32_t type, block, depth, sample_mask, shift, ioprio;
+	bool flushes, is_paced;
 	uint16_t next_avail, next_used;
 	uint64_t random, submitted, completed, kicks;
 	uint64_t started_ns[MAX_DEPTH]; /* 0 unless the request is a sample */
@@ -68,12 +72,17 @@ static void enqueue(struct load *load, unsigned int slot)
 	uint16_t data_flags = load->type == VIRTIO_BLK_T_IN ? VRING_DESC_F_WRITE : 0;
 	uint16_t head = (uint16_t)(slot * 3);
 	struct vring_desc *desc = &frontend->ring.desc[head];
+	bool is_flush = load->flushes && control->header.type == VIRTIO_BLK_T_OUT;
 
-	control->header = (struct virtio_blk_outhdr){ load->type, 0,
+	if (load->is_paced)
+		nanosleep(&(struct timespec){ .tv_nsec = PACE_NS }, NULL);
+	control->header = (struct virtio_blk_outhdr){ load->type, load->ioprio,
 						      random_block(load) * (load->block / 512) };
+	if (is_flush)
+		control->header = (struct virtio_blk_outhdr){ .type = VIRTIO_BLK_T_FLUSH };
 	control->status = 0xff;
 	desc[0] = (struct vring_desc){ control_addr, sizeof(control->header), VRING_DESC_F_NEXT,
-				       head + 1 };
+				       head + 1 + is_flush };
 	desc[1] = (struct vring_desc){ data_addr, load->block, VRING_DESC_F_NEXT | data_flags,
 				       head + 2 };
 	desc[2] = (struct vring_desc){ control_addr + offsetof(struct control, status), 1,
@@ -162,6 +171,11 @@ static struct load *open_load(char *words, bool alone)
 	load->block = (uint32_t)strtoul(kib, NULL, 10) << 10;
 	load->depth = (uint32_t)strtoul(depth, NULL, 10);
 	load->sample_mask = alone || load->depth > 1 ? SAMPLE_EVERY - 1 : 0;
+	load->flushes = strstr(op, "+flush") != NULL;
+	load->ioprio = strstr(op, "+idle") ? IOPRIO_CLASS_IDLE << IOPRIO_CLASS_SHIFT : 0;
+	load->is_paced = strstr(op, "+paced") != NULL;
+	if (load->is_paced)
+		load->sample_mask = 0;
 	load->random = seed++;
 	if (load->depth > MAX_DEPTH || !load->block)
 		errx(2, "the depth is at most %d, and the size at least 1", MAX_DEPTH);
@@ -206,7 +220,7 @@ int main(int argc, char **argv)
 
 	uint64_t duration_ns = (uint64_t)(strtod(argv[1], NULL) * 1e9);
 
-	run_for(loads, count, WARM_UP_NS);
+	run_for(loads, count, duration_ns < WARM_UP_NS ? duration_ns : WARM_UP_NS);
 	for (size_t i = 0; i < count; i++) {
 		measured[i] = loads[i]->completed;
 		loads[i]->sample_count = 0;

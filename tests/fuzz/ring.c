@@ -67,7 +67,8 @@ static void serve(struct ring *ring, uint16_t head)
 		return;
 	}
 	ring_take(ring, head);
-	if (result == RING_CHAIN_OK && blk_decode(&info, &chain, &io, &written) == BLK_SUBMIT)
+	if (result == RING_CHAIN_OK &&
+	    blk_decode(&info, &chain, &io, &written, &(uint8_t){ 0 }) == BLK_SUBMIT)
 		touch_buffers(&io);
 	*chain.last_byte = 0;
 	ring_complete(ring, head, written + 1);

@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import os
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -57,6 +58,10 @@ class Op(IntEnum):
     COPY_FILE_RANGE = 47
     SYNCFS = 50
     TMPFILE = 51
+    ATTACH_TABLE = 252
+    SUBSCRIBE = 253
+    UNSUBSCRIBE = 254
+    READ_EVENTS = 255
 
 
 class Entry(NamedTuple):
@@ -125,15 +130,16 @@ class Fuse:
         low, high = struct.unpack_from("<12xI16xI", self.call(Op.INIT, 0, given))
         return int(high << 32 | low)
 
-    def start(self, op: int, node: int, body: bytes = b"", room: int = 4096) -> Call:
+    def start(
+        self, op: int, node: int, body: bytes = b"", room: int = 4096, data: Sequence[Buffer] = ()
+    ) -> Call:
         ring, unique = self.frontend.rings[self.queue], next(self._uniques)
         header = struct.pack(
             "<IIQQIIII", 40 + len(body), op, unique, node, self.uid, self.gid, self.task, 0
         )
         reply = self.memory.writable(16 + room)
-        return Call(
-            ring, ring.post([self.memory.readable(header + body), reply], reply), reply, unique
-        )
+        chain = [self.memory.readable(header + body), reply, *data]
+        return Call(ring, ring.post(chain, reply), reply, unique)
 
     def call(self, op: int, node: int, body: bytes = b"", room: int = 4096) -> bytes:
         top = self.memory.top

@@ -1,8 +1,10 @@
 """pvfs-share and virtiofsd, and guests that mount what they serve."""
 
 import ast
+import contextlib
 import shlex
 import socket
+import struct
 import textwrap
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -44,6 +46,21 @@ class Share(Process):
     def cpu_seconds(self) -> float:
         return cpu_seconds(self.server_pid)
 
+    def is_asleep(self) -> bool:
+        """Whether none of its threads is running, or waiting for a CPU or a disk."""
+        tasks = Path(f"/proc/{self.server_pid}/task").iterdir()
+        return all((task / "stat").read_text().rpartition(") ")[2][0] == "S" for task in tasks)
+
+    def watches(self) -> int:
+        """Its fanotify marks, as the kernel counts them."""
+        process = Path(f"/proc/{self.server_pid}")
+        count = 0
+        for fd in (process / "fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if "fanotify" in fd.readlink().name:
+                    count += (process / "fdinfo" / fd.name).read_text().count("fanotify ino:")
+        return count
+
     def counts(self) -> tuple[int, int]:
         """Kicks and requests, from the server's record."""
         record = (self.socket.parent / f"run/shares/{self.child.pid}.stats").read_bytes()
@@ -59,6 +76,20 @@ class Share(Process):
             *("-chardev", f"socket,id={name},path={qemu_text(self.socket)}"),
             *("-device", device + options),
         ]
+
+
+def answering(folder: Path, call: str, error: int) -> list[Word]:
+    """A Share's wrapper, under which that system call does nothing and returns the error, or 0."""
+    number = {"fanotify_init": 300, "fanotify_mark": 301}[call]
+    load_number, jump_if_equal, give, with_errno, allow = 0x20, 0x15, 0x06, 0x50000, 0x7FFF0000
+    program = [
+        (load_number, 0, 0, 0),
+        (jump_if_equal, 0, 1, number),
+        (give, 0, 0, with_errno | error),
+        (give, 0, 0, allow),
+    ]
+    (folder / f"{call}.bpf").write_bytes(b"".join(struct.pack("<HBBI", *line) for line in program))
+    return ["setpriv", "--seccomp-filter", folder / f"{call}.bpf"]
 
 
 def tools_share(folder: Path, program: Path = BUILD / "bin/pvfs-share") -> Share:

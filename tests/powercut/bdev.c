@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * A drive that loses power, for tests. It completes requests in a random order. At a cut, each
- * write that no flush has covered is dropped, kept or torn at sectors, in a random order; then
- * the bdev is removed. Its medium stays, for the next bdev_powercut_create. It can also rot: at a
- * cut, one copy of some metadata pages then loses a bit.
+ * Drives that lose power, for tests: "drive", "drive2" and "drive3". They complete requests in a
+ * random order. At a cut, each write that no flush has covered is dropped, kept or torn at sectors,
+ * in a random order; then the bdev is removed. Its medium stays, for the next bdev_powercut_create.
+ * A drive can also rot: at a cut, one copy of some metadata pages then loses a bit. And it can
+ * hang, fail, or have unreadable sectors.
  */
 #include "spdk/bdev_module.h"
 #include "spdk/crc32.h"
+#include "spdk/env.h"
 #include "spdk/rpc.h"
 #include "spdk/util.h"
 
@@ -15,6 +17,7 @@
 #define MEDIUM_BYTES (48UL << 20)
 #define MAX_WRITES 65536
 #define MAX_PENDING 4096
+#define DRIVES 3
 #define RUBBISH 0xa5
 
 struct write {
@@ -22,7 +25,15 @@ struct write {
 	uint8_t data[];
 };
 
-static struct {
+struct faults {
+	char *name;
+	bool hangs, fails_reads, fails_writes, fails_flushes;
+	bool is_pulled; /* it loses power, and cannot be made */
+	bool stays_bad; /* otherwise a write mends the bad range */
+	uint64_t bad_offset, bad_length;
+};
+
+static struct drive {
 	uint8_t medium[MEDIUM_BYTES];
 	uint8_t cached[MEDIUM_BYTES]; /* what reads see */
 	struct write *unflushed[MAX_WRITES];
@@ -30,52 +41,73 @@ static struct {
 	uint64_t writes;
 	struct spdk_bdev_io *pending[MAX_PENDING];
 	size_t pending_count;
+	uint32_t block_size, bytes;
+	bool exists, powered, is_doomed;
+	struct faults faults;
+	struct spdk_bdev bdev;
+} drives[DRIVES];
+
+static char names[DRIVES][8] = { "drive", "drive2", "drive3" };
+
+static struct {
 	unsigned short random[3];
 	/* Requests until the next cut, and from then until the one after; 0 is never. */
 	uint32_t fuse, next_fuse, cuts;
-	uint32_t block_size, bytes;
-	bool ignore_flush, rots, holds_trims, exists, powered;
+	uint32_t lag; /* at the next cut, all drives but one go on for so many more */
+	uint64_t lag_ends_at;
+	bool stays_off; /* after a cut each drive counts as pulled */
+	bool ignore_flush, rots, holds_trims;
 	struct spdk_poller *poller;
-	struct spdk_bdev bdev;
-} drive;
+} power;
 
 static size_t below(size_t limit)
 {
-	return (size_t)nrand48(drive.random) % limit;
+	return (size_t)nrand48(power.random) % limit;
 }
 
-static void take_write(const struct spdk_bdev_io *io)
+/* NULL stands for the first. It frees the name. */
+static struct drive *drive_named(char *name)
 {
-	uint64_t offset = io->u.bdev.offset_blocks * drive.block_size,
-		 length = io->u.bdev.num_blocks * drive.block_size;
+	int index = DRIVES - 1;
+
+	while (index && !(name && strcmp(name, names[index]) == 0))
+		index--;
+	free(name);
+	return &drives[index];
+}
+
+static void take_write(struct drive *drive, const struct spdk_bdev_io *io)
+{
+	uint64_t offset = io->u.bdev.offset_blocks * drive->block_size,
+		 length = io->u.bdev.num_blocks * drive->block_size;
 	struct write *write = malloc(sizeof(*write) + length);
 
-	if (!write || drive.unflushed_count == MAX_WRITES)
+	if (!write || drive->unflushed_count == MAX_WRITES)
 		abort();
-	*write = (struct write){ offset, length, ++drive.writes };
+	*write = (struct write){ offset, length, ++drive->writes };
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		spdk_copy_iovs_to_buf(write->data, length, io->u.bdev.iovs, io->u.bdev.iovcnt);
 	else
 		memset(write->data, io->type == SPDK_BDEV_IO_TYPE_UNMAP ? RUBBISH : 0, length);
-	memcpy(drive.cached + offset, write->data, length);
-	drive.unflushed[drive.unflushed_count++] = write;
+	memcpy(drive->cached + offset, write->data, length);
+	drive->unflushed[drive->unflushed_count++] = write;
 }
 
-static void flush_up_to(uint64_t number)
+static void flush_up_to(struct drive *drive, uint64_t number)
 {
 	size_t kept = 0;
 
-	for (size_t i = 0; i < drive.unflushed_count; i++) {
-		struct write *write = drive.unflushed[i];
+	for (size_t i = 0; i < drive->unflushed_count; i++) {
+		struct write *write = drive->unflushed[i];
 
 		if (write->number > number) {
-			drive.unflushed[kept++] = write;
+			drive->unflushed[kept++] = write;
 			continue;
 		}
-		memcpy(drive.medium + write->offset, write->data, write->length);
+		memcpy(drive->medium + write->offset, write->data, write->length);
 		free(write);
 	}
-	drive.unflushed_count = kept;
+	drive->unflushed_count = kept;
 }
 
 static bool changes_data(const struct spdk_bdev_io *io)
@@ -94,12 +126,12 @@ static bool is_metadata(const uint8_t *page)
 }
 
 /* Only pages that are there twice, and one of the two. */
-static void rot(void)
+static void rot(struct drive *drive)
 {
 	static uint8_t *pages[MEDIUM_BYTES / PAGE];
 	size_t count = 0;
 
-	for (uint8_t *page = drive.medium; page < drive.medium + drive.bytes; page += PAGE) {
+	for (uint8_t *page = drive->medium; page < drive->medium + drive->bytes; page += PAGE) {
 		if (!is_metadata(page))
 			continue;
 		for (size_t i = 0; i < count; i++) {
@@ -113,73 +145,135 @@ static void rot(void)
 	}
 }
 
-static void cut_power(void)
+static void cut_power(struct drive *drive)
 {
-	for (size_t i = 0; i < drive.pending_count; i++) {
-		if (changes_data(drive.pending[i]))
-			take_write(drive.pending[i]);
+	for (size_t i = 0; i < drive->pending_count; i++) {
+		if (changes_data(drive->pending[i]))
+			take_write(drive, drive->pending[i]);
 	}
-	while (drive.unflushed_count) {
-		size_t chosen = below(drive.unflushed_count), fate = below(3);
-		struct write *write = drive.unflushed[chosen];
+	while (drive->unflushed_count) {
+		size_t chosen = below(drive->unflushed_count), fate = below(3);
+		struct write *write = drive->unflushed[chosen];
 
-		for (uint64_t at = 0; at < write->length; at += drive.block_size) {
+		for (uint64_t at = 0; at < write->length; at += drive->block_size) {
 			if (fate == 1 || (fate == 2 && below(2)))
-				memcpy(drive.medium + write->offset + at, write->data + at,
-				       drive.block_size);
+				memcpy(drive->medium + write->offset + at, write->data + at,
+				       drive->block_size);
 		}
-		drive.unflushed[chosen] = drive.unflushed[--drive.unflushed_count];
+		drive->unflushed[chosen] = drive->unflushed[--drive->unflushed_count];
 		free(write);
 	}
-	if (drive.rots)
-		rot();
-	memcpy(drive.cached, drive.medium, drive.bytes);
-	drive.powered = false;
-	drive.cuts++;
-	drive.fuse = drive.next_fuse;
-	drive.next_fuse = 0;
-	spdk_bdev_unregister(&drive.bdev, NULL, NULL);
+	if (power.rots)
+		rot(drive);
+	memcpy(drive->cached, drive->medium, drive->bytes);
+	drive->powered = drive->is_doomed = false;
+	drive->faults.is_pulled |= power.stays_off;
+	spdk_bdev_unregister(&drive->bdev, NULL, NULL);
 }
 
-static int complete_one(void *unused)
+static void end_cut(void)
 {
-	if (!drive.pending_count)
-		return SPDK_POLLER_IDLE;
-	if (drive.powered && drive.fuse) {
-		if (--drive.fuse == 0)
-			cut_power();
+	for (struct drive *drive = drives; drive < drives + DRIVES; drive++) {
+		if (drive->is_doomed)
+			cut_power(drive);
 	}
+	power.cuts++;
+	power.lag = 0;
+	power.lag_ends_at = 0;
+	power.fuse = power.next_fuse;
+	power.next_fuse = 0;
+}
 
-	size_t chosen = below(drive.pending_count);
-	struct spdk_bdev_io *io = drive.pending[chosen];
+static void burn_fuse(struct drive *first)
+{
+	if (!power.fuse)
+		return;
+	if (--power.fuse)
+		return;
+	if (power.lag_ends_at) {
+		end_cut();
+		return;
+	}
+	for (struct drive *drive = drives; drive < drives + DRIVES; drive++)
+		drive->is_doomed = drive->powered;
+	if (!power.lag) {
+		end_cut();
+		return;
+	}
+	cut_power(first);
+	power.fuse = power.lag;
+	power.lag_ends_at = spdk_get_ticks() + spdk_get_ticks_hz() / 20;
+}
 
-	if (drive.holds_trims && io->type == SPDK_BDEV_IO_TYPE_UNMAP)
-		return SPDK_POLLER_IDLE;
-	drive.pending[chosen] = drive.pending[--drive.pending_count];
-	if (!drive.powered) {
+static bool is_refused(struct drive *drive, const struct spdk_bdev_io *io)
+{
+	struct faults *faults = &drive->faults;
+	uint64_t offset = io->u.bdev.offset_blocks * drive->block_size;
+	uint64_t end = offset + io->u.bdev.num_blocks * drive->block_size;
+	bool is_bad = faults->bad_length && offset < faults->bad_offset + faults->bad_length &&
+		      end > faults->bad_offset;
+
+	if (io->type == SPDK_BDEV_IO_TYPE_READ)
+		return faults->fails_reads || is_bad;
+	if (io->type == SPDK_BDEV_IO_TYPE_FLUSH)
+		return faults->fails_flushes;
+	if (is_bad && !faults->stays_bad && !faults->fails_writes)
+		faults->bad_length = 0;
+	return faults->fails_writes;
+}
+
+static bool complete_one(struct drive *drive)
+{
+	if (!drive->pending_count || (drive->faults.hangs && drive->powered))
+		return false;
+	if (drive->powered)
+		burn_fuse(drive);
+
+	size_t chosen = below(drive->pending_count);
+	struct spdk_bdev_io *io = drive->pending[chosen];
+
+	if (power.holds_trims && io->type == SPDK_BDEV_IO_TYPE_UNMAP)
+		return false;
+	drive->pending[chosen] = drive->pending[--drive->pending_count];
+	if (!drive->powered || is_refused(drive, io)) {
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
-		return SPDK_POLLER_BUSY;
+		return true;
 	}
 
 	if (changes_data(io))
-		take_write(io);
+		take_write(drive, io);
 	else if (io->type == SPDK_BDEV_IO_TYPE_READ)
 		spdk_copy_buf_to_iovs(io->u.bdev.iovs, io->u.bdev.iovcnt,
-				      drive.cached + io->u.bdev.offset_blocks * drive.block_size,
-				      io->u.bdev.num_blocks * drive.block_size);
-	else if (!drive.ignore_flush)
-		flush_up_to(*(uint64_t *)io->driver_ctx);
+				      drive->cached + io->u.bdev.offset_blocks * drive->block_size,
+				      io->u.bdev.num_blocks * drive->block_size);
+	else if (!power.ignore_flush)
+		flush_up_to(drive, *(uint64_t *)io->driver_ctx);
 	spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
-	return SPDK_POLLER_BUSY;
+	return true;
+}
+
+static int complete_some(void *unused)
+{
+	int busy[DRIVES], count = 0;
+
+	if (power.lag_ends_at && spdk_get_ticks() > power.lag_ends_at)
+		end_cut();
+	for (int i = 0; i < DRIVES; i++) {
+		if (drives[i].pending_count)
+			busy[count++] = i;
+	}
+	return count && complete_one(&drives[busy[count > 1 ? below(count) : 0]]);
 }
 
 /* For one reactor. A flush covers only the writes that had completed when it came. */
 static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
-	if (drive.pending_count == MAX_PENDING)
+	struct drive *drive = io->bdev->ctxt;
+
+	if (drive->pending_count == MAX_PENDING)
 		abort();
-	*(uint64_t *)io->driver_ctx = drive.writes;
-	drive.pending[drive.pending_count++] = io;
+	*(uint64_t *)io->driver_ctx = drive->writes;
+	drive->pending[drive->pending_count++] = io;
 }
 
 static bool supports(void *context, enum spdk_bdev_io_type type)
@@ -191,7 +285,7 @@ static bool supports(void *context, enum spdk_bdev_io_type type)
 
 static int destruct(void *context)
 {
-	drive.exists = false;
+	((struct drive *)context)->exists = false;
 	return 0;
 }
 
@@ -219,18 +313,24 @@ static void destroy_channel(void *device, void *channel)
 {
 }
 
+static struct spdk_io_channel *get_channel(void *context)
+{
+	return spdk_get_io_channel(&power);
+}
+
 static int start(void)
 {
-	spdk_io_device_register(&drive, create_channel, destroy_channel, 0, "powercut");
-	drive.poller = SPDK_POLLER_REGISTER(complete_one, NULL, 0);
+	spdk_io_device_register(&power, create_channel, destroy_channel, 0, "powercut");
+	power.poller = SPDK_POLLER_REGISTER(complete_some, NULL, 0);
 	return 0;
 }
 
 static void stop(void)
 {
-	flush_up_to(UINT64_MAX);
-	spdk_poller_unregister(&drive.poller);
-	spdk_io_device_unregister(&drive, NULL);
+	for (int i = 0; i < DRIVES; i++)
+		flush_up_to(&drives[i], UINT64_MAX);
+	spdk_poller_unregister(&power.poller);
+	spdk_io_device_unregister(&power, NULL);
 }
 
 static int context_size(void)
@@ -243,17 +343,17 @@ static struct spdk_bdev_module module = {
 };
 SPDK_BDEV_MODULE_REGISTER(powercut, &module)
 
-static void fill(uint32_t bytes, uint32_t block_size)
+static void fill(struct drive *drive, uint32_t bytes, uint32_t block_size)
 {
-	flush_up_to(UINT64_MAX);
-	drive.bytes = bytes;
-	drive.block_size = block_size;
-	memset(drive.medium, RUBBISH, bytes);
-	memset(drive.cached, RUBBISH, bytes);
+	flush_up_to(drive, UINT64_MAX);
+	drive->bytes = bytes;
+	drive->block_size = block_size;
+	memset(drive->medium, RUBBISH, bytes);
+	memset(drive->cached, RUBBISH, bytes);
 }
 
 struct medium {
-	char *image;
+	char *name, *image;
 	uint32_t mib, block_size;
 };
 
@@ -261,6 +361,7 @@ struct medium {
 static void rpc_insert(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 {
 	static const struct spdk_json_object_decoder decoders[] = {
+		{ "name", offsetof(struct medium, name), spdk_json_decode_string, true },
 		{ "image", offsetof(struct medium, image), spdk_json_decode_string, true },
 		{ "mib", offsetof(struct medium, mib), spdk_json_decode_uint32, false },
 		{ "block_size", offsetof(struct medium, block_size), spdk_json_decode_uint32,
@@ -269,14 +370,15 @@ static void rpc_insert(struct spdk_jsonrpc_request *request, const struct spdk_j
 	struct medium medium = { 0 };
 	bool done = !spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), &medium) &&
 		    medium.mib <= MEDIUM_BYTES >> 20;
+	struct drive *drive = drive_named(medium.name);
 
 	if (done)
-		fill(medium.mib << 20, medium.block_size);
+		fill(drive, medium.mib << 20, medium.block_size);
 	if (done && medium.image) {
 		int fd = open(medium.image, O_RDONLY | O_CLOEXEC);
 
-		done = fd >= 0 && read(fd, drive.medium, drive.bytes) == drive.bytes;
-		memcpy(drive.cached, drive.medium, drive.bytes);
+		done = fd >= 0 && read(fd, drive->medium, drive->bytes) == drive->bytes;
+		memcpy(drive->cached, drive->medium, drive->bytes);
 		if (fd >= 0)
 			close(fd);
 	}
@@ -285,33 +387,83 @@ static void rpc_insert(struct spdk_jsonrpc_request *request, const struct spdk_j
 }
 SPDK_RPC_REGISTER("bdev_powercut_insert", rpc_insert, SPDK_RPC_RUNTIME)
 
-/* There is one drive, named "drive". */
+static const struct spdk_json_object_decoder file_decoders[] = {
+	{ "name", offsetof(struct medium, name), spdk_json_decode_string, false },
+	{ "image", offsetof(struct medium, image), spdk_json_decode_string, true },
+};
+
+/* Writes to a file what the drive reads as. */
+static void rpc_save(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	struct medium medium = { 0 };
+
+	spdk_json_decode_object(params, file_decoders, SPDK_COUNTOF(file_decoders), &medium);
+
+	const struct drive *drive = drive_named(medium.name);
+	int fd = medium.image ? open(medium.image, O_WRONLY | O_CREAT | O_CLOEXEC, 0600) : -1;
+
+	spdk_jsonrpc_send_bool_response(
+		request, fd >= 0 && write(fd, drive->cached, drive->bytes) == drive->bytes);
+	if (fd >= 0)
+		close(fd);
+	free(medium.image);
+}
+SPDK_RPC_REGISTER("bdev_powercut_save", rpc_save, SPDK_RPC_RUNTIME)
+
+#define FAULT(member, type)                                                                        \
+	{ #member, offsetof(struct faults, member), spdk_json_decode_##type, true }
+
+/* Replaces the drive's faults. */
+static void rpc_fault(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		FAULT(name, string),	   FAULT(hangs, bool),	       FAULT(fails_reads, bool),
+		FAULT(fails_writes, bool), FAULT(fails_flushes, bool), FAULT(stays_bad, bool),
+		FAULT(bad_offset, uint64), FAULT(bad_length, uint64),  FAULT(is_pulled, bool),
+	};
+	struct faults faults = { 0 };
+	bool done = !spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), &faults);
+	struct drive *drive = drive_named(faults.name);
+
+	drive->faults = faults;
+	if (faults.is_pulled && drive->powered)
+		cut_power(drive);
+	spdk_jsonrpc_send_bool_response(request, done);
+}
+SPDK_RPC_REGISTER("bdev_powercut_fault", rpc_fault, SPDK_RPC_RUNTIME)
+
 static void rpc_create(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 {
 	static const struct spdk_bdev_fn_table functions = {
 		.destruct = destruct,
 		.submit_request = submit,
 		.io_type_supported = supports,
-		.get_io_channel = spdk_get_io_channel,
+		.get_io_channel = get_channel,
 		.dump_info_json = describe,
 		.write_config_json = write_config,
 	};
-	static char name[] = "drive";
+	struct medium medium = { 0 };
 
-	if (!drive.bytes)
-		fill(24 << 20, SECTOR);
-	if (!drive.exists) {
-		drive.bdev = (struct spdk_bdev){ .ctxt = &drive,
-						 .name = name,
-						 .product_name = name,
-						 .write_cache = 1,
-						 .blocklen = drive.block_size,
-						 .blockcnt = drive.bytes / drive.block_size,
-						 .module = &module,
-						 .fn_table = &functions };
-		drive.exists = drive.powered = spdk_bdev_register(&drive.bdev) == 0;
+	spdk_json_decode_object(params, file_decoders, SPDK_COUNTOF(file_decoders), &medium);
+	free(medium.image);
+
+	struct drive *drive = drive_named(medium.name);
+	char *name = names[drive - drives];
+
+	if (!drive->bytes)
+		fill(drive, 24 << 20, SECTOR);
+	if (!drive->exists && !drive->faults.is_pulled && !power.lag_ends_at) {
+		drive->bdev = (struct spdk_bdev){ .ctxt = drive,
+						  .name = name,
+						  .product_name = name,
+						  .write_cache = 1,
+						  .blocklen = drive->block_size,
+						  .blockcnt = drive->bytes / drive->block_size,
+						  .module = &module,
+						  .fn_table = &functions };
+		drive->exists = drive->powered = spdk_bdev_register(&drive->bdev) == 0;
 	}
-	spdk_jsonrpc_send_bool_response(request, drive.powered);
+	spdk_jsonrpc_send_bool_response(request, drive->powered);
 }
 SPDK_RPC_REGISTER("bdev_powercut_create", rpc_create, SPDK_RPC_RUNTIME)
 
@@ -319,24 +471,26 @@ SPDK_RPC_REGISTER("bdev_powercut_create", rpc_create, SPDK_RPC_RUNTIME)
 static void rpc_arm(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 {
 	static const struct spdk_json_object_decoder decoders[] = {
-		{ "seed", offsetof(typeof(drive), random), spdk_json_decode_uint16, false },
-		{ "fuse", offsetof(typeof(drive), fuse), spdk_json_decode_uint32, false },
-		{ "next_fuse", offsetof(typeof(drive), next_fuse), spdk_json_decode_uint32, false },
-		{ "ignore_flush", offsetof(typeof(drive), ignore_flush), spdk_json_decode_bool,
+		{ "seed", offsetof(typeof(power), random), spdk_json_decode_uint16, false },
+		{ "fuse", offsetof(typeof(power), fuse), spdk_json_decode_uint32, false },
+		{ "next_fuse", offsetof(typeof(power), next_fuse), spdk_json_decode_uint32, false },
+		{ "ignore_flush", offsetof(typeof(power), ignore_flush), spdk_json_decode_bool,
 		  false },
-		{ "holds_trims", offsetof(typeof(drive), holds_trims), spdk_json_decode_bool,
+		{ "holds_trims", offsetof(typeof(power), holds_trims), spdk_json_decode_bool,
 		  true },
-		{ "rots", offsetof(typeof(drive), rots), spdk_json_decode_bool, true },
+		{ "stays_off", offsetof(typeof(power), stays_off), spdk_json_decode_bool, true },
+		{ "lag", offsetof(typeof(power), lag), spdk_json_decode_uint32, true },
+		{ "rots", offsetof(typeof(power), rots), spdk_json_decode_bool, true },
 	};
 
-	if (params && spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), &drive)) {
+	if (params && spdk_json_decode_object(params, decoders, SPDK_COUNTOF(decoders), &power)) {
 		spdk_jsonrpc_send_error_response(request, -EINVAL, "bad parameters");
 		return;
 	}
 
 	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
 
-	spdk_json_write_uint32(w, drive.cuts);
+	spdk_json_write_uint32(w, power.cuts);
 	spdk_jsonrpc_end_result(request, w);
 }
 SPDK_RPC_REGISTER("bdev_powercut_arm", rpc_arm, SPDK_RPC_RUNTIME)

@@ -34,7 +34,7 @@ def refusal(folder, *flags):
         *[(["--memory", bad], "not a size") for bad in ["", "1024", "1.5G", "2 GiBs", "-1G"]],
         *[(["--memory", bad], "not between") for bad in ["1M", "65G", "99999999999999999999G"]],
         *[(["--metrics", bad], "not ADDR:PORT") for bad in ["9440", ":1", "a:65536", "a:b"]],
-        *[(["--idle-sleep", bad], "not off, or a time") for bad in ["5", "0s", "2h", "3601s"]],
+        *[(["--idle-sleep", bad], "not auto, off, or a") for bad in ["5", "0s", "2h", "3601s"]],
         (["--run-dir", ""], "--run-dir: the path is empty"),
         (["--run-dir", "/dev/null"], "--run-dir: /dev/null is not a directory"),
         (["--state-dir", "/dev/null/x"], "--state-dir: cannot make /dev/null/x"),

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness.frontend import Feature
-from harness.process import wait_until
+from harness.process import run, wait_until
 from harness.strace import Strace
 from harness.targets import RpcError, make_file
 from harness.vring import Status, Type
@@ -53,6 +53,85 @@ def test_a_slow_flush_is_awaited_and_later_ones_get_their_own(daemon, file_base,
         assert not any(ring.done(request) for request in [first, *later])
         assert {ring.wait(request) for request in [first, *later]} == {Status.OK}
     assert len(trace.calls()) == 2
+
+
+def test_only_a_change_makes_a_flush_sync(daemon, file_base, connect):
+    """The first one does too, for what an earlier daemon may have written."""
+    ring = connect(daemon.export("disk", file_base)).ring
+    steps = [
+        (lambda: None, 1),
+        (lambda: ring.read(0, 512), 0),
+        (lambda: ring.write(0, b"x" * 512), 1),
+        (lambda: ring.clear(Type.DISCARD, 0, 4096), 1),
+        (lambda: ring.clear(Type.WRITE_ZEROES, 0, 4096), 1),
+    ]
+    for step, syncs in steps:
+        with Strace(daemon, SYNCS) as trace:
+            step()
+            assert ring.run(Type.FLUSH) == ring.run(Type.FLUSH) == Status.OK
+        assert len(trace.calls()) == syncs
+
+
+def test_a_flush_does_not_overtake_the_sync_that_covers_it(daemon, file_base, connect):
+    ring = connect(daemon.export("disk", file_base)).ring
+    with Strace(daemon, SYNCS, "inject=fdatasync:delay_enter=2s:when=1") as trace:
+        first = ring.submit(Type.FLUSH)
+        wait_until(trace.calls, "the first sync")
+        assert ring.run(Type.FLUSH) == Status.OK
+        assert ring.done(first)
+
+
+@pytest.mark.parametrize(("cache", "on_reactor"), [("write through", True), ("write back", False)])
+def test_a_disk_without_a_cache_needs_no_other_thread(daemon, folder, connect, cache, on_reactor):
+    disk = Path(run("losetup", "--find", "--show", make_file(folder / "file", 16)).strip())
+    setting = Path("/sys/block") / disk.name / "queue/write_cache"
+    try:
+        setting.write_text(cache)
+        ring = connect(daemon.export("disk", daemon.add_file_bdev("base", disk))).ring
+        with Strace(daemon, SYNCS) as trace:
+            assert ring.write(0, b"x" * 512) == ring.run(Type.FLUSH) == Status.OK
+    finally:
+        setting.write_text("write back")
+        run("losetup", "--detach", disk)
+    (call,) = trace.calls()
+    assert (int(call.split()[0]) == daemon.child.pid) == on_reactor
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_written_at_each_sync"),
+    [
+        (Type.FLUSH_THEN_WRITE, [False]),
+        (Type.WRITE_THEN_FLUSH, [True]),
+        (Type.WRITE_BETWEEN_FLUSHES, [False, True]),
+    ],
+)
+def test_one_request_has_a_write_and_its_flushes_in_order(
+    daemon, folder, file_base, connect, kind, is_written_at_each_sync
+):
+    client = connect(daemon.export("disk", file_base))
+    assert client.config(33, "B") == 1
+    seen = []
+    with Strace(daemon, SYNCS, "inject=fdatasync:delay_enter=1s") as trace:
+        request = client.ring.submit(kind, 8, client.memory.readable(b"x" * 4096, 4096))
+        for _ in is_written_at_each_sync:
+            wait_until(lambda: len(trace.calls()) > len(seen), "a sync")
+            seen.append((folder / "file").read_bytes()[4096:8192] == b"x" * 4096)
+            assert not client.ring.done(request)
+        assert client.ring.wait(request) == Status.OK
+    assert seen == is_written_at_each_sync
+    assert len(trace.calls()) == len(seen)
+    assert (folder / "file").read_bytes()[:8192] == bytes(4096) + b"x" * 4096
+
+
+@pytest.mark.parametrize(("failing", "first_byte"), [(1, b"\0"), (2, b"x")])
+def test_such_a_request_ends_at_a_failed_flush(
+    daemon, folder, file_base, connect, failing, first_byte
+):
+    client = connect(daemon.export("disk", file_base))
+    data = client.memory.readable(b"x" * 4096, 4096)
+    with Strace(daemon, SYNCS, f"inject=fdatasync:error=EIO:when={failing}"):
+        assert client.ring.run(Type.WRITE_BETWEEN_FLUSHES, 0, data) == Status.IOERR
+    assert (folder / "file").read_bytes()[:1] == first_byte
 
 
 def slice_ns(thread):

@@ -1,13 +1,10 @@
-"""Many rings, several reactors, and sleep."""
+"""Many rings, and several reactors."""
 
 import itertools
-import os
 import random
 import time
 
-from harness.guest import Guest
 from harness.process import BUILD, CPUS, Process, wait_until
-from harness.qemu import vhost_disk
 from harness.ringload import Load, command, ringload
 from harness.targets import MIB, make_file
 from harness.vring import Status, Type
@@ -80,60 +77,3 @@ def test_two_reactors_under_the_thread_sanitizer(start_daemon, folder, connect):
             == clients[0].ring.run(Type.FLUSH)
             == Status.OK
         )
-
-
-def test_sleep_is_off_by_default(socket_path, connect):
-    ring = connect(socket_path).ring
-    time.sleep(0.3)
-    assert not ring.wants_kicks
-
-
-def test_no_wake_up_is_lost(start_daemon, connect):
-    """Requests come just as the reactor falls asleep, after which only a kick has them seen."""
-    daemon = start_daemon(flags=["--idle-sleep=1ms"])
-    client = connect(daemon.export("disk", daemon.add_memory_bdev("memory", 1)), queues=3)
-    rng = random.Random(9)
-    for _ in range(1500):
-        deadline = time.perf_counter() + rng.uniform(0.0015, 0.0025)
-        while time.perf_counter() < deadline:
-            pass
-        ring = rng.choice(client.rings)
-        request = ring.submit(Type.FLUSH)
-        deadline = time.perf_counter() + 20
-        while not ring.done(request):
-            assert time.perf_counter() < deadline
-    assert 0 < daemon.volume("disk")["kicks"] < 1500
-
-    # A ring that starts while the others' guests are told to kick.
-    wait_until(lambda: client.ring.wants_kicks, "sleep")
-    late = client.add_ring()
-    wait_until(lambda: late.wants_kicks, "sleep")
-    assert late.run(Type.FLUSH) == Status.OK
-
-
-def test_load_ends_the_sleep_and_quiet_renews_it(start_daemon, connect):
-    daemon = start_daemon(flags=["--idle-sleep", "200 ms"])
-    idle = connect(daemon.export("idle", daemon.add_memory_bdev("memory", 1))).ring
-    path = daemon.export("disk", daemon.add_memory_bdev("null", 1, "null"))
-    (result,) = ringload(0.5, Load(path))
-    assert result["kicks"] < result["requests"] / 100
-
-    wait_until(lambda: idle.wants_kicks, "sleep")
-    before = daemon.cpu_seconds()
-    time.sleep(1)
-    assert daemon.cpu_seconds() - before < 0.3
-    os.eventfd_write(idle.kick, 1)
-    assert idle.run(Type.FLUSH) == Status.OK
-
-
-def test_a_guests_drivers_wake_the_reactor(start_daemon, folder):
-    daemon = start_daemon(flags=["--idle-sleep=5ms"])
-    with Guest(folder, vhost_disk(daemon.export("disk", daemon.add_memory_bdev("m", 1)))) as guest:
-        for driver in ("stock", "pvfs", "strict"):
-            guest.use_driver(driver)
-            (disk,) = guest.disks().values()
-            kicks = daemon.volume("disk")["kicks"]
-            read = f"dd if=/dev/{disk} of=/dev/null iflag=direct count=20"
-            guest.sh(f"for i in 1 2 3 4 5; do sleep 0.1; {read}; done", 60)
-            assert daemon.volume("disk")["kicks"] >= kicks + 3
-        assert guest.kernel_trouble() == []

@@ -8,6 +8,7 @@ import signal
 import struct
 import time
 from fcntl import F_RDLCK, F_UNLCK, F_WRLCK
+from pathlib import Path
 
 import pytest
 
@@ -195,17 +196,42 @@ def test_with_event_indices_answers_that_wait_share_an_interrupt(serve, decline,
     assert os.eventfd_read(ring.call) == interrupts
 
 
+@pytest.mark.parametrize(
+    ("flags", "tasks", "interrupts"), [(os.O_DIRECT, 1, 3), (os.O_DIRECT, 35, 34), (0, 1, 35)]
+)
+def test_a_tasks_direct_reads_are_answered_in_batches(serve, flags, tasks, interrupts):
+    """Two full batches, and the rest once no more come. Of many tasks, one waits for a trial."""
+    fuse = serve(decline=Feature.EVENT_IDX)
+    ring, (_, handle) = fuse.frontend.rings[1], fuse.create("file")
+    fuse.write(handle, b"data")
+    server, calls = fuse.server.server_pid, []
+    threads = [task / "stat" for task in Path(f"/proc/{server}/task").iterdir()]
+    os.kill(server, signal.SIGSTOP)
+    try:
+        wait_until(lambda: all(") T " in thread.read_text() for thread in threads), "the stop")
+        ring.want_interrupts(True)
+        for number in range(35):
+            fuse.task = 1 + number % tasks
+            calls.append(fuse.start(Op.READ, 0, struct.pack("<QQI12xI4x", handle, 0, 4, flags), 4))
+    finally:
+        os.kill(server, signal.SIGCONT)
+    assert {call.result() for call in calls} == {b"data"}
+    fuse.frontend.stop_ring(1)
+    assert os.eventfd_read(ring.call) == interrupts
+
+
+@pytest.mark.parametrize(("flags", "gap"), [(["--idle-sleep=1ms"], 0.001), ([], 0.0001)])
 @pytest.mark.parametrize("decline", [Feature.NONE, Feature.EVENT_IDX])
-def test_it_sleeps_when_idle_and_loses_no_wake_up(serve, decline):
-    fuse, chance = serve("--idle-sleep=1ms", decline=decline), random.Random(1)
+def test_it_sleeps_when_idle_and_loses_no_wake_up(serve, decline, flags, gap):
+    fuse, chance = serve(*flags, decline=decline), random.Random(1)
     ring = fuse.frontend.rings[1]
     for _ in range(400):
-        time.sleep(chance.uniform(0.0007, 0.0013))
+        time.sleep(chance.uniform(0.7, 1.3) * gap)
         fuse.getattr(ROOT)
     wait_until(lambda: ring.wants_kicks, "sleep")
     wait_until(lambda: rests(fuse.server), "every thread to rest")
 
-    polling = serve("--idle-sleep=off", decline=decline)
+    polling = serve("--idle-sleep=off" if flags else "--cores=0", decline=decline)
     time.sleep(0.1)
     assert not polling.frontend.rings[1].wants_kicks
 

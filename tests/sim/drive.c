@@ -17,10 +17,12 @@ static const struct model {
 	unsigned int units;
 	uint64_t read_ns, write_ns, bytes_per_us, command_ns;
 	uint64_t pause_every_bytes, pause_ns; /* all units stop, after so much is written */
+	uint64_t halt_every_ns, halt_ns;      /* nothing ends for so long, whatever the load */
 } models[] = {
-	{ "nvme", 32, 80 * US, 80 * US, 3000, 0, 0, 0 },
-	{ "gc", 8, 100 * US, 1500 * US, 1500, 0, 32 << 20, 8 * MS },
-	{ "cloud", MAX_UNITS, 600 * US, 900 * US, 250, 125 * US, 0, 0 },
+	{ "nvme", 32, 80 * US, 80 * US, 3000, 0, 0, 0, 0, 0 },
+	{ "halting", 32, 80 * US, 80 * US, 3000, 0, 0, 0, 5 * MS, 1 * MS },
+	{ "gc", 8, 100 * US, 1500 * US, 1500, 0, 32 << 20, 8 * MS, 0, 0 },
+	{ "cloud", MAX_UNITS, 600 * US, 900 * US, 250, 125 * US, 0, 0, 0, 0 },
 }, *model;
 
 struct part {
@@ -42,7 +44,10 @@ bool drive_choose(const char *name)
 
 static uint64_t occupy(uint64_t *free_ns, uint64_t duration_ns)
 {
-	return *free_ns = (*free_ns > now_ns ? *free_ns : now_ns) + duration_ns;
+	*free_ns = (*free_ns > now_ns ? *free_ns : now_ns) + duration_ns;
+	if (model->halt_ns && *free_ns % model->halt_every_ns < model->halt_ns)
+		*free_ns += model->halt_ns - *free_ns % model->halt_every_ns;
+	return *free_ns;
 }
 
 static uint64_t use_bus(const struct part *part)

@@ -13,6 +13,6 @@ struct command {
 	unsigned int parts;
 };
 
-/* "nvme", "gc" or "cloud". False for any other. */
+/* "nvme", "halting", "gc" or "cloud". False for any other. */
 bool drive_choose(const char *model);
 void drive_submit(struct command *command);

@@ -57,6 +57,13 @@ def test_other_shapes_of_load(reader, bulk):
     assert kept >= 0.8
 
 
+@pytest.mark.parametrize("lanes", [1, 4])
+def test_a_drives_own_pauses_are_not_taken_for_a_queue(lanes):
+    slowdown, kept = protection([Load(1)], model="halting", lanes=lanes)
+    assert slowdown <= 1.2
+    assert kept >= 0.8
+
+
 def test_a_latency_target_sets_the_bound():
     results = {target: simulate(READER.but(latency_us=target), Load(1)) for target in (170, 1000)}
     for target, (reader, _) in results.items():

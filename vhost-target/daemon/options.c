@@ -78,6 +78,9 @@ void options_parse(const struct command_line *line, int argc, char **argv, struc
 	};
 	default_cores(&options->cores);
 
+	const char *idle_sleep = NULL;
+	bool has_cores = false;
+
 	for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
 		switch (flag) {
 		case 's':
@@ -88,12 +91,13 @@ void options_parse(const struct command_line *line, int argc, char **argv, struc
 			break;
 		case 'c':
 			parse_cores(optarg, SPDK_CONFIG_MAX_LCORES, &options->cores);
+			has_cores = true;
 			break;
 		case 'm':
 			options->memory_mib = parse_memory(optarg);
 			break;
 		case 'i':
-			options->idle_sleep_ms = parse_idle_sleep(optarg);
+			idle_sleep = optarg;
 			break;
 		case 'M':
 			options->no_metrics = strcasecmp(optarg, "off") == 0;
@@ -114,4 +118,9 @@ void options_parse(const struct command_line *line, int argc, char **argv, struc
 	}
 	if (optind < argc)
 		errx(EXIT_USAGE, "unexpected argument '%s': see --help", argv[optind]);
+	options->idle_sleep_ms = parse_idle_sleep(idle_sleep				?:
+							  line->can_adapt && !has_cores ? "auto" :
+											  "off");
+	if (options->idle_sleep_ms == IDLE_SLEEP_AUTO && !line->can_adapt)
+		errx(EXIT_USAGE, "--idle-sleep: a storage domain needs off, or a time");
 }

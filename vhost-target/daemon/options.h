@@ -12,7 +12,7 @@ struct options {
 	bool no_metrics;
 	cpu_set_t cores;
 	int memory_mib;
-	unsigned int idle_sleep_ms; /* 0 is never */
+	unsigned int idle_sleep_ms; /* as parse_idle_sleep() gives it */
 };
 
 /* Each kind of pvfsd has one flag that the other lacks. */
@@ -20,6 +20,7 @@ struct command_line {
 	const char *usage, *own_flag;
 	bool own_has_value;
 	void (*take_own)(const char *value);
+	bool can_adapt; /* it has --idle-sleep auto */
 };
 
 /* Exits with status 0 after --help or --version, and with 2 after naming a bad argument. */

@@ -95,7 +95,7 @@ static int start(const struct options *options, struct pvfs_error *error)
 int domain_run(int argc, char **argv)
 {
 	static const struct daemon_kind kind = {
-		.command_line = { usage, "listen", true, take_listen },
+		.command_line = { usage, "listen", true, take_listen, false },
 		.hugepage_mib = DOMAIN_HUGEPAGE_MIB,
 		.prepare = prepare,
 		.adjust = adjust,

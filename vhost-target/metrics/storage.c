@@ -54,6 +54,13 @@ static COUNTER(job_failures, "Jobs that have failed, not counting those that wer
 static GAUGE(pool_online, "Whether the pool is open.");
 static GAUGE(pool_failed,
 	     "Whether the pool cannot write its metadata, or its file system is full.");
+static GAUGE(pool_health, "Always 1. The health is healthy, degraded, rebuilding or failed.");
+static GAUGE(pool_drives, "2 for a mirror, and otherwise 1.");
+static GAUGE(pool_current_drives, "Those of its drives that work and have all its data.");
+COUNTER(pool_repaired_blocks, "Blocks that one drive could not read, and were written anew.");
+static GAUGE(pool_unreadable_blocks, "Blocks that the last scrub could read from no drive.");
+static GAUGE(pool_differing_blocks, "Blocks in which the last scrub found the drives to differ.");
+static GAUGE(pool_last_scrub_timestamp_seconds, "When its last scrub ended.");
 static GAUGE(pool_size_bytes, "The pool's space for data.");
 static GAUGE(pool_used_bytes, "Space that volumes and snapshots have.");
 static GAUGE(pool_reserved_bytes, "Space that is free, but promised to thick volumes.");
@@ -181,8 +188,17 @@ static void add_pool(struct page *page, const struct pvfs_pool_facts *pool)
 	const char *const *labels = LABELS("pool", pool->name);
 
 	page_add(page, &pool_online, labels, pool->online);
+	page_add(page, &pool_health, LABELS("pool", pool->name, "health", pool->health), 1);
+	page_add(page, &pool_drives, labels, pool->drives);
+	page_add(page, &pool_current_drives, labels, pool->current_drives);
 	if (!pool->online)
 		return;
+	page_add(page, &pool_repaired_blocks, labels, (double)pool->repaired_blocks);
+	page_add(page, &pool_unreadable_blocks, labels, (double)pool->unreadable_blocks);
+	page_add(page, &pool_differing_blocks, labels, (double)pool->differing_blocks);
+	if (pool->scrubbed_at)
+		page_add(page, &pool_last_scrub_timestamp_seconds, labels,
+			 (double)pool->scrubbed_at);
 	page_add(page, &pool_failed, labels, pool->failed);
 	page_add(page, &pool_size_bytes, labels, (double)pool->size);
 	page_add(page, &pool_used_bytes, labels, (double)pool->used);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "blk.h"
 
+#include <linux/ioprio.h>
 #include <linux/virtio_blk.h>
 
 #include "device.h"
@@ -32,6 +33,7 @@ void blk_config(const struct pvfs_volume_info *info, uint8_t *config)
 		.physical_block_exp = (uint8_t)spdk_u32log2(blocks_per_physical),
 		.min_io_size = (uint16_t)blocks_per_physical,
 		.wce = 1,
+		.unused = PVFS_BLK_HAS_FLUSHED_WRITES,
 		.num_queues = VHOST_MAX_QUEUES,
 		.max_discard_sectors = BLK_MAX_BYTES >> SECTOR_SHIFT,
 		.max_discard_seg = 1,
@@ -70,8 +72,17 @@ static int decode_clearing(struct ring_chain *chain, struct pvfs_io *io, enum pv
 	return set_range(io, op, range.sector, (uint64_t)range.num_sectors << SECTOR_SHIFT);
 }
 
+static inline enum pvfs_rank rank_of(uint32_t ioprio)
+{
+	uint32_t class = ioprio >> IOPRIO_CLASS_SHIFT;
+
+	if (class == IOPRIO_CLASS_IDLE)
+		return PVFS_RANK_IDLE;
+	return class == IOPRIO_CLASS_RT ? PVFS_RANK_URGENT : PVFS_RANK_NORMAL;
+}
+
 int blk_decode(const struct pvfs_volume_info *info, struct ring_chain *chain, struct pvfs_io *io,
-	       uint32_t *written)
+	       uint32_t *written, uint8_t *flushes)
 {
 	struct virtio_blk_outhdr header;
 
@@ -80,6 +91,7 @@ int blk_decode(const struct pvfs_volume_info *info, struct ring_chain *chain, st
 	ring_chain_drop_last_byte(chain);
 	io->iov = chain->iov;
 	io->iov_count = (int)(chain->readable + chain->writable);
+	io->rank = rank_of(header.ioprio);
 
 	switch (header.type) {
 	case VIRTIO_BLK_T_IN:
@@ -87,6 +99,11 @@ int blk_decode(const struct pvfs_volume_info *info, struct ring_chain *chain, st
 			return VIRTIO_BLK_S_IOERR;
 		*written = (uint32_t)chain->writable_bytes;
 		return set_range(io, PVFS_OP_READ, header.sector, chain->writable_bytes);
+	case PVFS_BLK_T_FLUSHED_WRITE | PVFS_BLK_FLUSH_BEFORE:
+	case PVFS_BLK_T_FLUSHED_WRITE | PVFS_BLK_FLUSH_AFTER:
+	case PVFS_BLK_T_FLUSHED_WRITE | PVFS_BLK_FLUSH_BEFORE | PVFS_BLK_FLUSH_AFTER:
+		*flushes = header.type & (PVFS_BLK_FLUSH_BEFORE | PVFS_BLK_FLUSH_AFTER);
+		__attribute__((fallthrough));
 	case VIRTIO_BLK_T_OUT:
 		if (spdk_unlikely(chain->writable))
 			return VIRTIO_BLK_S_IOERR;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pvfs/volume.h"
+#include "pvfs_blk.h"
 #include "ring.h"
 
 /*
@@ -27,9 +28,10 @@ void blk_config(const struct pvfs_volume_info *info, uint8_t *config);
 
 /*
  * Turns a chain that has a last byte into `io`, and returns BLK_SUBMIT; or returns the status of a
- * request that is already finished. `*written` gets the data bytes that success puts in the chain.
+ * request that is already finished. `*written` gets the data bytes that success puts in the chain,
+ * and `*flushes` those that a write asks for.
  */
 int blk_decode(const struct pvfs_volume_info *info, struct ring_chain *chain, struct pvfs_io *io,
-	       uint32_t *written);
+	       uint32_t *written, uint8_t *flushes);
 
 uint8_t blk_status(int error);

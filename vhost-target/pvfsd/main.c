@@ -18,11 +18,12 @@ static const char usage[] =
 	"\n"
 	"  --state-dir DIR      one daemon's own folder (default /var/lib/pvfs)\n"
 	"  --run-dir DIR        holds rpc.sock and vhost/NAME.sock (default /run/pvfs)\n"
-	"  --cores LIST         CPUs that poll, each at 100%, as in 2,4-5 (default: the last)\n"
+	"  --cores LIST         CPUs that poll, as in 2,4-5 (default: the last)\n"
 	"  --memory SIZE        SPDK's memory, malloc bdevs included, where there are no\n"
 	"                       hugepages; as in 1536M or 4 GiB (default 2G)\n"
-	"  --idle-sleep TIME    let a CPU sleep after so long without requests, as in 100ms\n"
-	"                       or 5s; guests then kick to wake it (default off)\n"
+	"  --idle-sleep TIME    when a CPU stops polling, and waits for a kick: auto, as soon\n"
+	"                       as that pays; off, never; or after a time like 100ms or 5s\n"
+	"                       (default: off with --cores, and auto without)\n"
 	"  --metrics ADDR:PORT  where to serve /metrics, or off (default 127.0.0.1:9440)\n"
 	"  --exit-reasons       also count VM exits by reason, with the kvm_exit tracepoint\n"
 	"  --help, --version\n";
@@ -77,7 +78,7 @@ static void add_metrics(struct page *page, const struct pvfs_inventory *inventor
 int main(int argc, char **argv)
 {
 	static const struct daemon_kind kind = {
-		.command_line = { usage, "exit-reasons", false, take_exit_reasons },
+		.command_line = { usage, "exit-reasons", false, take_exit_reasons, true },
 		.hugepage_mib = HUGEPAGE_MIB,
 		.prepare = prepare,
 		.start = start,

@@ -48,7 +48,8 @@ void placement_begin(struct port *port)
 
 	/* Not as a VM starts: asking a resetting drive for a queue would stop that whole reactor.
 	 */
-	for (unsigned int i = 0; i < reactor_count() && port->info->needs_dma; i++) {
+	for (unsigned int i = 0; i < reactor_count() && port->info->max_threads != UINT32_MAX;
+	     i++) {
 		if (port->lanes[i].eligible)
 			reactor_call(reactor_at(i), get_channel, port);
 	}

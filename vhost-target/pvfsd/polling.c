@@ -4,6 +4,9 @@
  * round would slow the busy ones. A ring that has been quiet *rests* instead, as 24 bytes of one
  * array, and each round looks at a few of those.
  */
+#include <sched.h>
+
+#include "pvfs/thread.h"
 #include "reactor.h"
 #include "reactor_time.h"
 #include "spdk/env.h"
@@ -11,8 +14,6 @@
 
 /* Then the bases have their turn, and the memory of what ends is used again while it is cached. */
 #define ROUND_REQUESTS 64
-/* Or a device that is held to a few requests would wait for a look at every ring between them. */
-#define ROUND_RINGS 32
 
 #define REST_AFTER_US 1000
 #define BOOK_TIME_EVERY_US 50000
@@ -36,6 +37,8 @@ static void end_rest(struct reactor *reactor, struct reactor_task *task)
 	*slot = reactor->resting[--reactor->resting_count];
 	slot->task->slot = task->slot;
 	task->resting = false;
+	sleep_end_rest(&reactor->sleep, task);
+	reactor->turns++;
 	task->active_tick = spdk_thread_get_last_tsc(reactor->thread);
 	TAILQ_INSERT_HEAD(&reactor->tasks, task, link);
 }
@@ -81,10 +84,8 @@ static int run_round(void *argument)
 	uint64_t now = spdk_thread_get_last_tsc(reactor->thread);
 	struct reactor_task *task, *next;
 	int room = reactor->room, rings = 0;
-	bool busy = false;
+	bool busy = false, waits = false;
 
-	if (spdk_unlikely(reactor->sleep.after_ticks) && sleep_if_quiet(reactor, now))
-		return SPDK_POLLER_IDLE;
 	if (reactor->resting_count)
 		look_at_some(reactor, now);
 
@@ -97,12 +98,13 @@ static int run_round(void *argument)
 		enum task_state state = task->poll(task);
 
 		busy |= state == TASK_WORKED;
+		waits |= state == TASK_WAITS;
 		if (state == TASK_WORKED || state == TASK_WAITS) {
 			task->active_tick = now;
 		} else if (state == TASK_IDLE &&
-			   spdk_unlikely(now - task->active_tick > reactor->rest_ticks)) {
+			   spdk_unlikely(now - task->active_tick > reactor->rest_ticks) &&
+			   sleep_lets_rest(&reactor->sleep, task)) {
 			rest(reactor, task);
-			reactor->sleep.quiet_tick = now;
 		}
 		rings++;
 		if (spdk_unlikely(room - reactor->room >= ROUND_REQUESTS || rings == ROUND_RINGS) &&
@@ -111,6 +113,10 @@ static int run_round(void *argument)
 			break;
 		}
 	}
+	if (spdk_unlikely(atomic_load_explicit(&pvfs_short_calls, memory_order_relaxed)))
+		sched_yield();
+	reactor->turns += busy;
+	reactor->has_waiting_task = waits;
 	return busy ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
 }
 
@@ -130,9 +136,9 @@ static bool renew_poller(struct reactor *reactor)
 	return true;
 }
 
-static int book_time(void *reactor)
+static int book_time(void *unused)
 {
-	reactor_time_book(((struct reactor *)reactor)->sleep.asleep);
+	reactor_time_book(false);
 	return SPDK_POLLER_IDLE;
 }
 
@@ -143,7 +149,8 @@ void reactor_start_polling(void *argument)
 
 	reactor->rest_ticks = REST_AFTER_US * ticks_per_us;
 	reactor->look_shift = spdk_u64log2(LOOK_EVERY_NS * ticks_per_us / 1000 + 1);
-	reactor->timer = SPDK_POLLER_REGISTER(book_time, reactor, BOOK_TIME_EVERY_US);
+	reactor->timer = SPDK_POLLER_REGISTER(book_time, NULL, BOOK_TIME_EVERY_US);
+	sleep_start(reactor);
 	renew_poller(reactor);
 }
 
@@ -165,7 +172,6 @@ bool reactor_add(struct reactor *reactor, struct reactor_task *task)
 
 void reactor_rouse(struct reactor *reactor, struct reactor_task *task)
 {
-	sleep_end(reactor);
 	if (task->resting)
 		end_rest(reactor, task);
 }

@@ -12,7 +12,7 @@
 #include "spdk/string.h"
 
 #define LOG_LINES_PER_MINUTE 20
-#define NETWORK_PATIENCE_S 3
+#define HANG_PATIENCE_S 3
 
 static TAILQ_HEAD(, port) ports = TAILQ_HEAD_INITIALIZER(ports);
 static atomic_uint local_ports;
@@ -390,12 +390,12 @@ void ports_start(const char *directory)
 
 /* Local volumes are down until the next pvfsd starts, which fences and repeats what is left here.
  */
-static void *end_despite_network(void *unused)
+static void *end_despite_hang(void *unused)
 {
 	do
-		sleep(NETWORK_PATIENCE_S);
-	while (local_ports || !pvfs_uses_network());
-	SPDK_WARNLOG("stopping without waiting longer for remote storage\n");
+		sleep(HANG_PATIENCE_S);
+	while (local_ports || !pvfs_end_may_hang());
+	SPDK_WARNLOG("stopping without waiting longer for storage that does not answer\n");
 	_exit(EXIT_SUCCESS);
 }
 
@@ -404,8 +404,7 @@ void ports_stop(spdk_msg_fn done)
 	struct port *port;
 	pthread_t thread;
 
-	if (pvfs_uses_network() &&
-	    !pvfs_thread_start(&thread, "pvfs-end", end_despite_network, NULL))
+	if (!pvfs_thread_start(&thread, "pvfs-end", end_despite_hang, NULL))
 		pthread_detach(thread);
 	when_stopped = done;
 	TAILQ_FOREACH(port, &ports, link)

@@ -32,8 +32,10 @@ struct request {
 	struct ram_file *pinned; /* that its buffers lie in, if the drive reaches them itself */
 	uint32_t written;
 	uint16_t head;
+	uint8_t flushes; /* that a write has asked for */
 	struct iovec iov[INLINE_BUFFERS];
 	struct pvfs_io io;
+	uint64_t offset, length; /* of a write that waits for a flush */
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
 /* The reactor owns it from attach() until it posts `drained`. */
@@ -126,21 +128,26 @@ static void io_done(struct pvfs_io *io, int error)
 		finish(request, blk_status(error));
 }
 
-/* A driver that declined VIRTIO_BLK_F_FLUSH, as firmware does, may take each write as durable. */
-static void flush_then_finish(struct pvfs_io *io, int error)
+static void submit_flush(struct request *request, void (*done)(struct pvfs_io *, int))
 {
-	const struct queue *queue = SPDK_CONTAINEROF(io, struct request, io)->queue;
+	const struct queue *queue = request->queue;
+	struct pvfs_io *io = &request->io;
 
-	if (error) {
-		io_done(io, error);
-		return;
-	}
 	io->op = PVFS_OP_FLUSH;
-	io->implied = true;
-	io->done = io_done;
+	io->offset = io->length = 0;
+	io->implied = !request->flushes;
+	io->done = done;
 	pvfs_submit(queue->lane->channel, io);
 	if (queue->stopping)
 		pvfs_hurry(queue->lane->channel);
+}
+
+static void flush_then_finish(struct pvfs_io *io, int error)
+{
+	if (error)
+		io_done(io, error);
+	else
+		submit_flush(SPDK_CONTAINEROF(io, struct request, io), io_done);
 }
 
 static inline enum ring_walk_result walk(struct queue *queue, struct request *request,
@@ -168,6 +175,39 @@ static inline void choose_dma(struct queue *queue, struct request *request)
 	pvfs_count(&queue->lane->counters->copied, io->must_copy);
 }
 
+static inline void submit(struct queue *queue, struct request *request)
+{
+	struct pvfs_io *io = &request->io;
+	bool writes = io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES;
+	/* A driver that declined VIRTIO_BLK_F_FLUSH, as firmware does, takes writes as durable. */
+	bool must_last =
+		(request->flushes & PVFS_BLK_FLUSH_AFTER) || (queue->write_through && writes);
+
+	if (queue->info->needs_dma && io->op <= PVFS_OP_WRITE && io->length)
+		choose_dma(queue, request);
+	io->implied = false;
+	io->done = must_last ? flush_then_finish : io_done;
+	pvfs_submit(queue->lane->channel, io);
+}
+
+static void write_after_flush(struct pvfs_io *io, int error)
+{
+	struct request *request = SPDK_CONTAINEROF(io, struct request, io);
+	struct queue *queue = request->queue;
+
+	if (error) {
+		io_done(io, error);
+		return;
+	}
+	io->op = PVFS_OP_WRITE;
+	io->offset = request->offset;
+	io->length = request->length;
+	io->must_copy = io->length > BLK_MAX_BYTES;
+	submit(queue, request);
+	if (queue->stopping)
+		pvfs_hurry(queue->lane->channel);
+}
+
 /* Returns the bytes that the request moves. It was not taken if the ring then has a fault. */
 static inline uint64_t start(struct queue *queue, uint16_t head)
 {
@@ -193,15 +233,17 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	request->status = chain.last_byte;
 	__builtin_prefetch(request->status, 1);
 	request->written = 0;
+	request->flushes = 0;
 
-	int status = result == RING_CHAIN_OK ?
-			     blk_decode(queue->info, &chain, io, &request->written) :
-			     VIRTIO_BLK_S_IOERR;
+	int status = result == RING_CHAIN_OK ? blk_decode(queue->info, &chain, io,
+							  &request->written, &request->flushes) :
+					       VIRTIO_BLK_S_IOERR;
 
 	/* Part of the header may have been read as zeros, which would name another sector. */
 	if (guest_memory_is_lost(queue->ring->memory))
 		status = VIRTIO_BLK_S_IOERR;
-	if (spdk_unlikely(queue->fails_flushes) && status == BLK_SUBMIT && io->op == PVFS_OP_FLUSH)
+	if (spdk_unlikely(queue->fails_flushes) && status == BLK_SUBMIT &&
+	    (io->op == PVFS_OP_FLUSH || request->flushes))
 		status = VIRTIO_BLK_S_IOERR;
 	if (spdk_unlikely(status != BLK_SUBMIT)) {
 		finish(request, (uint8_t)status);
@@ -209,13 +251,14 @@ static inline uint64_t start(struct queue *queue, uint16_t head)
 	}
 
 	uint64_t length = io->length;
-	bool writes = io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES;
 
-	if (queue->info->needs_dma && io->op <= PVFS_OP_WRITE && length)
-		choose_dma(queue, request);
-	io->implied = false;
-	io->done = queue->write_through && writes ? flush_then_finish : io_done;
-	pvfs_submit(queue->lane->channel, io);
+	if (spdk_unlikely(request->flushes & PVFS_BLK_FLUSH_BEFORE)) {
+		request->offset = io->offset;
+		request->length = length;
+		submit_flush(request, write_after_flush);
+	} else {
+		submit(queue, request);
+	}
 	return length;
 }
 

@@ -7,8 +7,10 @@
 #include "spdk/bdev.h"
 #include "spdk/env.h"
 
+/* They outlast their threads, since the sender of the last message may still be nudging one. */
 static struct reactor *reactors;
 static unsigned int count;
+static atomic_uint sleepy_count;
 static spdk_msg_fn when_stopped;
 
 /* The application thread serves its own core: a second thread there would lengthen every round. */
@@ -24,6 +26,14 @@ static struct spdk_thread *thread_for(uint32_t core)
 	return spdk_thread_create(name, &mask);
 }
 
+static void wake(const struct spdk_thread *thread)
+{
+	struct reactor *reactor = sleepy_reactor_of(thread);
+
+	if (reactor)
+		sleep_nudge(reactor);
+}
+
 int reactors_start(unsigned int sleep_after_ms)
 {
 	uint32_t core, cores = spdk_env_get_core_count();
@@ -34,6 +44,8 @@ int reactors_start(unsigned int sleep_after_ms)
 		return -ENOMEM;
 	memset(reactors, 0, cores * sizeof(*reactors));
 	spdk_bdev_get_opts(&options, sizeof(options));
+	pvfs_thread_on_send(wake);
+	pvfs_threads_may_share_cores();
 
 	SPDK_ENV_FOREACH_CORE(core) {
 		struct reactor *reactor = &reactors[count];
@@ -55,6 +67,7 @@ int reactors_start(unsigned int sleep_after_ms)
 		TAILQ_INIT(&reactor->tasks);
 		spdk_thread_send_msg(reactor->thread, reactor_start_polling, reactor);
 	}
+	sleepy_count = sleep_after_ms ? count : 0;
 	return 0;
 }
 
@@ -66,21 +79,21 @@ static void stop_polling(void *argument)
 
 	spdk_poller_unregister(&reactor->poller);
 	spdk_poller_unregister(&reactor->timer);
+	spdk_poller_unregister(&reactor->sleep.poller);
 	free(reactor->resting);
-	sleep_destroy(&reactor->sleep);
 	vhost_signaller_destroy(&reactor->signaller);
 	if (!spdk_thread_is_app_thread(NULL))
 		spdk_thread_exit(reactor->thread);
-	spdk_thread_send_msg(spdk_thread_get_app_thread(), stop_next, NULL);
+	pvfs_thread_send(spdk_thread_get_app_thread(), stop_next, NULL);
 }
 
 static void stop_next(void *unused)
 {
 	if (count > 0) {
 		count--;
-		spdk_thread_send_msg(reactors[count].thread, stop_polling, &reactors[count]);
+		pvfs_thread_send(reactors[count].thread, stop_polling, &reactors[count]);
 	} else {
-		free(reactors);
+		sleepy_count = 0;
 		when_stopped(NULL);
 	}
 }
@@ -110,6 +123,15 @@ struct reactor *reactor_of_application(void)
 	return reactor;
 }
 
+struct reactor *sleepy_reactor_of(const struct spdk_thread *thread)
+{
+	for (unsigned int i = sleepy_count; i-- > 0;) {
+		if (reactors[i].thread == thread)
+			return &reactors[i];
+	}
+	return NULL;
+}
+
 struct call {
 	spdk_msg_fn function;
 	void *argument;
@@ -130,7 +152,6 @@ void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument)
 
 	sem_init(&call.returned, 0, 0);
 	pvfs_thread_send(reactor->thread, run_call, &call);
-	sleep_nudge(&reactor->sleep);
 	while (sem_wait(&call.returned))
 		continue;
 }

@@ -11,6 +11,9 @@
 #include "spdk/thread.h"
 #include "spdk/util.h"
 
+/* In one round. Or a device that is held to a few requests would wait for a look at every ring. */
+#define ROUND_RINGS 32
+
 enum task_state {
 	TASK_WORKED,
 	TASK_WAITS, /* for something other than its ring */
@@ -41,6 +44,8 @@ struct reactor {
 	TAILQ_HEAD(, reactor_task) tasks; /* those that do not rest */
 	int room;			  /* how many more requests its queues may start */
 	unsigned int resting_count, next_look, look_shift;
+	unsigned int turns;    /* grows whenever a ring has had work */
+	bool has_waiting_task; /* in the last round */
 	uint64_t look_tick, rest_ticks;
 	struct resting_ring *resting;
 	struct spdk_thread *thread;
@@ -53,13 +58,15 @@ struct reactor {
 	atomic_uint load;
 } __attribute__((aligned(SPDK_CACHE_LINE_SIZE)));
 
-/* For the application thread. `done` runs there too. With 0 for the time, no reactor sleeps. */
+/* For the application thread. `done` runs there too. The time is --idle-sleep's. */
 int reactors_start(unsigned int sleep_after_ms);
 void reactors_stop(spdk_msg_fn done);
 
 unsigned int reactor_count(void);
 struct reactor *reactor_at(unsigned int index);
 struct reactor *reactor_of_application(void);
+/* For any thread. NULL unless that thread is a reactor's, and may sleep. */
+struct reactor *sleepy_reactor_of(const struct spdk_thread *thread);
 
 /* Runs `function` on the reactor, and waits for it. Never for an SPDK thread to call. */
 void reactor_call(struct reactor *reactor, spdk_msg_fn function, void *argument);

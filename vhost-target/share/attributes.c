@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "identity.h"
+#include "lifetimes.h"
 #include "mounts.h"
 #include "operations.h"
 #include "privileged_files.h"
@@ -67,6 +68,7 @@ int op_get_attributes(struct request *request)
 {
 	const struct message *in = &request->in;
 	struct fuse_attr_out *out = &request->out.attr;
+	bool lasts = lifetimes_prepare(request->node);
 	struct statx status;
 	int rc = node_status(request->node, &status);
 
@@ -78,6 +80,8 @@ int op_get_attributes(struct request *request)
 		guest_cache_answer_reader(request->node, &status, out);
 	else
 		out->attr_valid = guest_cache_note_attributes(request->node, &status);
+	if (lasts)
+		lifetimes_extend_attributes(request->node, &status, out);
 	return sizeof(*out);
 }
 

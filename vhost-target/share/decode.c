@@ -64,6 +64,10 @@ static const struct shape {
 	[FUSE_SETLKW] = { true, IN(lk), 0, 0 },
 	[FUSE_SETUPMAPPING] = { true, IN(setupmapping), 0, 0 },
 	[FUSE_REMOVEMAPPING] = { true, IN(removemapping), 0, 0 },
+	[PVFS_ATTACH_TABLE] = { true, IN(read), 0, 0 },
+	[PVFS_SUBSCRIBE] = { true, 0, 0, 0 },
+	[PVFS_UNSUBSCRIBE] = { true, 0, 0, 0 },
+	[PVFS_READ_EVENTS] = { true, IN(read), 0, 0 },
 };
 
 struct cursor {
@@ -169,9 +173,11 @@ static size_t reply_size(struct message *message)
 {
 	switch (message->header.opcode) {
 	case FUSE_READ:
+	case PVFS_ATTACH_TABLE:
 		return message->read.size;
 	case FUSE_READDIR:
 	case FUSE_READDIRPLUS:
+	case PVFS_READ_EVENTS:
 		return message->read.size = MIN(message->read.size, SHARE_MAX_REPLY);
 	case FUSE_GETXATTR:
 	case FUSE_LISTXATTR:
@@ -188,7 +194,7 @@ static int take_data(const struct ring_chain *chain, size_t left, struct message
 
 	if (size > SHARE_MAX_TRANSFER || message->read.offset > (uint64_t)INT64_MAX)
 		return -EINVAL;
-	if (message->header.opcode == FUSE_READ)
+	if (message->header.opcode != FUSE_WRITE)
 		message->data_count =
 			slice_buffers(chain->iov + chain->readable, chain->writable,
 				      sizeof(struct fuse_out_header), size, message->data);
@@ -210,6 +216,8 @@ int decode_message(struct ring_chain *chain, uint64_t negotiated, struct message
 		return -EINVAL;
 	if (header->opcode >= sizeof(shapes) / sizeof(*shapes) || !shapes[header->opcode].known)
 		return -ENOSYS;
+	if (header->opcode >= PVFS_ATTACH_TABLE && !(negotiated & PVFS_INIT_VERSIONS))
+		return -ENOSYS;
 
 	const struct shape *shape = &shapes[header->opcode];
 	size_t left = header->len - sizeof(*header), argument = shape->argument;
@@ -224,7 +232,7 @@ int decode_message(struct ring_chain *chain, uint64_t negotiated, struct message
 	    chain->writable_bytes < sizeof(struct fuse_out_header) + reply_size(message))
 		return -EINVAL;
 
-	if (header->opcode == FUSE_READ || header->opcode == FUSE_WRITE)
+	if (opcode_has_data(header->opcode))
 		return take_data(chain, left - argument, message);
 	return take_tail(chain, left - argument, shape->strings, message);
 }

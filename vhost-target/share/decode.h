@@ -7,6 +7,7 @@
 
 #include <linux/fuse.h>
 
+#include "pvfs_fuse.h"
 #include "ring.h"
 
 #define SHARE_MAX_TRANSFER (1U << 20)
@@ -54,7 +55,7 @@ struct message {
 	bool has_group;	     /* the caller is also in `group`, which is the directory's */
 	uint32_t group;
 
-	/* The guest's buffers for a READ's or a WRITE's data, of exactly its size. */
+	/* The guest's buffers for a READ's or a WRITE's data, or for a table, of that very size. */
 	unsigned int data_count;
 	struct iovec data[RING_MAX_DESCRIPTORS];
 
@@ -70,6 +71,11 @@ int decode_message(struct ring_chain *chain, uint64_t negotiated, struct message
 static inline bool opcode_has_reply(uint32_t opcode)
 {
 	return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
+}
+
+static inline bool opcode_has_data(uint32_t opcode)
+{
+	return opcode == FUSE_READ || opcode == FUSE_WRITE || opcode == PVFS_ATTACH_TABLE;
 }
 
 /* Copies the part of `iov` from byte `skip` that has `size` bytes. `out` may be `iov`. */

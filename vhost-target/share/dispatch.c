@@ -5,6 +5,8 @@
 #include "mounts.h"
 #include "operations.h"
 #include "revalidation.h"
+#include "versions.h"
+#include "watcher.h"
 
 /* virtio-fs is no older. */
 #define OLDEST_MINOR 27
@@ -35,19 +37,24 @@ static enum guest_driver driver_of(uint64_t offered)
 void dispatch_reset(void)
 {
 	mounted = false;
+	watcher_reset();
 	dax_unmap_all();
 	handles_close_all();
 	mounts_forget();
 	nodes_forget_all();
 }
 
-static uint64_t wanted_flags(void)
+static uint64_t wanted_flags(bool has_versions)
 {
 	uint64_t flags = FUSE_INIT_EXT | FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_BIG_WRITES |
 			 FUSE_MAX_PAGES | FUSE_ATOMIC_O_TRUNC | FUSE_PARALLEL_DIROPS |
 			 FUSE_SETXATTR_EXT | FUSE_CREATE_SUPP_GROUP | FUSE_DIRECT_IO_ALLOW_MMAP;
 
-	flags |= options.cache == CACHE_ALWAYS ? FUSE_CACHE_SYMLINKS : 0;
+	flags |= has_versions ? PVFS_INIT_VERSIONS : 0;
+	/* A link never changes. It can only be replaced, which a version shows. */
+	flags |= options.cache == CACHE_ALWAYS || (options.cache == CACHE_AUTO && has_versions) ?
+			 FUSE_CACHE_SYMLINKS :
+			 0;
 	flags |= options.cache == CACHE_AUTO ? FUSE_AUTO_INVAL_DATA : 0;
 	/* Without a cache there is nothing to write back, and the guest would only trust old sizes.
 	 */
@@ -67,7 +74,8 @@ static int op_init(struct request *request)
 {
 	const struct fuse_init_in *in = &request->in.init;
 	uint64_t offered = in->flags | (in->flags & FUSE_INIT_EXT ? (uint64_t)in->flags2 << 32 : 0);
-	uint64_t flags = offered & wanted_flags();
+	bool has_versions = (offered & PVFS_INIT_VERSIONS) && driver_of(offered) == DRIVER_PVFS;
+	uint64_t flags = offered & wanted_flags(has_versions);
 
 	if (in->major < FUSE_KERNEL_VERSION ||
 	    (in->major == FUSE_KERNEL_VERSION && in->minor < OLDEST_MINOR))
@@ -182,6 +190,10 @@ static const struct operation {
 	[FUSE_SETLKW] = { op_set_lock, HANDLE, SHARE_LOCK },
 	[FUSE_SETUPMAPPING] = { op_map, NODE | CHANGES, SHARE_OTHER },
 	[FUSE_REMOVEMAPPING] = { op_unmap, 0, SHARE_OTHER },
+	[PVFS_ATTACH_TABLE] = { op_attach_table, 0, SHARE_OTHER },
+	[PVFS_SUBSCRIBE] = { op_subscribe, NODE, SHARE_OTHER },
+	[PVFS_UNSUBSCRIBE] = { op_unsubscribe, NODE, SHARE_OTHER },
+	[PVFS_READ_EVENTS] = { op_read_events, 0, SHARE_OTHER },
 };
 
 static struct operation operation_of(uint32_t opcode)
@@ -207,6 +219,8 @@ int dispatch(struct request *request)
 	if ((operation.needs & CHANGES) && options.read_only)
 		return -EROFS;
 
+	if (negotiated & PVFS_INIT_VERSIONS)
+		versions_note_request(request->in.header.unique);
 	if (revalidation_is_truncate(&request->in))
 		operation.needs |= FRESH_PATH;
 	request->node = NULL;
@@ -226,7 +240,7 @@ int dispatch(struct request *request)
 		rc = revalidation_check(request);
 	if (!rc) {
 		rc = operation.run(request);
-		revalidation_note_result(&request->in.header, rc);
+		revalidation_note_result(request, rc);
 		if (rc == -ESTALE && (operation.needs & FRESH_PATH))
 			revalidation_note_stale(&request->in.header);
 	}

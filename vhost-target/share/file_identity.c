@@ -48,6 +48,29 @@ uint64_t file_fingerprint(int fd, const struct statx *status)
 	return hash;
 }
 
+uint64_t file_status_hash(const struct statx *status)
+{
+	const uint64_t parts[] = {
+		status->stx_mode,
+		status->stx_nlink,
+		status->stx_uid,
+		status->stx_gid,
+		status->stx_size,
+		status->stx_blocks,
+		(uint64_t)status->stx_atime.tv_sec,
+		status->stx_atime.tv_nsec,
+		(uint64_t)status->stx_mtime.tv_sec,
+		status->stx_mtime.tv_nsec,
+		(uint64_t)status->stx_ctime.tv_sec,
+		status->stx_ctime.tv_nsec,
+	};
+	uint64_t hash = 0;
+
+	for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++)
+		hash = (hash ^ hash >> 32 ^ parts[i]) * UINT64_C(0x9e3779b97f4a7c15);
+	return hash;
+}
+
 int file_key_compare(const void *left, const void *right)
 {
 	return memcmp(left, right, sizeof(struct file_key));

@@ -21,6 +21,9 @@ int file_key_compare(const void *left, const void *right);
 /* Tells files with one key apart: a hash of the birth time and of the inode's generation. */
 uint64_t file_fingerprint(int fd, const struct statx *status);
 
+/* Tells two states of one file apart, by all that stat() shows. */
+uint64_t file_status_hash(const struct statx *status);
+
 /* A path to a descriptor's own file, for calls that take no O_PATH descriptor. */
 struct fd_path {
 	char text[12];

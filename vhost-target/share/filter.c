@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "file_events.h"
 #include "log.h"
 #include "sandbox.h"
 
@@ -27,6 +28,7 @@ static const int allowed[] = {
 	CALL(fdatasync), CALL(syncfs), CALL(sync), CALL(io_uring_enter), CALL(faccessat2),
 	CALL(getxattr), CALL(setxattr), CALL(listxattr), CALL(removexattr),
 	CALL(setfsuid), CALL(setfsgid), CALL(setgroups), CALL(capset),
+	CALL(fanotify_mark), CALL(dup3),
 	/* The front end */
 	CALL(accept4), CALL(getsockopt), CALL(recvmsg), CALL(sendmsg), CALL(sendto), CALL(shutdown),
 	CALL(poll), CALL(ppoll), CALL(read), CALL(write), CALL(io_submit), CALL(io_getevents),
@@ -53,6 +55,8 @@ static int add_rules(scmp_filter_ctx filter)
 		{ CALL(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0) },
 		{ CALL(fcntl), SCMP_A1(SCMP_CMP_EQ, F_OFD_SETLK) },
 		{ CALL(fcntl), SCMP_A1(SCMP_CMP_EQ, F_OFD_GETLK) },
+		{ CALL(fcntl), SCMP_A1(SCMP_CMP_EQ, F_SETLEASE) },
+		{ CALL(fanotify_init), SCMP_A0(SCMP_CMP_EQ, FILE_EVENTS_GROUP_FLAGS) },
 #ifndef __SANITIZE_ADDRESS__
 		{ CALL(ioctl), SCMP_A1(SCMP_CMP_EQ, SIOCOUTQ) },
 #endif

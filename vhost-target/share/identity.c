@@ -58,6 +58,12 @@ void identity_leave(void)
 	has_uid = has_gid = has_group = false;
 }
 
+void identity_enter_host_user(uint32_t uid)
+{
+	has_uid = true;
+	setfsuid(uid);
+}
+
 int identity_enter(const struct message *message)
 {
 	uint32_t uid, gid, group;

@@ -15,6 +15,8 @@ void identity_start(void);
 
 /* Until identity_leave(), which is due only after a success. */
 int identity_enter(const struct message *message);
+/* The same with one of the host's ids. If we may not take it, we stay who we are. */
+void identity_enter_host_user(uint32_t uid);
 void identity_leave(void);
 
 /* Whether this thread's changes to files, from now on, leave their setuid and setgid bits alone. */

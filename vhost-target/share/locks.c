@@ -8,6 +8,7 @@
 #include <sys/param.h>
 
 #include "deadlocks.h"
+#include "lifetimes.h"
 #include "lock_description.h"
 #include "operations.h"
 
@@ -374,10 +375,11 @@ int op_set_lock(struct request *request)
 
 	if (rc == -EAGAIN && waits)
 		return deadlocks_note_wait(request) ? -EDEADLK : MUST_WAIT;
+	if (rc || in->lk.type == F_UNLCK)
+		return rc;
+	lifetimes_settle();
 	/* The lock stays taken meanwhile, and taking it again changes nothing. */
-	if (!rc && in->lk.type != F_UNLCK && !guest_cache_admit_lock(request->handle->node))
-		return MUST_HOLD_BACK;
-	return rc;
+	return guest_cache_admit_lock(request->handle->node) ? 0 : MUST_HOLD_BACK;
 }
 
 static int test_on_host(const struct request *request, struct flock *found)

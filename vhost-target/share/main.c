@@ -155,6 +155,7 @@ int main(int argc, char **argv)
 		return EXIT_SUCCESS;
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGIO, SIG_IGN); /* for a lease that is broken: see writers.h */
 	signal(SIGCHLD, SIG_DFL);
 	log_start();
 

@@ -7,10 +7,12 @@
 #include <unistd.h>
 
 #include "identity.h"
+#include "lifetimes.h"
 #include "operations.h"
 #include "privileged_files.h"
 
-int look_up_entry(struct node *parent, const char *name, struct fuse_entry_out *entry)
+static int find_entry(struct entry_lifetime lifetime, struct node *parent, const char *name,
+		      struct fuse_entry_out *entry)
 {
 	struct statx status;
 	struct node *node;
@@ -18,15 +20,30 @@ int look_up_entry(struct node *parent, const char *name, struct fuse_entry_out *
 
 	if (rc)
 		return rc;
+	lifetimes_watch_entry(&lifetime, parent, name, node, &status);
 	fill_entry(entry, parent, node, &status);
+	lifetimes_extend_entry(&lifetime, entry);
 	node_put(node);
 	return 0;
 }
 
+int look_up_entry(struct node *parent, const char *name, struct fuse_entry_out *entry)
+{
+	return find_entry(lifetimes_begin_entry(parent), parent, name, entry);
+}
+
 int op_look_up(struct request *request)
 {
-	return look_up_entry(request->node, request->in.name, &request->out.entry) ?:
-		       (int)sizeof(request->out.entry);
+	struct entry_lifetime lifetime = lifetimes_begin_entry(request->node);
+	struct fuse_entry_out *entry = &request->out.entry;
+	int rc = find_entry(lifetime, request->node, request->in.name, entry);
+
+	if (rc == -ENOENT && lifetime.parent_is_watched &&
+	    request->in.header.opcode == FUSE_LOOKUP) {
+		*entry = (struct fuse_entry_out){ .entry_valid = PVFS_UNTIL_CHANGED };
+		rc = 0;
+	}
+	return rc ?: (int)sizeof(*entry);
 }
 
 int op_read_link(struct request *request)

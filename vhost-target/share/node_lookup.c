@@ -165,3 +165,20 @@ int node_get(uint64_t id, struct node **out)
 	nodes_tidy_and_unlock();
 	return rc;
 }
+
+struct node *node_get_quietly(uint64_t id)
+{
+	pthread_mutex_lock(&nodes_lock);
+
+	struct node *node = node_find_by_id(id);
+
+	if (node) {
+		node_add_hold(node);
+		if (node->fd < 0 && (node->mount || node_open_from_the_top(node))) {
+			node_drop_hold(node);
+			node = NULL;
+		}
+	}
+	nodes_tidy_and_unlock();
+	return node;
+}

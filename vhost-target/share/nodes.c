@@ -138,8 +138,6 @@ static void close_and_unlock(bool closes_mounts)
 		if (node) {
 			TAILQ_REMOVE(&dead, node, link);
 			fd = node->fd;
-			free(node->name);
-			free(node);
 		} else if (oldest && (idle_count > idle_limit ||
 				      (closes_mounts && keeps_unused_mount_busy(oldest)))) {
 			fd = evict(oldest);
@@ -147,6 +145,11 @@ static void close_and_unlock(bool closes_mounts)
 			break;
 		}
 		pthread_mutex_unlock(&nodes_lock);
+		if (node) {
+			watches_remove(&node->watch, fd);
+			free(node->name);
+			free(node);
+		}
 		if (fd >= 0)
 			close(fd);
 		pthread_mutex_lock(&nodes_lock);
@@ -187,6 +190,7 @@ void node_give_descriptor(struct node *node, int *fd)
 	if (node->fd >= 0)
 		return;
 	node->fd = *fd;
+	node->is_readable = false;
 	*fd = -1;
 	if (!node->holds)
 		set_idle(node, true);
@@ -204,6 +208,23 @@ void node_put(struct node *node)
 	pthread_mutex_lock(&nodes_lock);
 	node_drop_hold(node);
 	nodes_tidy_and_unlock();
+}
+
+void node_put_and_close(struct node *node)
+{
+	int fd = -1;
+
+	pthread_mutex_lock(&nodes_lock);
+	/* The guest forgets one that it has removed itself, as soon as it is done with it. */
+	if (node->holds == 1 && node->looked_up_ns) {
+		fd = node->fd;
+		node->fd = -1;
+		node_unindex(node);
+	}
+	node_drop_hold(node);
+	nodes_tidy_and_unlock();
+	if (fd >= 0)
+		close(fd);
 }
 
 static void forget(struct node *node, uint64_t lookups)

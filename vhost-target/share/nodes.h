@@ -16,6 +16,7 @@
 
 #include "file_identity.h"
 #include "guest_cache.h"
+#include "watches.h"
 
 #define SHARE_MAX_NODES (1U << 22)
 
@@ -29,6 +30,9 @@ struct node {
 	atomic_bool has_lent_description;    /* lock_description.c's */
 	atomic_bool lacks_setid;	     /* privileged_files.c's */
 	struct guest_cache cache;	     /* guest_cache.c's */
+	struct watch_slot watch;	     /* watches.c's */
+	atomic_bool needs_no_promise;	     /* lifetimes.c's: we have tried to watch it, or will */
+	atomic_bool is_readable;	     /* `fd` is no longer O_PATH: see writers.h */
 
 	/* The rest is for the files that include nodes_private.h. */
 	uint64_t lookups;
@@ -56,8 +60,13 @@ int node_look_up(struct node *parent, const char *name, struct statx *status, st
 int node_adopt(struct node *parent, const char *name, int fd, struct statx *status,
 	       struct node **out);
 
+/* As node_get(), but not for the guest's sake: it keeps no mount busy. NULL if it fails. */
+struct node *node_get_quietly(uint64_t id);
+
 void node_hold(struct node *held);
 void node_put(struct node *node);
+/* For a file that has no name left. Unless another holds it, it is stale from now on. */
+void node_put_and_close(struct node *node);
 
 /* It makes no system call. The file is closed by the next node_put() or nodes_tidy(). */
 void node_forget(uint64_t id, uint64_t lookups);

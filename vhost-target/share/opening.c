@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "identity.h"
+#include "lifetimes.h"
 #include "locks.h"
 #include "operations.h"
 #include "privileged_files.h"
@@ -81,11 +82,15 @@ static int open_directory(struct node *node, struct fuse_open_out *out)
 int op_open(struct request *request)
 {
 	const struct fuse_open_in *in = &request->in.open;
+	/* First, since a file that we open for writing has a writer. */
+	bool keeps_cache = lifetimes_prepare_open(request->node);
 	int rc = request->in.header.opcode == FUSE_OPENDIR ?
 			 open_directory(request->node, &request->out.open) :
 			 open_file(request->node, in->flags, in->open_flags, request->in.header.pid,
 				   &request->out.open);
 
+	if (!rc && keeps_cache)
+		request->out.open.open_flags |= FOPEN_KEEP_CACHE;
 	return rc ?: (int)sizeof(request->out.open);
 }
 
@@ -129,6 +134,7 @@ static int open_existing(struct request *request, struct node *node, struct stat
 int op_create(struct request *request)
 {
 	const struct message *in = &request->in;
+	struct entry_lifetime lifetime = lifetimes_begin_entry(request->node);
 	int flags = host_flags(in->create.flags), fd = create_file(request, flags), rc = fd;
 	struct node *node = NULL;
 	struct statx status;
@@ -148,10 +154,14 @@ int op_create(struct request *request)
 
 	rc = fd >= 0 ? answer_open(node, fd, flags, in->header.pid, &request->out.created) :
 		       open_existing(request, node, &status);
-	if (rc)
+	if (rc) {
 		node_forget(node->id, 1);
-	else
+	} else {
+		lifetime.is_being_written = (flags & O_ACCMODE) != O_RDONLY;
+		lifetimes_watch_entry(&lifetime, request->node, in->name, node, &status);
 		fill_entry(&request->out.entry, request->node, node, &status);
+		lifetimes_extend_entry(&lifetime, &request->out.entry);
+	}
 	node_put(node);
 	return rc ?: (int)(sizeof(request->out.entry) + sizeof(request->out.created));
 }

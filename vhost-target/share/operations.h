@@ -63,6 +63,12 @@ int op_unmap(struct request *request);
 /* Whether the guest should use the window for this file. */
 bool suits_dax(const struct node *node, const struct statx *status);
 
+/* watcher.c */
+int op_attach_table(struct request *request);
+int op_subscribe(struct request *request);
+int op_unsubscribe(struct request *request);
+int op_read_events(struct request *request);
+
 /* locks.c */
 int op_get_lock(struct request *request);
 int op_set_lock(struct request *request);

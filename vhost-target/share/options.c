@@ -13,6 +13,7 @@
 #include "flags.h"
 #include "settings.h"
 
+#define USUAL_MAX_WATCHES 100000
 #define MAX_SETTINGS 96
 #define FIRST_SETTING 256
 #define SETTINGS_FOLDER "/etc/pvfs/shares"
@@ -30,7 +31,6 @@ struct options options = {
 			1U << CAP_SETFCAP,
 	.descriptors = -1,
 	.threads = 64,
-	.idle_sleep_ms = 10,
 	.log_level = LEVEL_INFO,
 };
 
@@ -139,12 +139,27 @@ static void take_flag(int flag)
 	}
 }
 
+/* The limit is for all of a user's programs, so one guest gets only a part of it. */
+static unsigned int default_max_watches(void)
+{
+	FILE *file = fopen("/proc/sys/fs/fanotify/max_user_marks", "re");
+	char line[32];
+	unsigned long half = USUAL_MAX_WATCHES;
+
+	if (file && fgets(line, sizeof(line), file))
+		half = strtoul(line, NULL, 10) / 2;
+	if (file)
+		fclose(file);
+	return half < USUAL_MAX_WATCHES ? (unsigned int)half : USUAL_MAX_WATCHES;
+}
+
 void options_parse(int argc, char **argv)
 {
 	struct option flags[MAX_SETTINGS] = { { "help", no_argument, NULL, 'h' },
 					      { "version", no_argument, NULL, 'V' },
 					      { "print-capabilities", no_argument, NULL, 'P' } };
 
+	options.max_watches = default_max_watches();
 	for (int i = 0; settings[i].name; i++)
 		flags[i + 3] = (struct option){ settings[i].name, settings[i].value != NULL, NULL,
 						FIRST_SETTING + i };

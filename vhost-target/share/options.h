@@ -28,6 +28,7 @@ struct options {
 	bool flock, posix_lock, allow_direct_io, preserve_noatime;
 	bool privileged_files, privileged_files_given; /* see privileged_files.h */
 	uint64_t dax_window;			       /* in bytes, or 0 */
+	unsigned int max_watches;
 	struct id_map uids, gids;
 	struct xattr_map xattr_map;
 
@@ -36,8 +37,9 @@ struct options {
 	uint64_t capabilities;
 	long descriptors; /* 0 leaves the limit alone, and -1 is the default */
 
-	unsigned int threads;	    /* beside the one that polls */
-	unsigned int idle_sleep_ms; /* 0 is never */
+	unsigned int threads; /* beside the one that polls */
+	bool has_idle_sleep;
+	unsigned int idle_sleep_ms; /* as parse_idle_sleep() gives it */
 	cpu_set_t cores;	    /* empty for any */
 
 	const char *run_dir; /* or NULL */

@@ -10,12 +10,17 @@
 #include "crew.h"
 #include "dax.h"
 #include "event.h"
+#include "flags.h"
+#include "lifetimes.h"
 #include "options.h"
+#include "patience.h"
+#include "pending_watches.h"
 #include "queue.h"
 #include "statistics.h"
 
 /* Others may want this core: our own helpers, or the very vCPU that we wait for. */
 #define YIELD_EVERY_NS 20000
+#define PAUSES_BETWEEN_LOOKS 8
 /* For a ring that has no way to kick. */
 #define NAP_NS 1000000
 /* Long enough for each of a guest's busy tasks to come to its next request. */
@@ -165,6 +170,7 @@ static void sleep_until_needed(uint64_t now_ns)
 	uint64_t until_ns = queues_next_retry_ns();
 
 	for (unsigned int i = 0; i < running_count; i++) {
+		queue_publish_due(running[i], UINT64_MAX);
 		fds[i + 2] = (struct pollfd){ running[i]->vhost->kick_fd, POLLIN, 0 };
 		if (fds[i + 2].fd < 0)
 			until_ns = MIN(until_ns, now_ns + NAP_NS);
@@ -185,7 +191,7 @@ static void sleep_until_needed(uint64_t now_ns)
 }
 
 /* One request from each, starting where the last leader was held up. */
-static enum progress serve_all(struct workbench *bench)
+static enum progress serve_all(struct workbench *bench, uint64_t now_ns)
 {
 	enum progress all = NOTHING;
 
@@ -197,19 +203,59 @@ static enum progress serve_all(struct workbench *bench)
 
 		if (one == LEAD_LOST)
 			return one;
+		if (one == NOTHING)
+			queue_publish_due(queue, now_ns);
 		all |= one;
 	}
 	return all;
 }
 
+/* The guest's requests come first, for as long as the watches can wait. */
+static enum progress add_watches(enum progress served, uint64_t now_ns)
+{
+	uint64_t due_ns = pending_watches_due_ns();
+
+	if (due_ns == UINT64_MAX || (served && due_ns > now_ns))
+		return served;
+	if (queues_are_saturated()) {
+		pending_watches_revoke();
+		return served;
+	}
+	return queues_do_other_work(lifetimes_add_pending_watches);
+}
+
+/* The vCPU that we wait for may be this core's other hyperthread. */
+static void relax(void)
+{
+	for (int i = 0; i < PAUSES_BETWEEN_LOOKS; i++)
+		__builtin_ia32_pause();
+}
+
+/* For the guest's next request, and for the end of one that is under way. */
+static uint64_t *patience_now(void)
+{
+	static uint64_t patiences_ns[2];
+	bool any_in_flight = false;
+
+	for (unsigned int i = 0; i < running_count; i++)
+		any_in_flight |= running[i]->in_flight;
+	return &patiences_ns[any_in_flight];
+}
+
 static void lead(void *bench)
 {
-	uint64_t patience_ns =
-		options.idle_sleep_ms ? options.idle_sleep_ms * UINT64_C(1000000) : UINT64_MAX;
-	uint64_t now_ns = clock_ns(), worked_ns = now_ns, yielded_ns = now_ns;
+	unsigned int sleep_ms = options.idle_sleep_ms;
+
+	if (!options.has_idle_sleep)
+		sleep_ms = CPU_COUNT(&options.cores) ? 0 : IDLE_SLEEP_AUTO;
+
+	uint64_t fixed_ns = sleep_ms ? sleep_ms * UINT64_C(1000000) : UINT64_MAX;
+	uint64_t now_ns = clock_ns(), worked_ns = now_ns, yielded_ns = now_ns, woke_ns = now_ns;
+	uint64_t *patience_ns = sleep_ms == IDLE_SLEEP_AUTO ? patience_now() : &fixed_ns;
+	bool has_slept = false;
 
 	queues_note_new_leader();
-	for (;; now_ns = clock_ns()) {
+	for (;;) {
 		enum progress collected = queues_collect(bench, now_ns);
 
 		if (collected == LEAD_LOST)
@@ -217,18 +263,34 @@ static void lead(void *bench)
 		if (order)
 			obey(bench);
 
-		enum progress served = serve_all(bench);
+		enum progress served = serve_all(bench, now_ns);
 
+		if (served != LEAD_LOST)
+			served = add_watches(served, now_ns);
 		if (served == LEAD_LOST)
 			return;
 		if (served || collected) {
-			worked_ns = yielded_ns = now_ns;
-		} else if (!running_count || now_ns - worked_ns >= patience_ns) {
+			if (sleep_ms == IDLE_SLEEP_AUTO) {
+				patience_learn(patience_ns, has_slept, now_ns - worked_ns,
+					       now_ns - woke_ns);
+				patience_ns = patience_now();
+			}
+			woke_ns = has_slept ? now_ns : woke_ns;
+			has_slept = false;
+			/* The request's own time is no part of the wait for the next. */
+			worked_ns = yielded_ns = now_ns = clock_ns();
+			continue;
+		}
+		if (!running_count || now_ns - worked_ns >= *patience_ns) {
+			has_slept = true;
 			sleep_until_needed(now_ns);
 		} else if (now_ns - yielded_ns >= YIELD_EVERY_NS) {
 			sched_yield();
 			yielded_ns = now_ns;
+		} else {
+			relax();
 		}
+		now_ns = clock_ns();
 	}
 }
 

@@ -2,6 +2,7 @@
 #include "queue.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -13,38 +14,20 @@
 #include "log.h"
 #include "options.h"
 #include "statistics.h"
+#include "waiters.h"
 
 /* An operation that took so long is expected to do so the next time too. */
 #define SLOW_NS 300000
-#define FIRST_RETRY_NS 500000
-#define LAST_RETRY_NS 20000000
+/* Copying is no wait, and a thread that polled meanwhile might take the core from it. */
+#define COPY_NS_A_BYTE 2
+#define LARGEST_BATCHED (64U << 10)
 #define OPCODES 64
-
-/* A request that has been taken from its ring. */
-struct job {
-	struct queue *queue;
-	uint16_t head;
-	uint32_t opcode;
-	uint64_t unique, started_ns;
-	int result;
-	uint32_t written; /* of the reply, once that is in the guest's memory */
-
-	struct transfer transfer;
-	uint64_t retry_ns;
-	TAILQ_ENTRY(job) link;
-};
-
-TAILQ_HEAD(jobs, job);
 
 static struct vhost_signaller signaller;
 static int wake_fd;
 static unsigned int in_uring;
 static unsigned int busy_threads; /* the leader, and former ones whose request is not collected */
 static bool was_slow[OPCODES], is_leaving;
-
-/* A waiter has no thread, and no pointer into the guest: it is read from its ring for each try. */
-static struct jobs waiters = TAILQ_HEAD_INITIALIZER(waiters); /* the soonest first */
-static unsigned int all_waiters;			      /* but for those that are held back */
 
 /* From former leaders. */
 static pthread_mutex_t handed_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -77,12 +60,24 @@ static struct job *keep(const struct job *job)
 	return kept;
 }
 
-static void publish(const struct queue *queue)
+static void publish(struct queue *queue)
 {
 	struct vhost_queue *vhost = queue->vhost;
 
+	answer_batch_cut(&queue->batch);
 	if (ring_publish(&vhost->ring) && vhost->call_fd >= 0)
 		count(&record->interrupts, vhost_signal(&signaller, vhost->call_fd));
+}
+
+void queue_publish_due(struct queue *queue, uint64_t now_ns)
+{
+	if (queue->batch.held && queue->batch.due_ns <= now_ns)
+		publish(queue);
+}
+
+static bool took_long(const struct job *job)
+{
+	return clock_ns() - job->started_ns > SLOW_NS + (uint64_t)job->data_size * COPY_NS_A_BYTE;
 }
 
 static void complete(const struct job *job)
@@ -92,7 +87,8 @@ static void complete(const struct job *job)
 	if (job->opcode == FUSE_SETLKW)
 		deadlocks_end_wait(job->unique);
 	ring_complete(&queue->vhost->ring, job->head, job->written);
-	if (!is_leaving)
+	if (!is_leaving &&
+	    (!job->batched_task || answer_batch_add(&queue->batch, job->batched_task, clock_ns())))
 		publish(queue);
 	queue->in_flight--;
 	count(&record->in_flight, UINT64_MAX);
@@ -153,65 +149,20 @@ static bool is_unfinished(const struct job *job)
 	return job->result == MUST_WAIT || job->result == MUST_HOLD_BACK;
 }
 
-static void count_parked(const struct job *job, int change)
-{
-	if (job->result == MUST_HOLD_BACK) {
-		job->queue->held_back += change;
-	} else {
-		job->queue->waiters += change;
-		all_waiters += change;
-	}
-	count(&record->waiting_locks, (uint64_t)change);
-}
-
-static void unpark(struct job *job)
-{
-	TAILQ_REMOVE(&waiters, job, link);
-	count_parked(job, -1);
-}
-
-/*
- * Half of a ring stays free for the requests that will release a lock. One that is held back needs
- * none of those, and only a driver that offers a head twice can have more than its ring holds.
- */
-static bool has_room_to_park(const struct job *job)
-{
-	const struct queue *queue = job->queue;
-
-	if (job->result == MUST_HOLD_BACK)
-		return queue->held_back <= queue->vhost->ring.mask;
-	return queue->waiters <= queue->vhost->ring.mask / 2U && all_waiters < SHARE_MAX_WAITERS;
-}
-
 static void park(struct job *job, struct workbench *bench)
 {
-	struct queue *queue = job->queue;
-	uint64_t now = clock_ns();
-	struct job *earlier;
-
-	if (!has_room_to_park(job)) {
+	if (!waiters_have_room(job)) {
 		answer(job, -ENOLCK, bench);
 		return;
 	}
-	job = keep(job);
-	job->retry_ns = now + MIN(MAX((now - job->started_ns) / 4, FIRST_RETRY_NS), LAST_RETRY_NS);
-	TAILQ_FOREACH_REVERSE(earlier, &waiters, jobs, link)
-	{
-		if (earlier->retry_ns <= job->retry_ns)
-			break;
-	}
-	if (earlier)
-		TAILQ_INSERT_AFTER(&waiters, earlier, job, link);
-	else
-		TAILQ_INSERT_HEAD(&waiters, job, link);
-	queue->in_flight--;
+	waiters_add(keep(job));
+	job->queue->in_flight--;
 	count(&record->in_flight, UINT64_MAX);
-	count_parked(job, 1);
 }
 
 static void fail_waiter(struct job *waiter, int error, struct workbench *bench)
 {
-	unpark(waiter);
+	waiters_remove(waiter);
 	begin(waiter);
 	answer(waiter, error, bench);
 	free(waiter);
@@ -220,9 +171,7 @@ static void fail_waiter(struct job *waiter, int error, struct workbench *bench)
 /* One that is being tried just now is missed. A guest may ask again. */
 static void interrupt(uint64_t unique, struct workbench *bench)
 {
-	struct job *waiter;
-
-	TAILQ_FOREACH(waiter, &waiters, link) {
+	for (struct job *waiter = waiters_first(); waiter; waiter = TAILQ_NEXT(waiter, link)) {
 		if (waiter->unique == unique && waiter->result == MUST_WAIT &&
 		    waiter->queue->vhost) {
 			fail_waiter(waiter, -EINTR, bench);
@@ -251,6 +200,14 @@ static enum progress hand_in(const struct job *job)
 	return LEAD_LOST;
 }
 
+enum progress queues_do_other_work(void (*work)(void))
+{
+	uint64_t ticket = crew_step_out(false);
+
+	work();
+	return crew_step_in(ticket) ? SOMETHING : hand_in(&(struct job){ 0 });
+}
+
 static bool start_transfer(const struct job *job, const struct request *request)
 {
 	if (in_uring == URING_DEPTH)
@@ -259,6 +216,7 @@ static bool start_transfer(const struct job *job, const struct request *request)
 	struct job *kept = keep(job);
 
 	kept->transfer = request->transfer;
+	kept->batched_task = 0; /* the drive would fall idle while we waited for a whole batch */
 	if (!uring_submit(&kept->transfer, request->in.data, request->in.data_count, kept)) {
 		free(kept);
 		return false;
@@ -291,9 +249,18 @@ static enum progress carry_out(struct job *job, const struct ring_chain *chain,
 		write_reply(job, chain, request);
 	if (!leads)
 		return hand_in(job);
-	*slow = *slow && clock_ns() - job->started_ns > SLOW_NS;
+	*slow = *slow && took_long(job);
 	settle(job, bench);
 	return SOMETHING;
+}
+
+/* Only direct I/O can be asynchronous to its task. Our own driver polls, and needs no batches. */
+static void describe_transfer(struct job *job, const struct message *message)
+{
+	job->data_size = message->read.size;
+	if (dispatch_driver() == DRIVER_STOCK && (message->read.flags & O_DIRECT) &&
+	    job->data_size <= LARGEST_BATCHED)
+		job->batched_task = message->header.pid;
 }
 
 static enum progress run(struct job *job, struct workbench *bench)
@@ -311,6 +278,8 @@ static enum progress run(struct job *job, struct workbench *bench)
 	job->result = decode_message(&chain, dispatch_negotiated(), message);
 	job->opcode = message->header.opcode;
 	job->unique = message->header.unique;
+	if (!job->result && (job->opcode == FUSE_READ || job->opcode == FUSE_WRITE))
+		describe_transfer(job, message);
 	if (guest_memory_is_lost(ring->memory))
 		job->result = -EIO;
 	if (!job->result && job->opcode != FUSE_INTERRUPT) {
@@ -373,10 +342,10 @@ static bool collect_handed(struct workbench *bench)
 
 	for (struct job *job = TAILQ_FIRST(&ended), *next; job; job = next) {
 		next = TAILQ_NEXT(job, link);
-		was_slow[job->opcode % OPCODES] =
-			job->opcode != FUSE_SETLKW && clock_ns() - job->started_ns > SLOW_NS;
+		was_slow[job->opcode % OPCODES] = job->opcode != FUSE_SETLKW && took_long(job);
 		busy_threads--;
-		settle(job, bench);
+		if (job->queue)
+			settle(job, bench);
 		free(job);
 	}
 	return true;
@@ -384,22 +353,17 @@ static bool collect_handed(struct workbench *bench)
 
 static enum progress retry_lock(struct workbench *bench, uint64_t now_ns)
 {
-	struct job *waiter;
+	struct job *waiter = waiters_next_to_try();
 
-	TAILQ_FOREACH(waiter, &waiters, link) {
-		if (waiter->retry_ns > now_ns)
-			break;
-		if (!waiter->queue->vhost || waiter->queue->stopping)
-			continue;
+	if (!waiter || waiter->retry_ns > now_ns)
+		return NOTHING;
 
-		struct job job = *waiter;
+	struct job job = *waiter;
 
-		unpark(waiter);
-		free(waiter);
-		/* A try is no reason to stay awake. */
-		return run(&job, bench) == LEAD_LOST ? LEAD_LOST : NOTHING;
-	}
-	return NOTHING;
+	waiters_remove(waiter);
+	free(waiter);
+	/* A try is no reason to stay awake. */
+	return run(&job, bench) == LEAD_LOST ? LEAD_LOST : NOTHING;
 }
 
 enum progress queues_collect(struct workbench *bench, uint64_t now_ns)
@@ -419,27 +383,21 @@ enum progress queues_collect(struct workbench *bench, uint64_t now_ns)
 
 uint64_t queues_next_retry_ns(void)
 {
-	const struct job *waiter;
+	const struct job *waiter = queues_are_saturated() ? NULL : waiters_next_to_try();
 
-	if (queues_are_saturated())
-		return UINT64_MAX;
-	TAILQ_FOREACH(waiter, &waiters, link) {
-		if (waiter->queue->vhost && !waiter->queue->stopping)
-			return waiter->retry_ns;
-	}
-	return UINT64_MAX;
+	return waiter ? waiter->retry_ns : UINT64_MAX;
 }
 
 static void end_waiters(const struct queue *queue, struct workbench *answering)
 {
-	for (struct job *waiter = TAILQ_FIRST(&waiters), *next; waiter; waiter = next) {
+	for (struct job *waiter = waiters_first(), *next; waiter; waiter = next) {
 		next = TAILQ_NEXT(waiter, link);
 		if (waiter->queue != queue)
 			continue;
 		if (answering) {
 			fail_waiter(waiter, -ENOTCONN, answering);
 		} else {
-			unpark(waiter);
+			waiters_remove(waiter);
 			free(waiter);
 		}
 	}
@@ -461,6 +419,7 @@ void queue_start(struct queue *queue, struct vhost_queue *vhost)
 
 void queue_stop(struct queue *queue)
 {
+	queue_publish_due(queue, UINT64_MAX);
 	queue->stopped_avail = queue->vhost->ring.next_avail;
 	queue->stopped_used = queue->vhost->ring.next_used;
 	queue->vhost = NULL;

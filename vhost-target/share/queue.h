@@ -3,20 +3,8 @@
 #pragma once
 
 #include "clock.h"
-#include "device.h"
+#include "job.h"
 #include "uring.h"
-
-#define SHARE_MAX_WAITERS 1024
-
-struct queue {
-	struct vhost_queue *vhost; /* NULL while it is stopped */
-	bool stopping, has_failed;
-	unsigned int in_flight; /* not counting those that wait for locks */
-	unsigned int waiters, held_back;
-
-	/* To tell a pause, which the waiters outlast, from a reset. */
-	uint16_t stopped_avail, stopped_used;
-};
 
 /* A thread's own memory. */
 struct workbench {
@@ -41,8 +29,14 @@ bool queues_are_saturated(void);
 /* Serves the next request, if there is one. */
 enum progress queue_serve(struct queue *queue, struct workbench *bench);
 
+/* Shows the guest the answers that were held for a batch, if they are due by then. */
+void queue_publish_due(struct queue *queue, uint64_t now_ns);
+
 /* Answers the requests that have ended elsewhere, and tries a lock again if one is due. */
 enum progress queues_collect(struct workbench *bench, uint64_t now_ns);
+
+/* Does work that is no request's, and that may wait for the host's files. */
+enum progress queues_do_other_work(void (*work)(void));
 
 /* When queues_collect() is next due by itself, or UINT64_MAX. */
 uint64_t queues_next_retry_ns(void);

@@ -56,7 +56,8 @@ static bool begin_retry(const struct fuse_in_header *header)
 static bool is_stale(const struct request *request)
 {
 	uint64_t now_ns = clock_ns(), cached_ns = (guest_cache_lifetime_s() + MARGIN_S) * NS_PER_S;
-	uint64_t since_ns = now_ns > cached_ns ? now_ns - cached_ns : 0;
+	bool names_expire = !(dispatch_negotiated() & PVFS_INIT_VERSIONS);
+	uint64_t since_ns = names_expire && now_ns > cached_ns ? now_ns - cached_ns : 0;
 	uint32_t flags = request->in.open.flags;
 
 	if (request->in.header.opcode != FUSE_OPEN)
@@ -78,11 +79,11 @@ void revalidation_note_stale(const struct fuse_in_header *header)
 	begin_retry(header);
 }
 
-static void advance_retry(struct retry *retry, uint32_t opcode, int result)
+static void advance_retry(struct retry *retry, const struct request *request, int result)
 {
-	switch (opcode) {
+	switch (request->in.header.opcode) {
 	case FUSE_LOOKUP:
-		retry->found_nothing |= result < 0;
+		retry->found_nothing |= result < 0 || !request->out.entry.nodeid;
 		break;
 	case FUSE_CREATE:
 		/* The pvfs driver tries to make a file first, and opens it if it is there. */
@@ -103,15 +104,15 @@ static void advance_retry(struct retry *retry, uint32_t opcode, int result)
 	}
 }
 
-void revalidation_note_result(const struct fuse_in_header *header, int result)
+void revalidation_note_result(const struct request *request, int result)
 {
 	if (!count)
 		return;
 	pthread_mutex_lock(&lock);
 
-	struct retry *retry = find_retry(header->pid);
+	struct retry *retry = find_retry(request->in.header.pid);
 
 	if (retry)
-		advance_retry(retry, header->opcode, result);
+		advance_retry(retry, request, result);
 	pthread_mutex_unlock(&lock);
 }

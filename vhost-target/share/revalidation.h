@@ -25,4 +25,4 @@ int revalidation_check(const struct request *request);
 void revalidation_note_stale(const struct fuse_in_header *header);
 
 /* After each request that passed that check, or needed none. */
-void revalidation_note_result(const struct fuse_in_header *header, int result);
+void revalidation_note_result(const struct request *request, int result);

@@ -166,9 +166,10 @@ static void drop_capabilities(void)
 	     "dropping capabilities");
 }
 
-int sandbox_enter(void)
+int sandbox_enter(int *mounts)
 {
 	int place = O_PATH | O_DIRECTORY | O_CLOEXEC;
+	int process = must(open("/proc/self", place), "/proc/self");
 	int descriptors = options.sandbox == SANDBOX_NAMESPACE ?
 				  pivot_to_share() :
 				  must(open("/proc/self/fd", place), "/proc/self/fd");
@@ -182,6 +183,8 @@ int sandbox_enter(void)
 	int root = must(open(options.sandbox == SANDBOX_NONE ? options.shared_dir : "/", place),
 			options.shared_dir);
 
+	*mounts = openat(process, "mounts", O_RDONLY | O_CLOEXEC);
+	close(process);
 	must(fchdir(descriptors), "/proc/self/fd");
 	/* Where the namespace has a root, we are that. Otherwise we stay who we are. */
 	if (has_user_namespace &&

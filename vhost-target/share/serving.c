@@ -20,7 +20,10 @@
 #include "sandbox.h"
 #include "server.h"
 #include "statistics.h"
+#include "subscriptions.h"
 #include "uring.h"
+#include "versions.h"
+#include "watcher.h"
 
 /* Each pins an inode of the host's. */
 #define MAX_IDLE_NODES (1U << 18)
@@ -56,6 +59,7 @@ static int start_queue(void *context, struct vhost_queue *queue)
 static void stop_queue(void *context, struct vhost_queue *queue)
 {
 	poller_remove(queue);
+	versions_detach();
 }
 
 static bool admits(void *context, int connection)
@@ -98,6 +102,7 @@ static void start_tables(int root)
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 	handles_start((unsigned int)(limit.rlim_cur / 8 * 5));
+	subscriptions_set_limit((unsigned int)MIN(limit.rlim_cur / 8, options.max_watches));
 	must(nodes_start(root, (unsigned int)MIN(limit.rlim_cur / 8, MAX_IDLE_NODES)),
 	     options.shared_dir);
 }
@@ -140,7 +145,10 @@ void serve(int listener, int lifeline)
 		    strerrordesc_np(-rc));
 	must(vhost_server_adopt(listener, &device, &server), "the socket");
 
-	start_tables(sandbox_enter());
+	int mounts;
+
+	start_tables(sandbox_enter(&mounts));
+	must(watcher_init(mounts), "eventfd");
 	vhost_event_fd_folder = ".";
 	identity_start();
 	sandbox_filter_calls();
@@ -156,6 +164,7 @@ void serve(int listener, int lifeline)
 	while (poll(endings, 2, -1) <= 0)
 		;
 	poller_abandon();
+	versions_detach();
 	say(LEVEL_INFO, "stopped");
 	_exit(0);
 }

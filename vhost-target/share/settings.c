@@ -10,6 +10,7 @@
 
 #include "dax.h"
 #include "flags.h"
+#include "nodes.h"
 #include "options.h"
 
 #define MAX_THREADS 1024
@@ -128,10 +129,13 @@ READER(map_gids, check(setting, value, id_map_add_namespace(&options.gids, value
 READER(read_sandbox, options.sandbox = choose(setting, value, WORDS("namespace", "chroot", "none")))
 READER(read_seccomp, options.seccomp = choose(setting, value, WORDS("kill", "log", "trap", "none")))
 READER(read_descriptors, options.descriptors = number(setting, value, INT_MAX))
+READER(read_max_watches,
+       options.max_watches = (unsigned int)number(setting, value, SHARE_MAX_NODES))
 READER(read_migration_mode, choose(setting, value, WORDS("find-paths", "file-handles")))
 READER(read_migration_errors, choose(setting, value, WORDS("abort", "guest-error")))
 READER(read_threads, options.threads = (unsigned int)number(setting, value, MAX_THREADS))
-READER(read_idle_sleep, options.idle_sleep_ms = parse_idle_sleep(value))
+READER(read_idle_sleep, options.idle_sleep_ms = parse_idle_sleep(value);
+       options.has_idle_sleep = true)
 READER(read_cores, parse_cores(value, CPU_SETSIZE, &options.cores))
 READER(read_run_dir, options.run_dir = check_directory("--run-dir", value))
 READER(read_vm, options.vm = text(setting, value, 255))
@@ -161,6 +165,7 @@ const struct setting settings[] = {
 	VALUE("config", "FILE", read_config, "more of these, one a line, as NAME or NAME=VALUE"),
 
 	VALUE("cache", "never|auto|metadata|always", read_cache, "what the guest keeps (default auto)"),
+	VALUE("max-watches", "NUMBER", read_max_watches, "how many files `mount -t pvfs` may keep until they change (default 100000)"),
 	ON("writeback", writeback, "let the guest hold writes back until close or fsync"),
 	ON("readonly", read_only, "refuse every change"),
 	VALUE("dax-window", "SIZE", read_dax_window, "experimental: map files into the guest, 16M to 512M at a time; needs QEMU 11.1"),
@@ -187,7 +192,7 @@ const struct setting settings[] = {
 	VALUE("rlimit-nofile", "NUMBER", read_descriptors, "the limit on descriptors; 0 keeps it (default 1000000)"),
 
 	VALUE("thread-pool-size", "NUMBER", read_threads, "how many slow operations may run beside the rest (default 64)"),
-	VALUE("idle-sleep", "TIME|off", read_idle_sleep, "stop polling after so long without requests (default 10ms)"),
+	VALUE("idle-sleep", "auto|off|TIME", read_idle_sleep, "when to stop polling (default: off with --cores, and auto without)"),
 	VALUE("cores", "LIST", read_cores, "the CPUs to run on, as in 2,4-5"),
 
 	VALUE("run-dir", "DIR", read_run_dir, "pvfsd's, which then serves our metrics (default /run/pvfs)"),

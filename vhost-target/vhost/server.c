@@ -155,6 +155,16 @@ static void take_news(struct vhost_server *server, struct vhost_session *session
 		session_resume_all(session);
 }
 
+/* Returns whether there were any. */
+static bool count_kicks(struct vhost_session *session)
+{
+	uint64_t before = *session->device->kicks;
+
+	for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
+		session_count_kicks(session, &session->queues[i]);
+	return *session->device->kicks != before;
+}
+
 static void serve(struct vhost_server *server, struct vhost_session *session)
 {
 	enum { CLIENT, LISTENER, NEWS, FIRST_KICK };
@@ -179,7 +189,8 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 
 		int ready = poll(fds, count, timeout);
 
-		resting = false;
+		/* While kicks keep coming, none of them has to wake this thread too. */
+		resting = resting && ready == 0 && count_kicks(session);
 		if (ready == 0 && session->swapping_memory)
 			session_resume_all(session);
 		if (ready <= 0)
@@ -196,8 +207,7 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 			if (vhost_server_connected(server))
 				refuse_second_client(server);
 		} else {
-			for (unsigned int i = 0; i < VHOST_MAX_QUEUES; i++)
-				session_count_kicks(session, &session->queues[i]);
+			count_kicks(session);
 			resting = true;
 		}
 	}

@@ -26,10 +26,14 @@ struct pvfs_volume_facts {
 	bool online, thin;
 };
 
-/* Only the name is known of one that is offline. */
+/* Only the name, the health and the drives are known of one that is offline. */
 struct pvfs_pool_facts {
 	char name[PVFS_NAME_MAX + 1];
 	uint64_t size, used, reserved, available;
+	const char *health;
+	unsigned int drives, current_drives;
+	uint64_t scrubbed_at; /* a Unix time, or 0 */
+	uint64_t differing_blocks, unreadable_blocks, repaired_blocks;
 	bool online, failed;
 };
 

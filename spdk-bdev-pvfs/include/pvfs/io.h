@@ -19,6 +19,17 @@ struct pvfs_io_turn {
 	int status;
 };
 
+/* Its place among its own VM's requests. */
+enum pvfs_rank { PVFS_RANK_NORMAL, PVFS_RANK_URGENT, PVFS_RANK_IDLE, PVFS_RANKS };
+
+/* A request of a VM that uses ranks: see volume/ranks.h. */
+struct pvfs_io_rank {
+	void (*done)(struct pvfs_io *io, int status);
+	struct dispatch_channel *channel;
+	struct sched_ticket ticket;
+	struct sched_request request;
+};
+
 /* What a request has cost beyond itself. Each layer adds its part, and the VM is charged for it. */
 struct pvfs_io_overhead {
 	uint32_t requests, bytes;
@@ -59,6 +70,15 @@ struct pvfs_io_device {
 	struct spdk_bdev_io_wait_entry wait;
 };
 
+struct pvfs_io_mirror {
+	struct layer_channel *entry; /* to which it is about to be submitted anew */
+	/* For a read that is passed on as it is. */
+	void (*done)(struct pvfs_io *io, int status);
+	struct mirror_channel *channel;
+	struct member_channel *member;
+	uint64_t sent_ns;
+};
+
 struct pvfs_io {
 	/* Called once, with 0 or a negative errno, on the submitting thread; maybe at once. */
 	void (*done)(struct pvfs_io *io, int status);
@@ -68,6 +88,7 @@ struct pvfs_io {
 	enum pvfs_op op;
 	bool implied;	/* by another request, and so not counted */
 	bool must_copy; /* the base is not to see the buffers */
+	uint8_t rank;	/* an enum pvfs_rank */
 
 	/* The module's, from submission until done(). */
 	struct {
@@ -79,6 +100,8 @@ struct pvfs_io {
 		struct pvfs_io_turn turn;
 		struct pvfs_io_pool pool;
 		struct pvfs_io_device device;
+		struct pvfs_io_mirror mirror;
+		struct pvfs_io_rank rank;
 	} internal;
 };
 

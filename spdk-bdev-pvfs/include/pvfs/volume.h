@@ -4,7 +4,7 @@
  * medium.
  *
  * All is for SPDK's application thread, except pvfs_volume_info() and the calls from
- * pvfs_submit() to pvfs_uses_network().
+ * pvfs_submit() to pvfs_end_may_hang().
  */
 #pragma once
 
@@ -113,8 +113,11 @@ unsigned int pvfs_held_requests(void);
 /* Grows while RPCs and pools' metadata are being worked on. */
 unsigned int pvfs_management_steps(void);
 
-/* Whether a lost link could hold up the program's end. Remote volumes lose nothing by its death. */
-bool pvfs_uses_network(void);
+/*
+ * Whether a lost link, or a drive that a mirror has given up, could hold up the program's end.
+ * Neither loses anything by its death.
+ */
+bool pvfs_end_may_hang(void);
 
 /*
  * From now on keeps the pools and volumes in `directory`/state.json, and brings back those that

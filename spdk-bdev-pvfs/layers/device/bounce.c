@@ -3,75 +3,45 @@
 
 #include "command.h"
 #include "io/split.h"
-#include "spdk/env.h"
 #include "spdk/likely.h"
 #include "spdk/util.h"
 
 #define PAGE 4096
 #define MAX_RAGGED_BUFFERS 32
 
-/* Also the size of each Write Zeroes: drives limit that, and SPDK 26.01 does not ask them. */
-#define MAX_PIECE_BYTES (UINT32_C(128) << 10)
-
-/* A channel's share of SPDK's pool: about 60 large buffers, or 1,000 small ones. */
-#define CHANNEL_BUFFER_BYTES (UINT64_C(8) << 20)
-
 struct bounce_piece {
 	struct pvfs_io io;
 	struct pvfs_io *whole;
-	struct iovec buffer;
+	struct buffer buffer;
+	struct iovec iov;
 	struct bounce_piece *next_free;
 };
-
-/* Its address is also an io_device, whose channels are `struct spdk_iobuf_channel`. */
-static struct spdk_iobuf_opts buffer_pool;
-static const char pool_user[] = "pvfs";
-
-static uint32_t buffer_size_for(uint64_t length)
-{
-	return length <= buffer_pool.small_bufsize ? buffer_pool.small_bufsize :
-						     buffer_pool.large_bufsize;
-}
 
 /* NULL if the piece must wait for one that is under way. With none under way, memory is out. */
 static struct bounce_piece *piece_get(struct bounce *bounce, uint64_t length)
 {
-	if (bounce->buffer_bytes >= CHANNEL_BUFFER_BYTES)
-		return NULL;
 	if (!bounce->free)
 		bounce->free = calloc(1, sizeof(*bounce->free));
 
 	struct bounce_piece *piece = bounce->free;
-	void *buffer = piece ? spdk_iobuf_get(spdk_io_channel_get_ctx(bounce->buffers), length,
-					      NULL, NULL) :
-			       NULL;
 
-	if (piece && !buffer && bounce->buffer_bytes == 0) {
-		if (!bounce->own_buffer)
-			bounce->own_buffer = spdk_dma_malloc(MAX_PIECE_BYTES, PAGE, NULL);
-		buffer = bounce->own_buffer;
-	}
-	if (!buffer)
+	if (!piece || !buffer_take(&bounce->buffers, &piece->buffer, length))
 		return NULL;
 	bounce->free = piece->next_free;
-	bounce->buffer_bytes += buffer_size_for(length);
-	piece->buffer = (struct iovec){ buffer, length };
+	piece->iov = (struct iovec){ piece->buffer.bytes, length };
 	return piece;
 }
 
 static void piece_put(struct bounce *bounce, struct bounce_piece *piece)
 {
-	if (piece->buffer.iov_base != bounce->own_buffer)
-		spdk_iobuf_put(spdk_io_channel_get_ctx(bounce->buffers), piece->buffer.iov_base,
-			       piece->buffer.iov_len);
-	bounce->buffer_bytes -= buffer_size_for(piece->buffer.iov_len);
+	buffer_put(&bounce->buffers, &piece->buffer);
 	piece->next_free = bounce->free;
 	bounce->free = piece;
 }
 
 static void piece_copy(const struct bounce_piece *piece)
 {
-	io_copy(piece->whole, piece->io.offset, piece->buffer.iov_base, piece->io.length);
+	io_copy(piece->whole, piece->io.offset, piece->buffer.bytes, piece->io.length);
 }
 
 static void start_pieces(struct bounce *bounce);
@@ -131,8 +101,8 @@ static void piece_start(struct bounce_piece *piece)
 
 	if (whole->op == PVFS_OP_READ) {
 		/* A null bdev fills no buffer, and this one may have held another VM's data. */
-		if (channel->device->medium == MEDIUM_MEMORY)
-			memset(piece->buffer.iov_base, 0, io->length);
+		if (channel->device->is_null)
+			memset(piece->buffer.bytes, 0, io->length);
 		piece_send(io, PVFS_OP_READ, piece_done);
 	} else if (whole->op == PVFS_OP_WRITE) {
 		piece_copy(piece);
@@ -149,11 +119,13 @@ static bool start_next_piece(struct bounce *bounce)
 {
 	struct pvfs_io *io = bounce->waiting.first;
 	uint64_t *left = &io->internal.device.bounce.left;
-	uint64_t most = spdk_min(buffer_pool.large_bufsize / PAGE * PAGE, MAX_PIECE_BYTES);
+	/* Also the size of each Write Zeroes: drives limit that, and SPDK 26.01 does not ask them.
+	 */
+	uint64_t most = BUFFER_MAX_BYTES;
 	struct bounce_piece *piece =
 		io->internal.status ? NULL : piece_get(bounce, spdk_min(*left, most));
 
-	if (!piece && !io->internal.status && bounce->buffer_bytes)
+	if (!piece && !io->internal.status && bounce->buffers.bytes)
 		return false;
 	io_queue_take(&bounce->waiting);
 	if (!piece) {
@@ -166,8 +138,8 @@ static bool start_next_piece(struct bounce *bounce)
 
 	piece->whole = io;
 	piece->io.offset = io->offset + io->length - *left;
-	piece->io.length = piece->buffer.iov_len;
-	piece->io.iov = &piece->buffer;
+	piece->io.length = piece->iov.iov_len;
+	piece->io.iov = &piece->iov;
 	piece->io.iov_count = 1;
 	piece->io.internal.device.channel = io->internal.device.channel;
 	io->internal.device.bounce.pieces++;
@@ -215,7 +187,7 @@ static bool too_ragged_for_a_drive(const struct pvfs_io *io)
 
 static inline bool needs_bounce(const struct pvfs_device *device, const struct pvfs_io *io)
 {
-	uintptr_t stray = io->must_copy;
+	uintptr_t stray = io->must_copy | device->copies_all;
 
 	for (int i = 0; i < io->iov_count; i++)
 		stray |= (io->iov[i].iov_len & (device->block_size - 1)) |
@@ -239,8 +211,8 @@ void bounce_zero(struct pvfs_io *io)
 
 int bounce_open(struct bounce *bounce)
 {
-	*bounce = (struct bounce){ .buffers = spdk_get_io_channel(&buffer_pool) };
-	return bounce->buffers ? 0 : -ENOMEM;
+	*bounce = (struct bounce){ 0 };
+	return buffer_share_open(&bounce->buffers);
 }
 
 void bounce_close(struct bounce *bounce)
@@ -249,30 +221,5 @@ void bounce_close(struct bounce *bounce)
 		next = piece->next_free;
 		free(piece);
 	}
-	spdk_dma_free(bounce->own_buffer);
-	spdk_put_io_channel(bounce->buffers);
-}
-
-/* One for each thread, since SPDK allows a thread only 64 ways to its pool. */
-static int open_pool_channel(void *unused, void *channel)
-{
-	return spdk_iobuf_channel_init(channel, pool_user, 0, 0);
-}
-
-static void close_pool_channel(void *unused, void *channel)
-{
-	spdk_iobuf_channel_fini(channel);
-}
-
-int bounce_start(void)
-{
-	spdk_iobuf_get_opts(&buffer_pool, sizeof(buffer_pool));
-	spdk_io_device_register(&buffer_pool, open_pool_channel, close_pool_channel,
-				sizeof(struct spdk_iobuf_channel), "pvfs_buffers");
-	return spdk_iobuf_register_module(pool_user);
-}
-
-void bounce_stop(void)
-{
-	spdk_io_device_unregister(&buffer_pool, NULL);
+	buffer_share_close(&bounce->buffers);
 }

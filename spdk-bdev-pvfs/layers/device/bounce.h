@@ -1,17 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/*
- * Requests that go to the base in pieces, through buffers of our own.
- *
- * The buffers come from SPDK's pool. A channel takes a bounded share of it, and never waits for it:
- * with the pool empty, the channel goes on through one buffer of its own.
- */
+/* Requests that go to the base in pieces, through buffers of our own. */
 #pragma once
 
 #include "channel.h"
-
-/* For the application thread, as the module starts and stops. */
-int bounce_start(void);
-void bounce_stop(void);
 
 int bounce_open(struct bounce *bounce);
 void bounce_close(struct bounce *bounce);

@@ -2,6 +2,7 @@
 /* A device, and a thread's way to it: the state that this folder's files share. */
 #pragma once
 
+#include "io/buffers.h"
 #include "io/layer.h"
 #include "io/mailbox.h"
 #include "medium.h"
@@ -18,11 +19,13 @@ struct pvfs_device {
 	struct lease *lease;	  /* for a remote one */
 	enum medium_kind medium;
 	bool stacked; /* other bdevs lie above the medium, and may shift offsets */
-	bool is_nvme;
+	bool is_null, is_nvme, is_uring;
 	bool has_volatile_cache; /* so each change is flushed: see change.h */
 	bool can_discard;
+	atomic_bool copies_all; /* as if each request said so */
 	struct pci_drive pci;
 	atomic_bool removed;
+	atomic_bool is_given_up; /* by its mirror, so that nothing is sent again */
 	atomic_uint resets; /* of its NVMe controller, as far as the program tells us of them */
 	char nvme_name[MEDIUM_NVME_NAME_SIZE];
 	LIST_ENTRY(pvfs_device) link;
@@ -38,9 +41,7 @@ struct pvfs_device {
 struct bounce {
 	struct io_queue waiting; /* those with pieces left to start */
 	struct bounce_piece *free;
-	struct spdk_io_channel *buffers; /* the thread's way to SPDK's pool of them */
-	uint64_t buffer_bytes;		 /* that its pieces hold */
-	void *own_buffer;		 /* for when that pool is empty; allocated then */
+	struct buffer_share buffers;
 	bool starting;
 };
 
@@ -48,6 +49,7 @@ struct pvfs_device_channel {
 	struct layer_channel layer;
 	const struct pvfs_device *device;
 	struct spdk_io_channel *base;
+	unsigned int *in_base; /* one of the thread's `pvfs_waits` */
 	struct bounce bounce;
 	struct mailbox from_file;
 	io_stack failed; /* to be tried again */

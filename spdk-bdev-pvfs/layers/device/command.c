@@ -2,6 +2,7 @@
 #include "command.h"
 
 #include "file.h"
+#include "pvfs/waits.h"
 #include "spdk/bdev_private.h"
 #include "spdk/env.h"
 #include "spdk/likely.h"
@@ -33,7 +34,10 @@ static int retry_failed(void *context)
 		 */
 		channel->interruptions +=
 			channel->device->lease ? io->op == PVFS_OP_FLUSH : io->op != PVFS_OP_READ;
-		submit_to_base(io);
+		if (channel->device->is_given_up)
+			io->done(io, -EIO);
+		else
+			submit_to_base(io);
 	}
 	return SPDK_POLLER_BUSY;
 }
@@ -78,7 +82,7 @@ static bool local_deserves_retry(struct pvfs_io *io, const struct spdk_bdev_io *
 	struct pvfs_device_channel *channel = io->internal.device.channel;
 	uint64_t now = spdk_get_ticks();
 
-	if (!channel->device->is_nvme || channel->device->removed)
+	if (!channel->device->is_nvme || channel->device->removed || channel->device->is_given_up)
 		return false;
 	if (!went_unanswered(base_io))
 		return !was_refused(base_io) && io->internal.device.retries++ < NVME_RETRIES;
@@ -128,6 +132,10 @@ static void base_done(struct spdk_bdev_io *base_io, bool success, void *context)
 	const struct lease *lease = channel->device->lease;
 	bool again = false;
 
+	--*channel->in_base;
+	pvfs_waits.steps++;
+	if (io->op != PVFS_OP_READ && channel->device->file)
+		file_worker_note_change(channel->device->file);
 	if (spdk_unlikely(channel->unanswered_since) && (success || !went_unanswered(base_io)))
 		channel->unanswered_since = 0;
 	if (spdk_unlikely(!success)) {
@@ -174,11 +182,12 @@ static inline int start_on_base(struct pvfs_io *io)
 static void submit_to_base(void *context)
 {
 	struct pvfs_io *io = context;
+	const struct pvfs_device_channel *channel = io->internal.device.channel;
 	int rc = start_on_base(io);
 
+	*channel->in_base += rc == 0;
+	pvfs_waits.steps++;
 	if (spdk_unlikely(rc == -ENOMEM)) {
-		const struct pvfs_device_channel *channel = io->internal.device.channel;
-
 		io->internal.device.wait = (struct spdk_bdev_io_wait_entry){
 			.bdev = channel->device->bdev,
 			.cb_fn = submit_to_base,

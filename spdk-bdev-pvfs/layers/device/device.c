@@ -6,6 +6,7 @@
 #include "command.h"
 #include "file.h"
 #include "flush.h"
+#include "pvfs/waits.h"
 #include "spdk/likely.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
@@ -26,6 +27,8 @@ static void file_done(struct pvfs_io *io)
 {
 	bool unsupported = io->internal.status == -EOPNOTSUPP;
 
+	pvfs_waits.on_threads--;
+	pvfs_waits.steps++;
 	if (unsupported && io->op == PVFS_OP_WRITE_ZEROES)
 		command_submit(io);
 	else if (unsupported && io->op == PVFS_OP_DISCARD)
@@ -43,6 +46,8 @@ static bool flush_is_needless(const struct pvfs_device_channel *channel)
 	if (device->has_volatile_cache)
 		return channel->has_flushed && (!lease || (lease->state == LEASE_HELD &&
 							   lease->turn == channel->flushed_turn));
+	if (device->pci.present && !device->stacked)
+		return true;
 	/* Layers over memory still get flushes, because that is where tests inject errors. */
 	return device->medium == MEDIUM_MEMORY &&
 	       !(device->stacked &&
@@ -54,6 +59,7 @@ static void submit(struct layer_channel *layer_channel, struct pvfs_io *io)
 	struct pvfs_device_channel *channel =
 		SPDK_CONTAINEROF(layer_channel, struct pvfs_device_channel, layer);
 	const struct pvfs_device *device = channel->device;
+	int status;
 
 	io->internal.device.channel = channel;
 	if (spdk_likely(io->op == PVFS_OP_READ ||
@@ -62,6 +68,9 @@ static void submit(struct layer_channel *layer_channel, struct pvfs_io *io)
 	else if ((device->pci.present || device->has_volatile_cache) &&
 		 (io->op == PVFS_OP_WRITE || io->op == PVFS_OP_WRITE_ZEROES))
 		change_submit(io);
+	else if (device->file && io->op == PVFS_OP_FLUSH &&
+		 file_worker_flush_at_once(device->file, &status))
+		io->done(io, status);
 	else if (device->file && (io->op == PVFS_OP_FLUSH || !device->stacked))
 		file_worker_submit(device->file, io);
 	else if (io->op != PVFS_OP_FLUSH)
@@ -93,6 +102,8 @@ static struct layer_channel *open_channel(struct layer *layer)
 		.layer = { .submit = submit, .close = close_channel },
 		.device = device,
 		.base = spdk_bdev_get_io_channel(device->desc),
+		.in_base = device->is_uring && !device->stacked ? &pvfs_waits.in_uring :
+								  &pvfs_waits.polled,
 		.from_file = { .thread = spdk_get_thread(), .receive = file_done },
 	};
 	if (channel->base && bounce_open(&channel->bounce) == 0)
@@ -101,6 +112,11 @@ static struct layer_channel *open_channel(struct layer *layer)
 		spdk_put_io_channel(channel->base);
 	free(channel);
 	return NULL;
+}
+
+bool device_wants_trims(const struct pvfs_device *device)
+{
+	return device->can_discard && !(device->file && file_worker_is_regular(device->file));
 }
 
 void device_follow_size(struct pvfs_device *device)
@@ -113,7 +129,24 @@ uint64_t device_disk_sequence(const struct pvfs_device *device)
 	return device->file ? file_worker_disk_sequence(device->file) : 0;
 }
 
-void device_describe(const struct pvfs_device *device, struct spdk_json_write_ctx *w)
+struct drive_traits device_traits(const struct pvfs_device *device)
+{
+	struct drive_traits traits = {
+		.block_size = device->block_size,
+		.physical_block_size = spdk_bdev_get_physical_block_size(device->bdev),
+		.medium = device->medium,
+		.pci = device->pci,
+		.needs_dma = device->pci.present,
+		.flushes_each_write = device->has_volatile_cache,
+		.is_gone = &device->removed,
+	};
+
+	snprintf(traits.bdev, sizeof(traits.bdev), "%s", device->bdev->name);
+	memcpy(traits.drive, device->medium_name, sizeof(traits.drive));
+	return traits;
+}
+
+void drive_traits_describe(const struct drive_traits *traits, struct spdk_json_write_ctx *w)
 {
 	static const char *const names[] = {
 		[MEDIUM_MEMORY] = "none",
@@ -121,8 +154,8 @@ void device_describe(const struct pvfs_device *device, struct spdk_json_write_ct
 		[MEDIUM_DRIVE] = "device",
 	};
 
-	spdk_json_write_named_string(w, "flush", names[device->medium]);
-	spdk_json_write_named_bool(w, "flushes_each_write", device->has_volatile_cache);
+	spdk_json_write_named_string(w, "flush", names[traits->medium]);
+	spdk_json_write_named_bool(w, "flushes_each_write", traits->flushes_each_write);
 }
 
 static int check_geometry(struct spdk_bdev *bdev, struct pvfs_error *error)
@@ -196,7 +229,9 @@ static int prepare(struct pvfs_device *device, const struct device_options *opti
 	memcpy(device->medium_name, medium.name, sizeof(medium.name));
 	device->stacked = medium.depth > 1;
 	device->pci = medium.pci;
+	device->is_null = medium.is_null;
 	device->is_nvme = medium.is_nvme;
+	device->is_uring = medium.is_uring;
 	memcpy(device->nvme_name, medium.nvme_name, sizeof(medium.nvme_name));
 	device->has_volatile_cache = medium.has_volatile_cache;
 	/* Through other layers we do not know a file's offsets, and aio's own discard blocks. */

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "channel.h"
+#include "traits.h"
 
 struct device_options {
 	const char *bdev_name;
@@ -22,8 +23,10 @@ int device_open(struct pvfs_device *device, const struct device_options *options
 		struct pvfs_error *error);
 void device_close(struct pvfs_device *device);
 
-/* Adds the members of a listing that say how it is flushed. */
-void device_describe(const struct pvfs_device *device, struct spdk_json_write_ctx *w);
+struct drive_traits device_traits(const struct pvfs_device *device);
+
+/* A hole in a file is space that its file system may give to another, so a file does not. */
+bool device_wants_trims(const struct pvfs_device *device);
 
 /* Reads its size again, after its bdev has grown. */
 void device_follow_size(struct pvfs_device *device);

@@ -6,11 +6,11 @@
 #include <stdatomic.h>
 #include <sys/file.h>
 #include <sys/statvfs.h>
-#include <sys/sysmacros.h>
 
 #include "channel.h"
+#include "linux_disk.h"
 #include "pvfs/thread.h"
-#include "spdk/file.h"
+#include "pvfs/waits.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "support/fiber.h"
@@ -21,13 +21,18 @@
 /* A file system may refuse a write while it shows a little space as free. */
 #define NEARLY_NO_BYTES (2 * MIB)
 
+/* A flush has nothing to do while neither is set. */
+enum { CHANGED = 1, SYNCING = 2 };
+
 struct file_worker {
 	io_stack waiting;
 	sem_t wake;
 	atomic_bool stopping, was_full;
 	pthread_t thread;
 	int fd;
-	int sync_error;
+	bool has_no_cache;
+	atomic_uint unsynced;
+	atomic_int sync_error;
 	char path[];
 };
 
@@ -112,6 +117,32 @@ static int sync_file(struct file_worker *worker)
 	return worker->sync_error;
 }
 
+static int sync_changes(struct file_worker *worker)
+{
+	worker->unsynced = SYNCING;
+	sync_file(worker);
+	worker->unsynced &= ~SYNCING;
+	return worker->sync_error;
+}
+
+void file_worker_note_change(struct file_worker *worker)
+{
+	if (!(worker->unsynced & CHANGED))
+		worker->unsynced |= CHANGED;
+}
+
+bool file_worker_flush_at_once(struct file_worker *worker, int *status)
+{
+	/* Linux then has nothing to send, but it still tells whether the device is gone. */
+	if (worker->has_no_cache)
+		*status = sync_file(worker);
+	else if (!worker->unsynced)
+		*status = worker->sync_error;
+	else
+		return false;
+	return true;
+}
+
 static int clear_range(const struct file_worker *worker, const struct pvfs_io *io)
 {
 	int mode = io->op == PVFS_OP_DISCARD ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE;
@@ -128,18 +159,22 @@ static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 
 	for (struct pvfs_io *next; io; io = next) {
 		next = io->internal.next;
+		/* Freeing space can keep a core for milliseconds. */
+		pvfs_thread_join_reactors(io->op == PVFS_OP_FLUSH);
 		if (io->op == PVFS_OP_FLUSH) {
-			io->internal.status = synced ? worker->sync_error : sync_file(worker);
+			io->internal.status = synced ? worker->sync_error : sync_changes(worker);
 			synced = true;
 		} else {
 			io->internal.status = clear_range(worker, io);
+			file_worker_note_change(worker);
 		}
 		mailbox_post(&io->internal.device.channel->from_file, io);
+		pvfs_short_calls--;
 	}
 }
 
 /*
- * One fdatasync() sleeps and wakes several times, often on a core that a vCPU keeps busy. Since
+ * One fdatasync() sleeps and wakes several times, on a core that a poller keeps busy. Since
  * Linux 6.12, a thread with a shorter slice may preempt as it wakes. It needs no privilege, gives
  * no larger share, and older kernels ignore it.
  */
@@ -168,6 +203,9 @@ static void *work(void *argument)
 
 void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
 {
+	pvfs_short_calls++;
+	pvfs_waits.on_threads++;
+	pvfs_waits.steps++;
 	if (io_stack_push(&worker->waiting, io))
 		sem_post(&worker->wake);
 }
@@ -184,6 +222,9 @@ struct file_worker *file_worker_start(const char *path, bool read_only, struct p
 
 	if (worker) {
 		worker->fd = fd;
+		worker->has_no_cache = linux_disk_has_no_cache(fd);
+		/* An earlier daemon may have left writes in the drive's cache. */
+		worker->unsynced = CHANGED;
 		memcpy(worker->path, path, strlen(path) + 1);
 		sem_init(&worker->wake, 0, 0);
 		rc = pvfs_thread_start(&worker->thread, "pvfs-file", work, worker);
@@ -264,22 +305,7 @@ bool file_worker_is_full(struct file_worker *worker)
 
 uint64_t file_worker_disk_sequence(const struct file_worker *worker)
 {
-	static const char *const of_disk_or_partition[] = { "diskseq", "../diskseq" };
-	struct stat status;
-	uint32_t sequence;
-
-	if (fstat(worker->fd, &status))
-		return 0;
-
-	dev_t disk = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
-
-	for (size_t i = 0; i < SPDK_COUNTOF(of_disk_or_partition); i++) {
-		if (spdk_read_sysfs_attribute_uint32(&sequence, "/sys/dev/block/%u:%u/%s",
-						     major(disk), minor(disk),
-						     of_disk_or_partition[i]) == 0)
-			return sequence;
-	}
-	return 0;
+	return linux_disk_sequence(worker->fd);
 }
 
 void file_worker_stop(struct file_worker *worker)

@@ -13,7 +13,7 @@ struct file_worker *file_worker_start(const char *path, bool read_only, struct p
 /* Whether it is a file, and not a block device. */
 bool file_worker_is_regular(const struct file_worker *worker);
 
-/* The `diskseq` of the disk that it is or lies on, or 0 if its file system has no one disk. */
+/* As linux_disk_sequence() gives it. */
 uint64_t file_worker_disk_sequence(const struct file_worker *worker);
 
 /* For a fiber. Gives a regular file all its space, unless its file system has too little left. */
@@ -23,6 +23,12 @@ int file_worker_allocate(struct file_worker *worker, struct pvfs_error *error);
 bool file_worker_look_if_full(struct file_worker *worker);
 /* Whether a write has failed so, and it is still full. */
 bool file_worker_is_full(struct file_worker *worker);
+
+/* For any thread, as a write ends and before it is answered. */
+void file_worker_note_change(struct file_worker *worker);
+
+/* For any thread. Does a flush that needs no waiting, or else returns false. */
+bool file_worker_flush_at_once(struct file_worker *worker, int *status);
 
 /* No request may be outstanding. */
 void file_worker_stop(struct file_worker *worker);

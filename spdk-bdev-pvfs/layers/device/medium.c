@@ -110,6 +110,7 @@ static int classify(struct spdk_bdev *bdev, const struct spdk_json_val *descript
 				 PVFS_DEVICE_NAME_MAX);
 	if (module_is(bdev, "malloc") || module_is(bdev, "null")) {
 		medium->kind = MEDIUM_MEMORY;
+		medium->is_null = module_is(bdev, "null");
 		return 0;
 	}
 	if (module_is(bdev, "nvme"))
@@ -123,6 +124,7 @@ static int classify(struct spdk_bdev *bdev, const struct spdk_json_val *descript
 	    json_copy_string(json_member(description, "filename"), medium->path,
 			     sizeof(medium->path))) {
 		medium->kind = MEDIUM_FILE;
+		medium->is_uring = module_is(bdev, "uring");
 		medium->read_only = is_true(description, "readonly");
 		return 0;
 	}

@@ -34,7 +34,8 @@ struct medium {
 	struct spdk_bdev *layers[MEDIUM_MAX_DEPTH]; /* from the top */
 	unsigned int depth;
 	bool read_only; /* opened so by its bdev */
-	bool is_nvme;
+	bool is_null;	/* a read fills no buffer */
+	bool is_nvme, is_uring;
 	bool has_volatile_cache; /* an NVMe drive or target, which can lose it while we run */
 	char nvme_name[MEDIUM_NVME_NAME_SIZE]; /* see medium_nvme_name() */
 	struct pci_drive pci;

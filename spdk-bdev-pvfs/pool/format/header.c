@@ -12,7 +12,7 @@
 const uint64_t header_places[HEADER_COPIES] = { 0, 8 };
 
 _Static_assert(sizeof(struct header_prefix) == 128, "the format is fixed");
-_Static_assert(sizeof(struct header) == 360, "the format is fixed");
+_Static_assert(sizeof(struct header) == 368, "the format is fixed");
 
 static uint32_t prefix_crc(struct header_prefix prefix)
 {
@@ -49,7 +49,8 @@ static int check_format(const struct header *header, const char *name, struct pv
 			error, -ENOTSUP,
 			"the pool on bdev '%s' has format %u, and this pvfs reads %u: upgrade pvfs",
 			name, header->prefix.format, POOL_FORMAT);
-	if (header->prefix.format == POOL_FORMAT && header->body.required_features)
+	if (header->prefix.format == POOL_FORMAT &&
+	    (header->body.required_features & ~(uint64_t)FEATURE_ENVELOPE))
 		return pvfs_fail(
 			error, -ENOTSUP,
 			"the pool on bdev '%s' uses features that this pvfs lacks (%#lx): upgrade pvfs",
@@ -81,7 +82,8 @@ int header_read(struct layer_channel *channel, const char *name, struct header *
 	}
 	spdk_dma_free(page);
 	header->prefix.name[PVFS_NAME_MAX] = '\0';
-	header->body.host_name[sizeof(header->body.host_name) - 1] = '\0';
+	if (!header_is_envelope(header))
+		header->body.host_name[sizeof(header->body.host_name) - 1] = '\0';
 
 	/* Only in format 2 is either copy as good as the other. */
 	if (io_error && header->prefix.format < POOL_FORMAT)
@@ -107,7 +109,7 @@ int header_write(struct layer_channel *channel, struct header *header)
 	prefix->cluster_bytes = CLUSTER_BYTES;
 	prefix->clusters = prefix->table_pages = prefix->store_pages = 0;
 	prefix->generation++;
-	page->body = header->body;
+	*page = *header;
 	prefix->body_crc = body_crc(page);
 	prefix->crc = prefix_crc(*prefix);
 	page->prefix = *prefix;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "layers/crypt/key.h"
 #include "stream.h"
 
 #define POOL_FORMAT 2
@@ -24,7 +25,15 @@ struct header_prefix {
 	uint32_t reserved;
 };
 
-enum { FEATURE_SPARSE = 1 }; /* optional: its file is not to be allocated */
+enum { FEATURE_SPARSE = 1 };   /* optional: its file is not to be allocated */
+enum { FEATURE_ENVELOPE = 1 }; /* required */
+
+/* The body of a header that only says where an encrypted pool's key is. Its own header is inside.
+ */
+struct envelope_body {
+	uint64_t required_features, optional_features;
+	struct key_slot slots[KEY_SLOTS];
+};
 
 struct header_body {
 	uint64_t required_features; /* a release that lacks one of these must not open the pool */
@@ -42,8 +51,17 @@ struct header_body {
 
 struct header {
 	struct header_prefix prefix;
-	struct header_body body;
+	union {
+		struct header_body body;
+		struct envelope_body envelope;
+	};
 };
+
+static inline bool header_is_envelope(const struct header *header)
+{
+	return header->prefix.format == POOL_FORMAT &&
+	       (header->body.required_features & FEATURE_ENVELOPE);
+}
 
 extern const uint64_t header_places[HEADER_COPIES];
 

@@ -7,11 +7,6 @@
 
 _Static_assert(sizeof(struct page) == PAGE_BYTES, "the format is fixed");
 
-uint64_t random_id(void)
-{
-	return ((uint64_t)arc4random() << 32 | arc4random()) | 1;
-}
-
 static uint32_t page_crc(const struct page *page)
 {
 	return ~spdk_crc32c_update(&page->previous_crc, PAGE_BYTES - sizeof(page->crc), ~0U);

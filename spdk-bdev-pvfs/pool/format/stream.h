@@ -15,6 +15,7 @@
 #include "map/memory.h"
 #include "map/space.h"
 #include "pvfs/volume.h"
+#include "support/random.h"
 
 #define PAGE_BYTES 4096
 #define PAGE_PAYLOAD 4032
@@ -54,8 +55,6 @@ struct stream {
 	struct chunk next;	       /* zeros until it is allocated */
 	bool has_failed;	       /* to write its last chunk */
 };
-
-uint64_t random_id(void);
 
 int stream_begin(struct stream *stream, struct space *space);
 

@@ -77,8 +77,10 @@ unsigned int parse_idle_sleep(const char *time)
 
 	if (strcasecmp(time, "off") == 0)
 		return 0;
+	if (strcasecmp(time, "auto") == 0)
+		return IDLE_SLEEP_AUTO;
 	if (number < 1 || !scale || number > MAX_IDLE_MS / scale)
-		errx(EXIT_USAGE, "--idle-sleep: '%s' is not off, or a time from 1ms to 3600s",
+		errx(EXIT_USAGE, "--idle-sleep: '%s' is not auto, off, or a time from 1ms to 3600s",
 		     time);
 	return (unsigned int)(number * scale);
 }

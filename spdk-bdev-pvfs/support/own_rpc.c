@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "own_rpc.h"
 
+#include "fiber.h"
+#include "json_text.h"
 #include "spdk/string.h"
-#include "support/fiber.h"
 
 #define ANSWER_TIMEOUT_S 60
 
@@ -53,4 +54,25 @@ char *own_rpc(char *call)
 	free(exchange.request);
 	free(call);
 	return exchange.answer;
+}
+
+struct named_call {
+	const char *method, *name;
+};
+
+static void write_named_call(void *context, struct spdk_json_write_ctx *w)
+{
+	const struct named_call *call = context;
+
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "method", call->method);
+	spdk_json_write_named_object_begin(w, "params");
+	spdk_json_write_named_string(w, "name", call->name);
+	spdk_json_write_object_end(w);
+	spdk_json_write_object_end(w);
+}
+
+char *own_rpc_on(const char *method, const char *name)
+{
+	return own_rpc(json_text_write(write_named_call, &(struct named_call){ method, name }, 0));
 }

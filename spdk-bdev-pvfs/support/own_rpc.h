@@ -10,3 +10,5 @@ extern const char *own_rpc_socket;
  * caller frees, or NULL.
  */
 char *own_rpc(char *call);
+/* The same for a method whose only parameter is `name`. */
+char *own_rpc_on(const char *method, const char *name);
