@@ -8,6 +8,7 @@ pvfs_hosts:
       # -e pvfs_host_allow_reboot=true: a reboot stops every VM of the host.
       pvfs_host_pools:
         # lspci -D shows the address. Keep it in quotes.
+        # Add mirror: "0000:5f:00.0" for a second copy, and key_credential: pvfs.fast to encrypt it.
         - {name: fast, device: "0000:5e:00.0"}
       pvfs_host_volumes:
         - {name: db-root, vm: db, size: 20G, image: /srv/debian-13.qcow2, image_format: qcow2}

@@ -119,6 +119,35 @@ def backups(scope: Scope, legend: str) -> list[Panel]:
     ]
 
 
+def pool_health(scope: Scope, prefix: str = "") -> list[Panel]:
+    pool = prefix + "{{pool}}"
+    repaired = f"increase({scope.series('pool_repaired_blocks_total')}[1h])"
+    return [
+        graph(
+            "Pools' health",
+            "A line for each pool, under the name of its present health.",
+            units.Short,
+            {pool + ": {{health}}": scope.series("pool_health")},
+        ),
+        graph(
+            "Copies of the data",
+            "The drives that work and have all of a pool's data. A healthy mirror has 2.",
+            units.Short,
+            {pool: scope.series("pool_current_drives")},
+        ),
+        graph(
+            "Damaged blocks",
+            "What the last scrub has left, and what was repaired within an hour.",
+            units.Short,
+            {
+                pool + " unreadable": scope.series("pool_unreadable_blocks"),
+                pool + " differing": scope.series("pool_differing_blocks"),
+                pool + " repaired": repaired,
+            },
+        ),
+    ]
+
+
 def fleet() -> Dashboard:
     hosts, vms = Scope('instance!=""', "instance"), Scope('instance!=""', "instance, vm", 10)
     rows: Rows = {
@@ -153,6 +182,7 @@ def fleet() -> Dashboard:
             ),
             hosts.spread(),
         ],
+        "Health of pools": pool_health(hosts, "{{instance}} "),
         "Jobs and backups": jobs_and_backups(hosts, "{{instance}} "),
     }
     return dashboard("Fleet", "Every host, and the ten VMs that stand out in each panel.", [], rows)
@@ -205,6 +235,7 @@ def host() -> Dashboard:
                 {"{{volume}}": f"topk(10, {vms.series('volume_allocated_bytes')})"},
             ),
         ],
+        "Health of pools": pool_health(vms),
         "Jobs and backups": jobs_and_backups(vms),
         "NVMe drives": [
             graph(

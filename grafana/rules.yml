@@ -69,6 +69,35 @@ groups:
             that holds the pool. pvfsd keeps trying, and needs a restart only if its log says that a
             flush failed. Then run pvfsctl pool check.
 
+      - alert: PvfsMirrorDegraded
+        expr: pvfs_pool_health{health="degraded"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} has only one copy of its data"
+          runbook: >-
+            pvfsctl pool status names the drive and the cause. If it is only unplugged, plug it in,
+            and it catches up. Otherwise run pvfsctl pool replace POOL OLD NEW. See "Replacing a
+            drive" in docs/mirrors.md.
+
+      - alert: PvfsMirrorRepairing
+        expr: increase(pvfs_pool_repaired_blocks_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A drive of pool {{ $labels.pool }} on {{ $labels.instance }} could not read some blocks"
+          runbook: >-
+            They were written anew from the other drive, and nothing is lost. Run pvfsctl pool scrub.
+            If it recurs, replace the drive, which pvfsctl pool status names.
+
+      - alert: PvfsPoolDataDamaged
+        expr: pvfs_pool_unreadable_blocks + pvfs_pool_differing_blocks > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A scrub has found damaged data in pool {{ $labels.pool }} on {{ $labels.instance }}"
+          runbook: >-
+            pvfsctl pool status names the volumes. Restore those from a backup, or for blocks that
+            differ choose a drive with pvfsctl pool scrub --trust. The next clean scrub ends the alert.
+
       # Thick volumes may take all of a pool and be safe, so only pools with thin ones count.
       - alert: PvfsPoolFilling
         expr: >-

@@ -42,5 +42,5 @@ endif
 include mk/host.mk mk/guest.mk mk/install.mk mk/test.mk mk/domain.mk mk/lint.mk
 
 .PHONY: all
-all: build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl \
+all: build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl build/bin/spdk_top \
 	build/lib/libspdk_bdev_pvfs.a build/guest/pvfs.ko

@@ -2,18 +2,19 @@
 
 SERVICE := vhost-target/service
 PYTHON_HOME := /usr/lib/pvfs/python
+SELFTEST_GUEST := /usr/lib/pvfs/selftest-guest
 GUEST_HOME := /usr/src/pvfs-guest-$(VERSION)
 HOST_PACKAGE := build/deb/pvfs_$(VERSION)_amd64.deb
 GUEST_RPM := build/rpm/pvfs-guest-dkms-$(VERSION)-1.noarch.rpm
 DRACUT_HOME := /usr/lib/dracut/modules.d/90pvfs
-PACKAGED := CHANGELOG.md LICENSE README.md debian docs grafana guest mk spdk-bdev-pvfs vhost-target
+PACKAGED := CHANGELOG.md LICENSE README.md ansible debian docs grafana guest mk spdk-bdev-pvfs vhost-target
 MANUALS := import sys, click_man.core as man, pvfsctl.main as main; \
 	man.write_man_pages("pvfsctl", main.pvfsctl, version="$(VERSION)", target_dir=sys.argv[1])
 
 # $(call put,MODE,FOLDER,FILES)
 put = install -D -m $1 -t '$(DESTDIR)$2' $3
 
-.PHONY: deb rpm install-host install-guest install-initramfs-tools
+.PHONY: deb rpm collection install-host install-guest install-initramfs-tools
 
 deb: $(HOST_PACKAGE)
 	@ls build/deb/*.deb
@@ -36,12 +37,23 @@ $(GUEST_RPM): $(shell find guest -type f) LICENSE mk/install.mk
 		--define 'checkout $(CURDIR)' --define '_dbpath %{_topdir}/database' --define '__os_install_post %{nil}'
 	$(Q)mv build/rpm/work/RPMS/noarch/$(@F) $@ && rm -rf build/rpm/work
 
+# With the packages, where the roles look for them first.
+collection: $(HOST_PACKAGE) $(GUEST_RPM)
+	$(Q)rm -rf build/collection && mkdir -p build/collection && cp -a ansible build/collection/source
+	$(Q)install -D -m 644 -t build/collection/source/roles/pvfs_host/files $(HOST_PACKAGE)
+	$(Q)install -D -m 644 -t build/collection/source/roles/pvfs_guest/files build/deb/pvfs-guest-dkms_*.deb $(GUEST_RPM)
+	$(Q)cd build/collection && cp ../../LICENSE source && LC_ALL=C.UTF-8 ANSIBLE_HOME=home \
+		ansible-galaxy collection build source </dev/null 2>&1 | cat && rm -rf source home
+	@ls build/collection/*.tar.gz
+
 $(HOST_PACKAGE) install-host: SHELL := /bin/bash
 
-install-host: build/bin/pvfsd build/bin/pvfs-share build/bin/pvfsctl
+install-host: build/bin/pvfsd build/bin/pvfs-share build/bin/pvfsctl build/bin/spdk_top
 	$(call put,755,/usr/sbin,build/bin/pvfsd build/bin/pvfs-share)
 	install -d '$(DESTDIR)/etc/pvfs/shares'
-	$(call put,755,/usr/lib/pvfs,$(SERVICE)/hugepages $(SERVICE)/prepare)
+	$(call put,755,/usr/lib/pvfs,$(SERVICE)/hugepages $(SERVICE)/prepare build/bin/spdk_top)
+	$(call put,644,/usr/lib/pvfs,build/lib/selftest-guest)
+	$(call put,755,/usr/bin,$(SERVICE)/spdk_top)
 	$(call put,644,/usr/lib/systemd/system,$(SERVICE)/*.service)
 	install -D -m 644 $(SERVICE)/apparmor '$(DESTDIR)/etc/apparmor.d/abstractions/libvirt-qemu.d/pvfs'
 	$(call put,644,$(PYTHON_HOME)/pvfsctl,vhost-target/pvfsctl/*.py)
@@ -49,8 +61,8 @@ install-host: build/bin/pvfsd build/bin/pvfs-share build/bin/pvfsctl
 	$(call put,644,$(PYTHON_HOME)/spdk,$(SPDK)/python/spdk/*.py)
 	for part in cli rpc; do $(call put,644,$(PYTHON_HOME)/spdk/'"$$part"',$(SPDK)/python/spdk/$$part/*.py); done
 	mkdir -p '$(DESTDIR)'/usr/{bin,share/{pvfs,man/man{1,8},bash-completion/completions}}
-	mk/python-launcher pvfsctl.main $(VERSION) '$(DESTDIR)/usr/bin/pvfsctl' $(PYTHON_HOME)
-	mk/python-launcher pvfsctl.rpc $(VERSION) '$(DESTDIR)/usr/bin/rpc.py' $(PYTHON_HOME)
+	mk/python-launcher pvfsctl.main $(VERSION) '$(DESTDIR)/usr/bin/pvfsctl' $(SELFTEST_GUEST) $(PYTHON_HOME)
+	mk/python-launcher pvfsctl.rpc $(VERSION) '$(DESTDIR)/usr/bin/rpc.py' $(SELFTEST_GUEST) $(PYTHON_HOME)
 	build/bin/pvfsctl completion bash >'$(DESTDIR)/usr/share/bash-completion/completions/pvfsctl'
 	cp -r grafana/{dashboards,provisioning,rules.yml} '$(DESTDIR)/usr/share/pvfs'
 	for program in pvfsd pvfs-share; do \

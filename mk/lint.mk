@@ -3,7 +3,8 @@
 FOLDERS := spdk-bdev-pvfs vhost-target guest grafana tests
 C_FILES := $(shell find $(FOLDERS) -name '*.[ch]' -o -name '*.cpp')
 SCRIPTS := mk/common.sh $(shell grep -rlE -m1 '^#!/bin/(bash|busybox|sh)' .ci debian mk $(FOLDERS))
-TIDY := $(addprefix tidy/,$(sort $(PVFSD_SOURCES) $(SHARE_SOURCES) $(DOMAIN_SOURCES) $(INIT_SOURCES)) $(TEST_SOURCES))
+TIDY := $(addprefix tidy/,$(sort $(PVFSD_SOURCES) $(SHARE_SOURCES) $(DOMAIN_SOURCES) $(INIT_SOURCES)) $(TEST_SOURCES) \
+	vhost-target/selftest/guest.c)
 
 .PHONY: lint format lint-format lint-guest lint-python lint-shell lint-rules lint-ansible $(TIDY)
 

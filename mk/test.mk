@@ -17,6 +17,7 @@ LAB_QEMU = PVFS_LAB_QEMU='$(or $(shell mk/lab-qemu),$(error the lab has no QEMU)
 LIBVIRT = PVFS_LIBVIRT='$(or $(shell mk/libvirt),$(error libvirt and virt-install are missing))'
 PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
 	$(PYPI)/bin/python3
+PYTEST = $(PYTHON) -m pytest
 
 build/tests/ringload build/tests/ringcheck build/tests/fuseload build/tests/smallfiles: \
 		build/tests/%: $(call objects,tests/client/%.c tests/client/frontend.c)
@@ -56,7 +57,7 @@ FUZZ_SECONDS ?= 600
 
 build/fuzz/ring: $(RING_SOURCES) vhost-target/pvfsd/blk.c
 build/fuzz/message: $(VHOST_SOURCES)
-build/fuzz/fuse: vhost-target/share/decode.c vhost-target/ring/chain.c
+build/fuzz/fuse: vhost-target/share/decode.c vhost-target/share/versions.c vhost-target/ring/chain.c
 $(FUZZERS): build/fuzz/%: tests/fuzz/%.c $(wildcard vhost-target/*/*.h) $(INPUTS)
 	$(call show,LINK,$@)
 	@mkdir -p $@.corpus
@@ -79,28 +80,29 @@ PEER_MODULES := $(SPDK_MODULES) bdev_lvol event_vhost_blk event_vhost_scsi
 
 dashboards:
 	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
+	$(Q)cp -r grafana/dashboards grafana/provisioning grafana/rules.yml ansible/roles/pvfs_monitoring/files
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
-test: all deb rpm $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
+test: all collection $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
 		map_test map_memory smallfiles)
-	$(Q)exec env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTHON) -m pytest $(if $(LONG),--long) $(TESTS)
+	$(Q)exec env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTEST) $(if $(LONG),--long) $(TESTS)
 
 test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share \
 		$(addprefix build/tests/,ringload ringcheck smallfiles)
 	$(Q)failed=; for kernel in $(KERNELS); do \
 		suites=tests/vm; [ $$kernel != newest ] || suites="$$suites tests/conformance"; \
 		echo "==> Linux $$kernel"; \
-		env PVFS_KERNEL=$$kernel $(CRATES) $(PYTHON) -m pytest $(if $(LONG),--long) \
+		env PVFS_KERNEL=$$kernel $(CRATES) $(PYTEST) $(if $(LONG),--long) \
 			--ignore=tests/vm/test_kernels.py $(or $(TESTS),$$suites) || failed="$$failed $$kernel"; \
 	done; [ -z "$$failed" ] || { echo "failed on:$$failed"; false; }
 
 test-conformance: $(GUEST)
-	$(Q)exec env $(CRATES) $(PYTHON) -m pytest --long -rP $(or $(TESTS),tests/conformance)
+	$(Q)exec env $(CRATES) $(PYTEST) --long -rP $(or $(TESTS),tests/conformance)
 
 test-lab: deb rpm build/bin/pvfsd build/bin/peer-spdk-vhost
-	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $(PYTHON) -m pytest \
+	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $(PYTEST) \
 		--exitfirst --verbose --timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
 
 bench: $(GUEST) $(EACH_KERNEL) build/bin/peer-spdk-vhost \

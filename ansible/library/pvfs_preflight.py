@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.pvfs.commands import Actual
-from ansible.module_utils.pvfs.converge import plan
-from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
-from ansible.module_utils.pvfs.machine import check_metrics, check_system, lay_out
-from ansible.module_utils.pvfs.schedules import schedules_of
+from ..module_utils.pvfs.commands import Actual
+from ..module_utils.pvfs.converge import plan
+from ..module_utils.pvfs.declaration import Declaration, RefusalError
+from ..module_utils.pvfs.machine import check_metrics, check_system, lay_out
+from ..module_utils.pvfs.schedules import schedules_of
 
 
 def main() -> None:
@@ -28,7 +28,7 @@ def main() -> None:
         module.fail_json(str(error))
     for remark in layout.remarks:
         module.warn(remark)
-    disks = [pool.device for pool in declared.pools if pool.device.startswith("/dev/")]
+    disks = [device for device in declared.devices if device.startswith("/dev/")]
     module.exit_json(
         **asdict(layout),
         connected=actual.connected,

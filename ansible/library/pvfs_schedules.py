@@ -4,10 +4,10 @@ import shlex
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.pvfs.commands import Actual, run
-from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
-from ansible.module_utils.pvfs.schedules import schedules_of
-from ansible.module_utils.pvfs.timers import Systemd, timer_steps
+from ..module_utils.pvfs.commands import Actual, run
+from ..module_utils.pvfs.declaration import Declaration, RefusalError
+from ..module_utils.pvfs.schedules import schedules_of
+from ..module_utils.pvfs.timers import Systemd, timer_steps
 
 
 def main() -> None:

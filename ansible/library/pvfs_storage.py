@@ -1,10 +1,10 @@
 """Makes the declared drives, pools, volumes, shares, policies and domains, by `commands`."""
 
 from ansible.module_utils.basic import AnsibleModule
-from ansible.module_utils.pvfs.commands import Actual
-from ansible.module_utils.pvfs.converge import converge, plan
-from ansible.module_utils.pvfs.declaration import Declaration, RefusalError
-from ansible.module_utils.pvfs.volumes import remarks
+from ..module_utils.pvfs.commands import Actual
+from ..module_utils.pvfs.converge import converge, plan
+from ..module_utils.pvfs.declaration import Declaration, RefusalError
+from ..module_utils.pvfs.volumes import remarks
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from harness.targets import make_file
 from pvfs.commands import Actual
 from pvfs.converge import carry_out, converge, plan
 from pvfs.declaration import Declaration, RefusalError
-from pvfs.storage import pool_steps
+from pvfs.pools import pool_steps
 from pvfs.volumes import remarks, volume_steps
 
 DISK = {"name": "disk", "vm": "vm", "pool": "a", "size": "4M"}

@@ -7,7 +7,7 @@ import pytest
 from pvfs.commands import Actual
 from pvfs.declaration import Declaration, RefusalError
 from pvfs.machine import lay_out
-from pvfs.storage import pool_steps
+from pvfs.pools import pool_steps
 from pvfsctl.nvme import Drive, DriveError
 from pvfsctl.units import parse_cpus, show_cpus
 

@@ -57,7 +57,7 @@ def test_set_keeps_what_people_wrote_and_a_refusal_changes_nothing(ctl, folder):
     assert wanted.items() <= item.items()
 
     for flag, cause in (
-        ("--idle-sleep=soon", "'soon' is not off"),
+        ("--idle-sleep=soon", "'soon' is not auto, off"),
         ("--acl", "not translated"),
         (f"--path={folder}/none", "No such file"),
         ("--vm=a\nsandbox=none", "line breaks"),

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.guest import Agent, Guest, boot_files, initramfs_with
-from harness.process import BUILD, CPUS, TOP, Word, wait_until
+from harness.process import BUILD, CPUS, TOP, Word, run, wait_until
 from harness.targets import RpcError, make_file, qemu_text
 
 # Our programs name the loader of the machine that built them.
 LOADER = "/lib64/ld-linux-x86-64.so.2"
 NVME_ADDRESS = "0000:81:00.0"
+# By the number of a drive's bay.
+NVME_ADDRESSES = (NVME_ADDRESS, "0000:82:00.0")
 METRICS_PORT, RPC_PORT, VMS_PORT, GUEST_PORT = PORTS = range(9440, 9444)
 GUEST_RAM_MIB = 384
 
@@ -33,13 +35,13 @@ def _shared(tag: str, path: Path) -> list[Word]:
 
 class InnerHost(Guest):
     """
-    It has an IOMMU, hugepages, a CPU that can run KVM, and two NUMA nodes, with a slot for an NVMe
-    drive on the second. /dev/vda is a blank disk. /platform has this machine's programs, /tests,
+    It has an IOMMU, hugepages, a CPU that can run KVM, and two NUMA nodes, with bays for two NVMe
+    drives on the second. /dev/vda is a blank disk. /platform has this machine's programs, /tests,
     and the test guest's kernel and image in /boot. `ports` has our number for each of its PORTS.
     """
 
     def __init__(self, folder: Path) -> None:
-        boot = folder / "boot"
+        boot = self._boot = folder / "boot"
         boot.mkdir()
         for name in ("vmlinuz", "initramfs"):
             shutil.copy(boot_files() / name, boot)
@@ -54,7 +56,8 @@ class InnerHost(Guest):
             devices += _shared(tag, path)
         # Last, or QEMU would put the devices above on this bus.
         devices += ["-device", "pxb-pcie,id=far,bus_nr=128,numa_node=1"]
-        devices += ["-device", "pcie-root-port,id=bay,bus=far,chassis=1"]
+        for bay in range(len(NVME_ADDRESSES)):
+            devices += ["-device", f"pcie-root-port,id=bay{bay},bus=far,chassis=1,slot={bay}"]
         programs = (BUILD / "bin/pvfsd", BUILD / "tests/ringcheck", BUILD / "tests/ringload")
         super().__init__(
             folder,
@@ -82,9 +85,22 @@ class InnerHost(Guest):
             for folder in usr tests boot; do
                 mkdir $folder; mount -t 9p -o trans=virtio,cache=loose,msize=512000 $folder $folder
             done
-            for folder in dev proc run; do mkdir $folder; mount --bind /$folder $folder; done
+            for folder in dev proc run sys; do mkdir $folder; mount --bind /$folder $folder; done
             socat TCP-LISTEN:{RPC_PORT},fork UNIX:/run/pvfs/rpc.sock >/dev/null 2>&1 &
         """)
+
+    def unpack(self, package: Path) -> str:
+        """Returns the folder with its files, as seen under /platform."""
+        if not (self._boot / package.name).exists():
+            run("dpkg-deb", "--extract", package, self._boot / package.name)
+        return f"/boot/{package.name}"
+
+    def pvfsctl(self, words: str) -> str:
+        """The package's, on the first CPU."""
+        (package,) = (BUILD / "deb").glob("pvfs_*.deb")
+        root = self.unpack(package)
+        launcher = f"sed 's,/usr/lib/pvfs,{root}&,g' /platform{root}/usr/bin/pvfsctl"
+        return self.sh(f'taskset 1 chroot /platform sh -c "$({launcher})" pvfsctl {words}', 600)
 
     def kib(self, file: str, name: str) -> int:
         """A number from a file like /proc/meminfo."""
@@ -121,8 +137,9 @@ def kvm_guest(host: InnerHost, volume: str, devices: str = "") -> Iterator[Agent
 class Drive:
     """QEMU's NVMe controller on a file, with the faults of tests/drive/faults.inc as x-NAME."""
 
-    def __init__(self, host: InnerHost, file: Path, options: dict[str, Any]) -> None:
+    def __init__(self, host: InnerHost, file: Path, options: dict[str, Any], bay: int = 0) -> None:
         self.host, self.file, self.options = host, file, options
+        self.bay, self.address, self._id = bay, NVME_ADDRESSES[bay], f"ssd{bay}"
         self.is_plugged = False
 
     def plug(self) -> None:
@@ -130,36 +147,38 @@ class Drive:
         node = self._node = f"image{next(_NUMBERS)}"
         image = {"driver": "file", "filename": str(self.file), "node-name": node}
         self.host.qmp("blockdev-add", discard="unmap", locking="off", **image)
-        options = {"mdts": 5} | self.options
+        options = {"mdts": 5, "serial": "drive" + "2" * self.bay} | self.options
         self.host.qmp(
-            "device_add", driver="nvme", id="ssd", bus="bay", drive=node, serial="drive", **options
+            "device_add", driver="nvme", id=self._id, bus=f"bay{self.bay}", drive=node, **options
         )
         self.is_plugged = True
         self.host.sh(
             f"""
-            device=/sys/bus/pci/devices/{NVME_ADDRESS}
+            device=/sys/bus/pci/devices/{self.address}
             until [ -e $device/iommu_group ]; do sleep 0.1; done
             echo vfio-pci >$device/driver_override
-            until [ -e $device/driver ]; do echo {NVME_ADDRESS} >/sys/bus/pci/drivers_probe; done
+            until [ -e $device/driver ]; do echo {self.address} >/sys/bus/pci/drivers_probe; done
             """,
             60,
         )
 
     def pull(self) -> None:
         """Linux takes it from its user and cuts its power, whereupon QEMU removes it."""
-        self.host.sh("echo 0 >/sys/bus/pci/slots/0/power", 60)
+        self.host.sh(f"echo 0 >/sys/bus/pci/slots/{self.bay}/power", 60)
         self.is_plugged = False
 
         def is_gone() -> bool:
-            return all(item["name"] != "ssd" for item in self.host.qmp("qom-list", path=_DEVICES))
+            return all(
+                item["name"] != self._id for item in self.host.qmp("qom-list", path=_DEVICES)
+            )
 
         wait_until(is_gone, "the drive to go", 60)
 
     def __getitem__(self, name: str) -> Any:
-        return self.host.qmp("qom-get", path=f"{_DEVICES}/ssd", property=name)
+        return self.host.qmp("qom-get", path=f"{_DEVICES}/{self._id}", property=name)
 
     def __setitem__(self, name: str, value: int) -> None:
-        self.host.qmp("qom-set", path=f"{_DEVICES}/ssd", property=name, value=value)
+        self.host.qmp("qom-set", path=f"{_DEVICES}/{self._id}", property=name, value=value)
 
     def bytes_moved(self) -> tuple[int, int]:
         """Read and written, by the drive's own count. Zeroing counts as writing."""
@@ -170,7 +189,7 @@ class Drive:
     def throttle(self, bytes_per_second: int) -> None:
         """Of writes; 0 is no limit."""
         others = dict.fromkeys(["bps", "bps_rd", "iops", "iops_rd", "iops_wr"], 0)
-        self.host.qmp("block_set_io_throttle", id="ssd", bps_wr=bytes_per_second, **others)
+        self.host.qmp("block_set_io_throttle", id=self._id, bps_wr=bytes_per_second, **others)
 
 
 def kill_pvfsd(host: Guest) -> None:
@@ -187,10 +206,10 @@ def kill_pvfsd(host: Guest) -> None:
 class GuestPvfsd[Host: Guest]:
     """In any guest whose image has /pvfsd. `wrapper` is a command that runs it."""
 
-    def __init__(self, host: Host, flags: str = "", wrapper: str = "") -> None:
+    def __init__(self, host: Host, flags: str = "", wrapper: str = "", program: str = "/pvfsd") -> None:
         self.host = host
         self.pid = host.sh(f"""
-            : >log; {wrapper} {LOADER} /pvfsd {flags} >>log 2>&1 & pid=$!; echo $pid >pid
+            : >log; {wrapper} {LOADER} {program} {flags} >>log 2>&1 & pid=$!; echo $pid >pid
             until grep -q 'is ready' log; do kill -0 $pid || {{ cat log; exit 1; }}; sleep 0.2; done
             echo $pid
         """)
@@ -230,10 +249,13 @@ class InnerPvfsd(GuestPvfsd[InnerHost]):
             with connection.makefile() as answers:
                 return answers.readline()
 
-    def attach(self) -> str:
+    def attach(self, bay: int = 0) -> str:
         """Returns the drive's bdev."""
-        self.call("bdev_nvme_attach_controller", name="N", trtype="pcie", traddr=NVME_ADDRESS)
-        return "Nn1"
+        name = "NO"[bay]
+        self.call(
+            "bdev_nvme_attach_controller", name=name, trtype="pcie", traddr=NVME_ADDRESSES[bay]
+        )
+        return f"{name}n1"
 
     def add_pool(self, **params: Any) -> None:
         self.call("pvfs_pool_create", name="pool", base_bdev=self.attach(), **params)

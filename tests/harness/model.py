@@ -64,16 +64,19 @@ class Volume:
         self.client: Frontend | None = None
         self.batch: list[Sent] = []
 
-    def connect_and_check(self, listing: dict[str, Any], allowed: Sectors, queues: int) -> None:
+    def check(self, data: bytes, allowed: Sectors) -> list[int]:
         # A growth that was not acknowledged may have happened.
-        sectors = listing["size_bytes"] // 512
-        if sectors < max(len(allowed), self.promised_size // 512):
+        stamps = _stamps_in(data)
+        if len(stamps) < max(len(allowed), self.promised_size // 512):
             raise ModelError(f"{self.name} has shrunk")
+        _compare(self.name, 0, stamps, allowed + [ZEROS] * (len(stamps) - len(allowed)))
+        return stamps
+
+    def connect_and_check(self, listing: dict[str, Any], allowed: Sectors, queues: int) -> None:
         self.client = Frontend(listing["socket"], 16 * MIB)
         self.client.start(queues, log=True)
         self.floor = self.client.memory.top
-        stamps = _stamps_in(self.client.ring.read(0, sectors * 512))
-        _compare(self.name, 0, stamps, allowed + [ZEROS] * (sectors - len(allowed)))
+        stamps = self.check(self.client.ring.read(0, listing["size_bytes"]), allowed)
         self.now = [frozenset([stamp]) for stamp in stamps]
         self.after_cut = list(self.now)
         self.batch = []

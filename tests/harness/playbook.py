@@ -16,7 +16,7 @@ class PlaybookError(Exception):
 
 
 def playbook(
-    folder: Path, book: Path, inventory: Mapping[str, Any], *flags: Word, **environment: str
+    folder: Path, book: Path | str, inventory: Mapping[str, Any], *flags: Word, **environment: str
 ) -> int:
     """Returns how many tasks changed something. The output is added to ansible.log."""
     (folder / "inventory.json").write_text(json.dumps(inventory))

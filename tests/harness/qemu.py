@@ -36,6 +36,20 @@ class QmpError(Exception):
     pass
 
 
+def qmp(monitor: Path, command: str, /, **arguments: Any) -> Any:
+    with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
+        connection.settimeout(60)
+        connection.connect(str(monitor))
+        for name, given in (("qmp_capabilities", {}), (command, arguments)):
+            stream.write(json.dumps({"execute": name, "arguments": given}) + "\n")
+            stream.flush()
+            answers = (json.loads(line) for line in stream)
+            answer = next(found for found in answers if {"return", "error"} & found.keys())
+    if "error" in answer:
+        raise QmpError(answer["error"]["desc"])
+    return answer["return"]
+
+
 class Qemu(Process):
     """Without a kernel among the arguments, only the firmware runs. Each NUMA node has a vCPU."""
 
@@ -80,14 +94,4 @@ class Qemu(Process):
         return True
 
     def qmp(self, command: str, **arguments: Any) -> Any:
-        with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rw") as stream:
-            connection.settimeout(60)
-            connection.connect(str(self._monitor))
-            for name, given in (("qmp_capabilities", {}), (command, arguments)):
-                stream.write(json.dumps({"execute": name, "arguments": given}) + "\n")
-                stream.flush()
-                answers = (json.loads(line) for line in stream)
-                answer = next(found for found in answers if {"return", "error"} & found.keys())
-        if "error" in answer:
-            raise QmpError(answer["error"]["desc"])
-        return answer["return"]
+        return qmp(self._monitor, command, **arguments)

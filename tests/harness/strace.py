@@ -6,9 +6,9 @@ from harness.process import Process
 
 
 class Strace(Process):
-    def __init__(self, target: Process, *expressions: str) -> None:
+    def __init__(self, target: Process, *expressions: str, pid: int | None = None) -> None:
         self.output = target.log_path.with_name("strace.out")
-        pid = target.child.pid
+        pid = pid or target.child.pid
         command = ["strace", "-f", "-y", "-o", str(self.output), "-p", str(pid)]
         command += [word for expression in expressions for word in ("-e", expression)]
         super().__init__(command, target.log_path.with_name("strace.log"))

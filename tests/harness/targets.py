@@ -81,7 +81,8 @@ class Pvfsd(SpdkProgram):
         self.state_dir = folder / "state"
         self.rpc_socket = self.run_dir / "rpc.sock"
         command: list[Word] = [program, "--run-dir", self.run_dir, "--state-dir", self.state_dir]
-        command += ["--cores", ",".join(map(str, cores)), "--metrics", "127.0.0.1:0", *flags]
+        command += ["--cores", ",".join(map(str, cores))] if cores else []
+        command += ["--metrics", "127.0.0.1:0", *flags]
         super().__init__(command, folder / "pvfsd.log", CPUS)
         self.wait_for_rpc()
 

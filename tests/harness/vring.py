@@ -22,6 +22,16 @@ class Type(IntEnum):
     GET_ID = 8
     DISCARD = 11
     WRITE_ZEROES = 13
+    FLUSH_THEN_WRITE = 0x70760001
+    WRITE_THEN_FLUSH = 0x70760002
+    WRITE_BETWEEN_FLUSHES = 0x70760003
+
+
+class IoClass(IntEnum):
+    NONE = 0
+    REAL_TIME = 1
+    BEST_EFFORT = 2
+    IDLE = 3
 
 
 class Status(IntEnum):
@@ -72,8 +82,8 @@ class Memory:
     def writable(self, size: int, align: int = 16) -> Buffer:
         return self.readable(bytes([UNTOUCHED]) * size, align)._replace(flags=WRITE)
 
-    def header(self, kind: int, sector: int = 0) -> Buffer:
-        return self.readable(struct.pack("<IIQ", kind, 0, sector))
+    def header(self, kind: int, sector: int = 0, io_class: int = 0) -> Buffer:
+        return self.readable(struct.pack("<IIQ", kind, io_class << 13, sector))
 
     def load16(self, addr: int) -> int:
         with memoryview(self.bytes).cast("H") as words:
@@ -166,9 +176,9 @@ class Ring:
         self.offer(request.head)
         return request
 
-    def submit(self, kind: int, sector: int = 0, *data: Buffer) -> Request:
+    def submit(self, kind: int, sector: int = 0, *data: Buffer, io_class: int = 0) -> Request:
         status = self.memory.writable(1)
-        chain = [self.memory.header(kind, sector), *data, status]
+        chain = [self.memory.header(kind, sector, io_class), *data, status]
         return self.post([self.table(chain)] if len(chain) > 3 else chain, status)
 
     def done(self, request: Request) -> bool:

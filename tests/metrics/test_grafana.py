@@ -114,6 +114,16 @@ ILLNESSES = [
     ("PvfsIoErrors", {f"pvfs_request_errors_total{{{VOLUME}}}": counter(0, 1)}),
     ("PvfsIoErrors", {f"pvfs_queue_faults_total{{{VOLUME}}}": counter(0, 1)}),
     ("PvfsPoolFailed", {'pvfs_pool_failed{pool="p"}': gauge(0, 1)}),
+    ("PvfsMirrorDegraded", {'pvfs_pool_health{pool="p", health="degraded"}': gauge(0, 1)}),
+    (None, {'pvfs_pool_health{pool="p", health="rebuilding"}': gauge(0, 1)}),
+    ("PvfsMirrorRepairing", {'pvfs_pool_repaired_blocks_total{pool="p"}': [0] * 30 + [1] * 160}),
+    (
+        "PvfsPoolDataDamaged",
+        {
+            'pvfs_pool_unreadable_blocks{pool="p"}': gauge(0, 0),
+            'pvfs_pool_differing_blocks{pool="p"}': gauge(0, 2),
+        },
+    ),
     ("PvfsPoolFilling", POOL | {'pvfs_volume_info{pool="p", thin="true"}': gauge(1, 1)}),
     (None, POOL | {'pvfs_volume_info{pool="p", thin="false"}': gauge(1, 1)}),
     (

@@ -36,11 +36,11 @@ def plug(host, folder):
     """Plugs in a drive, with properties of QEMU's nvme device."""
     drives = []
 
-    def plug(mib=64, fill=b"", **options):
-        file = make_file(folder / "drive", mib)
+    def plug(mib=64, fill=b"", bay=0, **options):
+        file = make_file(folder / ("drive" + "2" * bay), mib)
         if fill:
             file.write_bytes(fill * (mib << 20))
-        drives.append(Drive(host, file, options))
+        drives.append(Drive(host, file, options, bay))
         drives[-1].plug()
         return drives[-1]
 

@@ -102,7 +102,7 @@ def test_each_release_can_tell_a_newer_pool(daemon, pool_file):
     written = bytes(header)
     assert seal() == written
     assert struct.unpack_from("<8sI", header) == (b"pvfspool", 2)
-    for at, value in ((8, 3), (128, 1)):
+    for at, value in ((8, 3), (128, 2)):
         header[:] = written
         header[at] = value
         with pool_file.open("r+b") as file:

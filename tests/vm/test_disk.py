@@ -65,6 +65,14 @@ def test_partitions_links_and_iostat(daemon, boot):
     assert links[0] == links[1]
 
 
+def entries_in_ring(guest):
+    """The available index of the only disk's first ring, as QEMU reads it from the guest's RAM."""
+    (disk,) = (each for each in guest.qmp("x-query-virtio") if each["name"] == "virtio-blk")
+    ring = guest.qmp("x-query-virtio-vhost-queue-status", path=disk["path"], queue=0)
+    command = {"command-line": f"xp /1hu {ring['avail-phys'] + 2}"}
+    return int(guest.qmp("human-monitor-command", **command).split()[-1])
+
+
 def test_flush_fua_discard_and_zeroes(daemon, folder, boot):
     path = make_file(folder / "file", 64)
     guest = boot(vhost_disk(daemon.export("disk", daemon.add_file_bdev("base", path))))
@@ -89,7 +97,10 @@ def test_flush_fua_discard_and_zeroes(daemon, folder, boot):
 
     # A journal's commit block is sent with PREFLUSH and FUA. If that flush fails, so must fsync.
     guest.sh(f"mount -t ext4 /dev/{DISK} /mnt; touch /mnt/a; sync")
-    assert requests("touch /mnt/b; sync /mnt/b")["flush"] == 2
+    before = entries_in_ring(guest)
+    commit = requests("touch /mnt/b; sync /mnt/b")
+    assert commit["flush"] == 2
+    assert entries_in_ring(guest) - before == sum(commit.values()) - 2
     with Strace(daemon, "trace=fdatasync", "inject=fdatasync:error=EIO"):
         assert "failed" in guest.sh("touch /mnt/c; sync /mnt/c || echo failed")
     assert any("I/O error" in line for line in guest.kernel_trouble())

@@ -9,12 +9,13 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Buffer, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 import click
+import xxhash
 
 from pvfsctl import qcow2
 from pvfsctl.client import Item
@@ -42,7 +43,7 @@ class Volume:
     thin: bool
     read_only: bool
     mark: str
-    # These two have the `bytes` and the `sha256` of a file.
+    # These two have the `bytes` and the `xxh128` of a file.
     image: Item
     ranges: Item
     # The `backup` and the `name` of the volume whose image is the backing file, and its `mark`.
@@ -106,16 +107,30 @@ def folder_name(vm: str) -> str:
     return f"{name[: _LONGEST_FOLDER_NAME - 17]}+{hashlib.sha256(os.fsencode(vm)).hexdigest()[:16]}"
 
 
+class Description:
+    """Of a file, from its parts. SHA-256 would be slower than a drive."""
+
+    def __init__(self) -> None:
+        self._digest, self._size = xxhash.xxh3_128(), 0
+
+    def add(self, part: Buffer) -> None:
+        self._digest.update(view := memoryview(part))
+        self._size += view.nbytes
+
+    def item(self) -> Item:
+        return {"bytes": self._size, "xxh128": self._digest.hexdigest()}
+
+
 def describe_file(path: Path, label: str) -> Item:
-    digest, size = hashlib.sha256(), path.stat().st_size
+    description, size = Description(), path.stat().st_size
     with (
         path.open("rb") as file,
         click.progressbar(range(size), label=label, file=sys.stderr) as bar,
     ):
         while data := file.read(1 << 20):
-            digest.update(data)
+            description.add(data)
             bar.update(len(data))
-    return {"bytes": size, "sha256": digest.hexdigest()}
+    return description.item()
 
 
 def _damage_note(path: Path) -> Path:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import os
 import tarfile
 import tempfile
@@ -19,6 +18,7 @@ from pvfsctl.backup_folder import (
     MANIFEST,
     Backup,
     DamageError,
+    Description,
     VmFolder,
     Volume,
     backing_name,
@@ -28,7 +28,7 @@ from pvfsctl.backup_folder import (
 from pvfsctl.client import Daemon, Item
 from pvfsctl.devices import sync_with_folder
 from pvfsctl.disk_reading import Source, differing, reading
-from pvfsctl.output import Output, standard_output
+from pvfsctl.output import FileOutput, Output, standard_output
 from pvfsctl.ranges import Ranges
 from pvfsctl.terms import warn
 
@@ -55,8 +55,9 @@ def _find_base(folder: VmFolder, uuid: str) -> Base | None:
             for volume in (each for each in backup.volumes if each.uuid == uuid):
                 if folder.refuse_known_damage(backup, volume) >= LONGEST_CHAIN:
                     return None
-                data = backup.ranges_of(volume).read_bytes()
-                if hashlib.sha256(data).hexdigest() != volume.ranges["sha256"]:
+                data, description = backup.ranges_of(volume).read_bytes(), Description()
+                description.add(data)
+                if description.item() != volume.ranges:
                     raise DamageError(f"{backup.ranges_of(volume)} is damaged")
                 return Base(backup, volume, Ranges.from_bytes(data))
     except (DamageError, OSError) as error:
@@ -103,16 +104,22 @@ def _changes(source: Source, base: Base) -> Ranges:
         return Ranges(block for now, then in pairs for block in differing(now, then.data.tobytes()))
 
 
-def _store(open_file: Opener, name: str, size: int, parts: Iterable[Buffer]) -> Item:
-    digest = hashlib.sha256()
-    with open_file(name, size) as output, ThreadPoolExecutor(1) as hasher:
-        for part in parts:
-            hashed = hasher.submit(digest.update, part)
-            try:
-                output.write(part)
-            finally:
-                hashed.result()
-    return {"bytes": size, "sha256": digest.hexdigest()}
+def _store(
+    open_file: Opener,
+    name: str,
+    size: int,
+    head: Iterable[Buffer],
+    batches: Iterable[blkio.Batch] = (),
+) -> Item:
+    description = Description()
+    with open_file(name, size) as output, ThreadPoolExecutor(1) as writer:
+        for part in head:
+            description.add(part)
+            output.write(part)
+        for batch in batches:
+            batch.in_use = writer.submit(output.write_pages, batch.data)
+            description.add(batch.data)
+    return description.item()
 
 
 def _back_up(source: Source, listed: Item, base: Base | None, open_file: Opener) -> Volume:
@@ -129,10 +136,7 @@ def _back_up(source: Source, listed: Item, base: Base | None, open_file: Opener)
     else:
         layout = qcow2.Layout(size, qcow2.least_cluster(size, qcow2.USUAL_CLUSTER), data, Ranges())
 
-    def parts() -> Iterator[Buffer]:
-        yield from layout.head()
-        yield from (batch.data for batch in source.read(f"Backing up {name}", layout.data))
-
+    batches = source.read(f"Backing up {name}", layout.data)
     return Volume(
         **{
             key: listed[key]
@@ -140,7 +144,7 @@ def _back_up(source: Source, listed: Item, base: Base | None, open_file: Opener)
         },
         size_bytes=size,
         mark=source.facts.get("mark", ""),
-        image=_store(open_file, f"{name}.qcow2", layout.file_size, parts()),
+        image=_store(open_file, f"{name}.qcow2", layout.file_size, layout.head(), batches),
         ranges=_store(open_file, f"{name}.ranges", len(bytes(data)), [bytes(data)]),
         parent=parent,
     )
@@ -186,7 +190,7 @@ def into_folder(order: Order, top: Path, full: bool) -> Backup:
         @contextlib.contextmanager
         def open_file(name: str, _size: int) -> Iterator[Output]:
             with (work / name).open("xb") as file:
-                yield Output(file)
+                yield FileOutput(file)
                 file.flush()
                 os.fsync(file.fileno())
 

@@ -6,6 +6,7 @@ import ctypes
 import errno
 import os
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 
@@ -14,8 +15,10 @@ import click
 from pvfsctl.ranges import Range, Ranges
 
 _REQUEST_BYTES = 1 << 20
-_BATCH_BYTES, _BATCH_REQUESTS = 4 << 20, 64
+_BATCH_BYTES, _BATCH_REQUESTS = 8 << 20, 64
 _BATCHES = 4
+# A request takes three descriptors.
+_QUEUE_SIZE = 1024
 
 
 class _Region(ctypes.Structure):
@@ -40,10 +43,12 @@ class _Completion(ctypes.Structure):
 
 @dataclass
 class Batch:
-    """Some ranges, and their bytes one after another. Those last until the next batch is taken."""
+    """Some ranges, and their bytes one after another."""
 
     ranges: list[Range]
     data: memoryview
+    # The bytes last until the next batch is taken, and this has ended. Its error ends the reading.
+    in_use: futures.Future[None] | None = None
 
     def parts(self) -> Iterator[tuple[int, memoryview]]:
         at = 0
@@ -81,7 +86,7 @@ class Disk:
             self._call("set_str", b"path", os.fsencode(socket))
             self._call("set_bool", b"read-only", True)
             self._call("connect")
-            self._call("set_int", b"queue-size", 4 * _BATCHES * _BATCH_REQUESTS)
+            self._call("set_int", b"queue-size", _QUEUE_SIZE)
             self._call("start")
             self._call("get_uint64", b"capacity", byref(capacity))
             self._call("alloc_mem_region", byref(self._region), c_size_t(_BATCHES * _BATCH_BYTES))
@@ -136,19 +141,31 @@ class Disk:
     def read(self, ranges: Ranges) -> Iterator[Batch]:
         """In order, with later ones under way meanwhile. Past the disk's end it gives zeros."""
         started: collections.deque[tuple[int, Batch]] = collections.deque()
+        uses: collections.deque[futures.Future[None] | None] = collections.deque()
 
-        def oldest() -> Batch:
+        def end_uses(but: int) -> None:
+            while len(uses) > but:
+                if use := uses.popleft():
+                    use.result()
+
+        def give_oldest() -> Iterator[Batch]:
             slot, batch = started.popleft()
             while self._waiting[slot]:
                 self._collect(1)
-            return batch
+            yield batch
+            uses.append(batch.in_use)
+            end_uses(but=1)
 
-        for number, batch in enumerate(_batched(ranges)):
-            if len(started) == _BATCHES:
-                yield oldest()
-            started.append((number % _BATCHES, self._start(number % _BATCHES, batch)))
-        while started:
-            yield oldest()
+        try:
+            for number, batch in enumerate(_batched(ranges)):
+                if len(started) == _BATCHES - 1:
+                    yield from give_oldest()
+                started.append((number % _BATCHES, self._start(number % _BATCHES, batch)))
+            while started:
+                yield from give_oldest()
+            end_uses(but=0)
+        finally:
+            futures.wait(filter(None, uses))
 
 
 def opened(socket: str, check: Callable[[], object]) -> contextlib.closing[Disk]:

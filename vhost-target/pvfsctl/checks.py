@@ -125,11 +125,12 @@ def _remedy(failure: str) -> str:
 def condition(kind: str, item: Item) -> Iterator[Finding]:
     name = f"{kind} {item['name']}"
     if not item["online"]:
+        needs = "its drive or its key" if item.get("encrypted") else "its drive"
         yield Finding(
             kind,
             "problem",
             f"{name} is offline: {item['reason']}",
-            "bring its drive back; pvfsd keeps trying",
+            f"bring {needs} back; pvfsd keeps trying",
         )
     elif "failure" in item:
         yield Finding(

@@ -15,7 +15,7 @@ import click
 
 from pvfsctl.client import Daemon
 from pvfsctl.nvme import pci_address
-from pvfsctl.units import show_size
+from pvfsctl.units import MIB, show_size, whole_mib
 
 SPARSE_HINT = "--sparse does without that space, and writes then fail if the file system fills"
 
@@ -119,7 +119,7 @@ def bdev_for(daemon: Daemon, device: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def new_file(daemon: Daemon, path: Path, size: int, sparse: bool) -> Iterator[None]:
+def _new_file(daemon: Daemon, path: Path, size: int, sparse: bool) -> Iterator[None]:
     """Unless `sparse`, with all its space, so that a full file system cannot fail a volume."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
@@ -142,6 +142,14 @@ def new_file(daemon: Daemon, path: Path, size: int, sparse: bool) -> Iterator[No
         raise
     finally:
         os.close(fd)
+
+
+def maybe_new_file(
+    daemon: Daemon, device: str, size: int | None, sparse: bool
+) -> contextlib.AbstractContextManager[None]:
+    if not size:
+        return contextlib.nullcontext()
+    return _new_file(daemon, Path(device), whole_mib(size) * MIB, sparse)
 
 
 def sync_with_folder(path: Path) -> None:

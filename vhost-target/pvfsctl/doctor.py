@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from pvfsctl import checks, devices, holders
+from pvfsctl import checks, devices, holders, mirror_checks
 from pvfsctl.checks import Finding
 from pvfsctl.client import Daemon, Item, pass_daemon
 from pvfsctl.hypervisor import connect_option
@@ -28,10 +28,14 @@ def _storage(daemon: Daemon, volumes: list[Item]) -> Iterator[Finding]:
             owner = f"{kind} {item['name']}"
             if item.get("flushes_each_write"):
                 yield checks.volatile_cache(owner)
-            else:
-                yield checks.write_cache(ROOT, owner, item["flush"], sources.get(item["base_bdev"]))
+                continue
+            for drive in item.get("drives", [item]):
+                if drive.get("state") != "missing":
+                    source = sources.get(drive["base_bdev"])
+                    yield checks.write_cache(ROOT, owner, item["flush"], source)
     for pool in pools:
         yield from checks.space(pool, volumes)
+        yield from mirror_checks.examine(pool)
 
 
 def _lost_disks(daemon: Daemon, volumes: list[Item], uri: str) -> Iterator[Finding]:

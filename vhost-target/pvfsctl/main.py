@@ -17,6 +17,7 @@ from pvfsctl import (
     exports,
     jobs,
     pools,
+    selftest,
     shares,
     snapshots,
     top,
@@ -33,7 +34,7 @@ from pvfsctl.share_file import ShareError
     commands=[
         *(drives.drive, pools.pool, volumes.volume, snapshots.snapshot, shares.share, vms.vm),
         *(attaching.attach, attaching.detach, top.top, doctor.doctor, exports.export),
-        *(backups.backup, jobs.job),
+        *(backups.backup, jobs.job, selftest.selftest),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -2,15 +2,16 @@
 
 import contextlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from pvfsctl import devices, holders
-from pvfsctl.client import UNLIMITED_S, Daemon, pass_daemon
+from pvfsctl import devices, holders, mirrors
+from pvfsctl.client import UNLIMITED_S, Daemon, Item, pass_daemon
 from pvfsctl.hypervisor import connect_option
 from pvfsctl.terms import POOLS, Size, json_option, show, show_state, warn
-from pvfsctl.units import MIB, show_size, whole_mib
+from pvfsctl.units import show_size
 
 
 @click.group()
@@ -21,10 +22,30 @@ def pool() -> None:
     """
 
 
+for command in mirrors.COMMANDS:
+    pool.add_command(command)
+
+
+def _key_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The key itself is never on a command line: pvfsd reads it."""
+    file = click.option(
+        "--key-file",
+        metavar="FILE",
+        callback=lambda _context, _option, path: path and str(Path(path).absolute()),
+        help="The pool's key is in this file, which pvfsd's user can read.",
+    )
+    credential = click.option(
+        "--key-credential", metavar="NAME", help="Or in this systemd credential, as in pvfs.main."
+    )
+    return file(credential(command))
+
+
 @pool.command()
 @click.argument("name")
 @click.argument("device")
-@click.option("--size", type=Size(), help="Make DEVICE as a new file of this size.")
+@click.option("--mirror", metavar="DEVICE", help="A second drive, which gets a copy of everything.")
+@_key_options
+@click.option("--size", type=Size(), help="Make each DEVICE as a new file of this size.")
 @click.option(
     "--sparse",
     is_flag=True,
@@ -39,20 +60,33 @@ def pool() -> None:
 @click.option("--force", is_flag=True, help="Destroy any data on the device.")
 @pass_daemon
 def create(
-    daemon: Daemon, name: str, device: str, size: int | None, sparse: bool, force: bool
+    daemon: Daemon,
+    /,
+    name: str,
+    device: str,
+    mirror: str | None,
+    size: int | None,
+    sparse: bool,
+    **params: object,
 ) -> None:
-    """Make a pool on an empty device."""
-    making = (
-        devices.new_file(daemon, Path(device), whole_mib(size) * MIB, sparse)
-        if size
-        else contextlib.nullcontext()
-    )
-    with making, devices.bdev_for(daemon, device) as bdev:
-        daemon.call("pvfs_pool_create", name=name, base_bdev=bdev, sparse=sparse, force=force)
+    """Make a pool on an empty device, or a mirror on two. With a key, it is encrypted."""
+    with contextlib.ExitStack() as stack:
+        for parameter, each in (("base_bdev", device), ("mirror_bdev", mirror)):
+            if each is not None:
+                stack.enter_context(devices.maybe_new_file(daemon, each, size, sparse))
+                params[parameter] = stack.enter_context(devices.bdev_for(daemon, each))
+        daemon.call("pvfs_pool_create", name=name, sparse=sparse, **params)
 
 
 @pool.command("import")
 @click.argument("device")
+@click.option("--mirror", metavar="DEVICE", help="The other drive, if it is a mirror.")
+@click.option(
+    "--accept-lost-writes",
+    is_flag=True,
+    help="Use one drive of a mirror alone, and lose all that only the other has.",
+)
+@_key_options
 @click.option("--name", help="Instead of the name that the pool was made with.")
 @click.option(
     "--force",
@@ -60,10 +94,25 @@ def create(
     help="Take it from a host that is down for good. If that host still runs, the pool is ruined.",
 )
 @pass_daemon
-def import_(daemon: Daemon, device: str, name: str | None, force: bool) -> None:
-    """Take in a pool, with its volumes and snapshots, from its device alone."""
-    with devices.bdev_for(daemon, device) as bdev:
-        click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, name=name, force=force))
+def import_(daemon: Daemon, /, device: str, mirror: str | None, **params: object) -> None:
+    """Take in a pool, with its volumes and snapshots, from its devices alone."""
+    with (
+        devices.bdev_for(daemon, device) as bdev,
+        devices.bdev_for(daemon, mirror) if mirror else contextlib.nullcontext() as second,
+    ):
+        click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, mirror_bdev=second, **params))
+
+
+@pool.command("set-key")
+@click.argument("name", shell_complete=POOLS)
+@_key_options
+@pass_daemon
+def set_key(daemon: Daemon, /, name: str, **key: object) -> None:
+    """Give an encrypted pool a new key. No data is rewritten, and the old key no longer opens it.
+
+    For a pool that is offline, this says where its present key is.
+    """
+    daemon.call("pvfs_pool_set_key", name=name, **key)
 
 
 @pool.command()
@@ -109,14 +158,19 @@ def check(daemon: Daemon, name: str, as_json: bool) -> None:
 @pass_daemon
 def remove(daemon: Daemon, name: str, uri: str) -> None:
     """Stop serving a pool. Its device keeps all the data, and can be imported again."""
-    bdev = daemon.find("pvfs_pool_list", "pool", name)["base_bdev"]
+    drives = daemon.find("pvfs_pool_list", "pool", name)["drives"]
     volumes = [item["name"] for item in daemon.call("bdev_pvfs_list") if item.get("pool") == name]
     daemon.call("pvfs_pool_remove", name=name)
-    devices.release(daemon, bdev)
+    for drive in drives:
+        devices.release(daemon, drive["base_bdev"])
     held = holders.domains_or_warning(daemon, uri) or {}
     for volume in volumes:
         for domain in held.get(volume, []):
             warn(f"domain '{domain}' has volume '{volume}', and cannot start until that is back")
+
+
+def _show_health(item: Item) -> str:
+    return str(item["health"]) + ", encrypted" * bool(item["encrypted"])
 
 
 @pool.command("list")
@@ -130,9 +184,9 @@ def list_(daemon: Daemon, as_json: bool) -> None:
         "USED": lambda item: show_size(item.get("used_bytes")),
         "RESERVED": lambda item: show_size(item.get("reserved_bytes")),
         "AVAILABLE": lambda item: show_size(item.get("available_bytes")),
-        "DEVICE": lambda item: item["source"] or f"bdev:{item['base_bdev']}",
+        "DEVICE": lambda item: " + ".join(map(mirrors.drive_name, item["drives"])),
+        "HEALTH": _show_health,
         "STATE": show_state,
     }
-    sources = devices.sources(daemon)
     pools = daemon.call("pvfs_pool_list")
-    show([item | {"source": sources.get(item["base_bdev"])} for item in pools], columns, as_json)
+    show([item | {"source": item["drives"][0].get("source")} for item in pools], columns, as_json)

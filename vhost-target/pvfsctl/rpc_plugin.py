@@ -109,10 +109,40 @@ def _add_volume_methods(subparsers: Subparsers) -> None:
     add("--force", **_FLAG, help="with its own pool: give up a move that may have been decided")
 
 
+def _add_key(add: Callable[..., None]) -> None:
+    add("--key-file", help="the absolute path of the file with the pool's key")
+    add("--key-credential", help="or else the systemd credential with it")
+
+
+def _add_mirror_methods(subparsers: Subparsers) -> None:
+    summary = "Give a pvfs pool a second drive, and show the rebuild's job"
+    add = _add_method(subparsers, "pvfs_pool_attach", summary, _as_json)
+    add("name", help="the pool's name")
+    add("base_bdev", help="the new drive")
+    add("--replaces", help="the mirror's drive whose place it takes (default: a missing one)")
+    add("--force", **_FLAG, help="destroy any data on the new drive")
+
+    add = _add_method(subparsers, "pvfs_pool_detach", "Take a drive out of a pvfs mirror")
+    add("name", help="the pool's name")
+    add("base_bdev", help="the drive")
+    add("--accept-lost-writes", **_FLAG, help="if it is offline: lose what only this drive has")
+
+    summary = "Begin to read all of a pvfs pool's data, and show the job"
+    add = _add_method(subparsers, "pvfs_pool_scrub", summary, _as_json)
+    add("name", help="the pool's name")
+    add("--trust", help="the bdev whose blocks replace the other's where they differ")
+
+    add = _add_method(subparsers, "pvfs_pool_set", "Change a pvfs pool's settings")
+    add("name", help="the pool's name")
+    add("--scrub-interval-s", type=int, required=True, help="for a mirror; 0 is never")
+
+
 def _add_pool_methods(subparsers: Subparsers) -> None:
     add = _add_method(subparsers, "pvfs_pool_create", "Make a pvfs pool on an empty bdev", str)
     add("-n", "--name", required=True, help="the pool's name")
     add("-b", "--base-bdev", required=True, help="the bdev that it takes")
+    add("--mirror-bdev", help="a second one, to make it a mirror")
+    _add_key(add)
     add("--cluster-kib", type=int, help=argparse.SUPPRESS)
     add("--sparse", **_FLAG, help="do not allocate a sparse file's space")
     add("--force", **_FLAG, help="destroy any data on the bdev")
@@ -120,9 +150,16 @@ def _add_pool_methods(subparsers: Subparsers) -> None:
 
     add = _add_method(subparsers, "pvfs_pool_import", "Take in the pvfs pool on a bdev", str)
     add("-b", "--base-bdev", required=True, help="the bdev that holds it")
+    add("--mirror-bdev", help="the other one, if it is a mirror")
+    add("--accept-lost-writes", **_FLAG, help="use one drive of a mirror without the other")
+    _add_key(add)
     add("-n", "--name", help="instead of the name that it was made with")
     add("--force", **_FLAG, help="take it from a host that has it open, and is down for good")
     _add_device(add)
+
+    add = _add_method(subparsers, "pvfs_pool_set_key", "Change an encrypted pvfs pool's key")
+    add("name", help="the pool's name")
+    _add_key(add)
 
     add = _add_method(subparsers, "pvfs_pool_grow", "Grow a pvfs pool to its bdev's size")
     add("name", help="the pool's name")
@@ -178,6 +215,7 @@ def _add_remote_methods(subparsers: Subparsers) -> None:
 def spdk_rpc_plugin_initialize(subparsers: Subparsers) -> None:
     _add_volume_methods(subparsers)
     _add_pool_methods(subparsers)
+    _add_mirror_methods(subparsers)
     _add_remote_methods(subparsers)
     rpc_exports.add_methods(subparsers)
 

@@ -44,7 +44,9 @@ def _share_options(command: Callable[..., None]) -> Callable[..., None]:
         translation("--translate-gid", "The same for groups."),
         click.option("--cores", metavar="LIST", help="The server's CPUs, as in 2,4-5."),
         click.option(
-            "--idle-sleep", metavar="TIME|off", help="Stop polling after so long.  [default: 10ms]"
+            "--idle-sleep",
+            metavar="auto|off|TIME",
+            help="When to stop polling.  [default: off with --cores, and auto without]",
         ),
         switch("--local-locks/--no-local-locks", "Keep file locks inside the guest."),
         switch(

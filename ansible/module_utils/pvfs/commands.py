@@ -28,6 +28,9 @@ class CommandError(RefusalError):
 class Step:
     words: list[str]
     given: str = ""
+    prints: str | None = None  # the name of the pool that it is to import
+    # If what it would make is there already: the first of these that succeeds.
+    if_it_exists: tuple["Step", ...] = ()
 
 
 def run(*words: str, given: str = "", warn: Callable[[str], None] | None = None) -> str:

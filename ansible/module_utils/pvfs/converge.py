@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 
 from .commands import EXISTS_STATUS, Actual, CommandError, Step, run
-from .declaration import Declaration, RefusalError
+from .declaration import Declaration, RefusalError, is_nvme
 from .domains import domain_steps
-from .storage import drive_steps, policy_steps, pool_steps, share_steps
+from .pools import drive_steps, pool_steps
+from .storage import policy_steps, share_steps
 from .volumes import clone_steps, volume_steps
 
 PATIENCE_S = 120
@@ -26,7 +27,8 @@ def plan(declared: Declaration, actual: Actual) -> list[str]:
     steps = [*drive_steps(declared), *pools, *([] if imports else volume_steps(declared, actual))]
     # Nor can the snapshots of one that is offline, or on a drive that vfio-pci may have already.
     if not imports and all(
-        actual.pools.get(pool.name, {}).get("online", not pool.is_nvme) for pool in declared.pools
+        actual.pools.get(pool.name, {}).get("online", not is_nvme(pool.device))
+        for pool in declared.pools
     ):
         steps += clone_steps(declared, actual)
     steps += [*policy_steps(declared, actual), *_vm_steps(declared, actual)]
@@ -45,29 +47,35 @@ def wait_for(missing: Callable[[Actual], list[str]], actual: Actual | None = Non
     return actual
 
 
-def _import(name: str, device: str, refusal: CommandError) -> Step:
-    """For a device that is not empty. What it holds may be a pool, or any other data."""
-    step = Step(["pvfsctl", "pool", "import", "--", device])
-    try:
-        found = run(*step.words).strip()
-    except CommandError as error:
-        raise RefusalError(f"{refusal}\n{error}") from error
-    if found != name:
+def _run_step(step: Step, warn: Callable[[str], None]) -> None:
+    found = run(*step.words, given=step.given, warn=warn).strip()
+    if step.prints and found != step.prints:
         run("pvfsctl", "pool", "remove", "--", found)
-        raise RefusalError(f"pool '{name}': {device} holds the pool '{found}'")
-    return step
+        raise RefusalError(f"pool '{step.prints}': {step.words[-1]} holds the pool '{found}'")
+
+
+def _run_instead(step: Step, refusal: CommandError, warn: Callable[[str], None]) -> Step:
+    """For a device that is not empty. What it holds may be a pool, or any other data."""
+    failures = [refusal]
+    for other in step.if_it_exists:
+        try:
+            _run_step(other, warn)
+        except CommandError as error:
+            failures.append(error)
+        else:
+            return other
+    raise RefusalError("\n".join(map(str, failures))) from refusal
 
 
 def carry_out(steps: list[Step], done: list[str], warn: Callable[[str], None]) -> None:
     """Adds each command to `done`, also if a later one fails."""
     for step in steps:
         try:
-            run(*step.words, given=step.given, warn=warn)
+            _run_step(step, warn)
         except CommandError as error:
-            # A drive that is on vfio-pci already could not be looked at.
-            if step.words[1:3] != ["pool", "create"] or error.status != EXISTS_STATUS:
+            if not step.if_it_exists or error.status != EXISTS_STATUS:
                 raise
-            step = _import(step.words[-2], step.words[-1], error)
+            step = _run_instead(step, error, warn)
         done.append(shlex.join(step.words))
         if step.words[1:3] == ["share", "set"]:
             warn(f"share '{step.words[-1]}' changes at its VM's next start")
@@ -87,6 +95,6 @@ def converge(
 
     actual = wait_for(lambda _: [], actual)
     actual = settle([*drive_steps(declared), *pool_steps(declared, actual)])
-    # Twice, because an imported image may have to grow.
-    for steps in (volume_steps, volume_steps, clone_steps, policy_steps, _vm_steps):
+    # Twice, because a new pool may lack its second drive, and an imported image may have to grow.
+    for steps in (pool_steps, volume_steps, volume_steps, clone_steps, policy_steps, _vm_steps):
         actual = settle(steps(declared, actual))

@@ -37,12 +37,18 @@ class RefusalError(Exception):
 @dataclass(frozen=True)
 class Pool:
     name: str
-    device: str
+    devices: list[str]  # two for a mirror
     size: int | None
+    key: Item  # its `key_file` or its `key_credential`, if it is encrypted
+    scrub_days: int | None
 
     @property
-    def is_nvme(self) -> bool:
-        return not self.device.startswith("/")
+    def device(self) -> str:
+        return self.devices[0]
+
+
+def is_nvme(device: str) -> bool:
+    return not device.startswith("/")
 
 
 @dataclass(frozen=True)
@@ -103,21 +109,46 @@ def list_of(value: Any) -> list[str]:
     return value.split(",") if isinstance(value, str) else list(map(str, value or []))
 
 
-def _pool(item: Item) -> Pool:
-    name, text = _name("pool", item), str(item["device"]).strip()
-    pool = Pool(name, pci_address(text) or text, size_of(f"pool '{name}'", item.get("size")))
-    if pool.is_nvme and not pci_address(text):
+def _device(what: str, given: object) -> str:
+    text = str(given).strip()
+    if is_nvme(text) and not pci_address(text):
         raise RefusalError(
-            f"pool '{name}': '{text}' is neither an absolute path nor a PCI address. "
+            f"{what}: '{text}' is neither an absolute path nor a PCI address. "
             "YAML reads 0000:00:10.0 as a number, so put an address in quotes."
         )
     if text.startswith("/dev/") and not re.fullmatch(_LINK_FOLDERS, text):
         raise RefusalError(
-            f"pool '{name}': {text} may be another disk after a reboot: "
+            f"{what}: {text} may be another disk after a reboot: "
             "give its link under /dev/disk/ or /dev/mapper/"
         )
-    if pool.size and (pool.is_nvme or text.startswith("/dev/")):
-        raise RefusalError(f"pool '{name}': only a file has a size")
+    return pci_address(text) or text
+
+
+def _key(what: str, item: Item) -> Item:
+    key = {k: str(item[k]).strip() for k in ("key_file", "key_credential") if item.get(k)}
+    if len(key) > 1:
+        raise RefusalError(f"{what}: give either key_file or key_credential")
+    if not key.get("key_file", "/").startswith("/"):
+        raise RefusalError(f"{what}: key_file must be an absolute path on the host")
+    if not re.fullmatch(r"pvfs\.[\w.-]{1,58}", key.get("key_credential", "pvfs.x"), re.ASCII):
+        raise RefusalError(f"{what}: key_credential is a name like pvfs.main, and not the key")
+    return key
+
+
+def _pool(item: Item) -> Pool:
+    name = _name("pool", item)
+    what, days = f"pool '{name}'", item.get("scrub_days")
+    pool = Pool(
+        name,
+        [_device(what, item[key]) for key in ("device", "mirror") if item.get(key) is not None],
+        size_of(what, item.get("size")),
+        _key(what, item),
+        None if days is None else int(days),
+    )
+    if pool.size and all(is_nvme(each) or each.startswith("/dev/") for each in pool.devices):
+        raise RefusalError(f"{what}: only a file has a size")
+    if not 0 <= (pool.scrub_days or 0) <= 36500:
+        raise RefusalError(f"{what}: scrub_days must be from 0, for never, to 36500")
     return pool
 
 
@@ -252,6 +283,10 @@ class Declaration:
     shares: list[Share]
     absent_shares: list[str]
 
+    @property
+    def devices(self) -> list[str]:
+        return [device for pool in self.pools for device in pool.devices]
+
     @classmethod
     def of(cls, variables: Item) -> "Declaration":
         items = variables["volumes"]
@@ -269,9 +304,8 @@ class Declaration:
         vms = [_vm(item, owners, sharers) for item in variables["vms"]]
 
         refuse_repeats("pool", names)
-        refuse_repeats(
-            "device", (p.device if p.is_nvme else str(Path(p.device).resolve()) for p in pools)
-        )
+        devices = (device for pool in pools for device in pool.devices)
+        refuse_repeats("device", (d if is_nvme(d) else str(Path(d).resolve()) for d in devices))
         refuse_repeats("volume", absent + [volume.name for volume in volumes])
         refuse_repeats("source", (volume.source for volume in volumes if volume.source))
         refuse_repeats("share", absent_shares + [share.name for share in shares])

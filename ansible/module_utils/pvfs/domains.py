@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from .commands import LIBVIRT, Actual, Step, run, virsh, virsh_names
-from .declaration import Declaration, RefusalError, Vm
+from .declaration import Declaration, RefusalError, Vm, is_nvme
 from .networks import start_steps
 from .share_file import ALIAS_PREFIX, PREFIX, SERVER
 from .units import MIB
@@ -86,7 +86,7 @@ def domain_steps(declared: Declaration, actual: Actual) -> Iterator[Step]:
     existing = virsh_names("list", "--all") if vms else []
     yield from start_steps({vm.network for vm in vms if vm.name not in existing} - {""})
 
-    drives = {pool.name for pool in declared.pools if pool.is_nvme}
+    drives = {pool.name for pool in declared.pools if is_nvme(pool.device)}
     for vm in vms:
         is_new = vm.name not in existing
         volumes = [volume for volume in declared.volumes if volume.vm == vm.name]

@@ -6,7 +6,7 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from .declaration import Declaration, RefusalError, size_of
+from .declaration import Declaration, RefusalError, is_nvme, size_of
 from .nvme import Drive, read
 from .units import MIB, parse_cpus, show_cpus, show_size
 
@@ -110,7 +110,7 @@ def _hugepages(topology: _Topology, nodes: set[int], text: str) -> str:
 
 def lay_out(declared: Declaration, cores: str, hugepages: str, root: Path = Path("/")) -> Layout:
     topology = _Topology(root)
-    drives = [Drive(pool.device, root) for pool in declared.pools if pool.is_nvme]
+    drives = [Drive(device, root) for device in declared.devices if is_nvme(device)]
     drive_nodes = {drive.node for drive in drives}
     reactors = topology.accept(cores) if cores.strip() else topology.choose(drive_nodes)
     nodes = {node for node, cpus in topology.nodes.items() if cpus & reactors}

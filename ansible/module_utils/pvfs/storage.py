@@ -1,58 +1,11 @@
-"""The pvfsctl commands that make a host's pools, shares and policies what was declared."""
+"""The pvfsctl commands that make a host's shares and policies what was declared."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .commands import LIBVIRT, Actual, Step, pvfsctl
-from .declaration import DEFAULT_POLICY, Declaration, Pool, RefusalError, in_mib
-from .nvme import Drive, DriveError, content, holds_data
+from .declaration import DEFAULT_POLICY, Declaration, RefusalError
 from .share_file import LISTS, SWITCHES, Share, ShareError, names
-
-
-def _pool_on(pool: Pool, root: Path) -> str | None:
-    """The name of the pool that its device holds. Any other data is refused."""
-    path = Path(pool.device)
-    if pool.is_nvme:
-        return Drive(pool.device, root).check()
-    if not path.exists():
-        if not pool.size or not path.parent.is_dir():
-            raise DriveError(
-                f"there is no {path}; to make a file, give a size and an existing folder"
-            )
-        return None
-    blank, found = content(path)
-    if not blank and not found:
-        raise holds_data(path)
-    return found
-
-
-def drive_steps(declared: Declaration, root: Path = Path("/")) -> Iterator[Step]:
-    for pool in (pool for pool in declared.pools if pool.is_nvme):
-        if not Drive(pool.device, root).is_bound:
-            yield pvfsctl("drive take", pool.device)
-
-
-def pool_steps(declared: Declaration, actual: Actual, root: Path = Path("/")) -> Iterator[Step]:
-    for pool in declared.pools:
-        source = actual.pools.get(pool.name, {}).get("source")
-        if source and Path("/", source).resolve() != Path("/", pool.device).resolve():
-            raise RefusalError(f"pool '{pool.name}' is on {source}, not on {pool.device}")
-        if source:
-            continue
-        try:
-            found = _pool_on(pool, root)
-        except DriveError as error:
-            raise RefusalError(f"pool '{pool.name}': {error}") from error
-        if found not in (None, pool.name):
-            raise RefusalError(f"pool '{pool.name}': {pool.device} holds the pool '{found}'")
-
-        if pool.name in actual.pools:
-            continue
-        if found:
-            yield pvfsctl("pool import", pool.device)
-        else:
-            size = None if Path(pool.device).exists() else in_mib(pool.size)
-            yield pvfsctl("pool create", pool.name, pool.device, size=size)
 
 
 def _share_step(verb: str, share: Share, keys: Iterable[str]) -> Step:

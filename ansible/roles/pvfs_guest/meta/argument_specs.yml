@@ -5,7 +5,7 @@ argument_specs:
     options:
       pvfs_guest_package:
         type: path
-        description: The pvfs-guest-dkms package, on the controller. By default that of `make deb` or `make rpm`, whichever fits.
+        description: The pvfs-guest-dkms package, on the controller. By default the collection's own, or that of `make deb` or `make rpm`.
       pvfs_guest_strict:
         type: bool
         default: false

@@ -1,6 +1,7 @@
 ---
 pvfs_host_package: >-
-  {{ query('ansible.builtin.fileglob', role_path ~ '/../../../build/deb/pvfs_*.deb') | first | default('') }}
+  {{ query('ansible.builtin.fileglob', role_path ~ '/files/pvfs_*.deb', role_path ~ '/../../../build/deb/pvfs_*.deb')
+     | first | default('') }}
 pvfs_host_allow_reboot: false
 pvfs_host_cores: ""
 pvfs_host_hugepages: 1G

@@ -5,7 +5,7 @@ argument_specs:
     options:
       pvfs_host_package:
         type: path
-        description: The pvfs package, on the controller. By default that of `make deb`.
+        description: The pvfs package, on the controller. By default the collection's own, or that of `make deb`.
       pvfs_host_allow_reboot:
         type: bool
         default: false
@@ -21,7 +21,7 @@ argument_specs:
       pvfs_host_idle_sleep:
         type: raw
         default: "off"
-        description: The quiet time after which a core sleeps, as in 100ms or 5s.
+        description: The quiet time after which a core sleeps, as in 100ms or 5s; or auto, to poll only while that pays.
       pvfs_host_metrics:
         type: raw
         default: 127.0.0.1:9440
@@ -44,7 +44,15 @@ argument_specs:
             type: str
             required: true
             description: An NVMe drive's PCI address, a link under /dev/disk or /dev/mapper, or a file.
-          size: {type: str, description: Makes the file if it is missing.}
+          mirror:
+            type: str
+            description: A second device, which makes it a mirror. Changing one of the two replaces that drive.
+          size: {type: str, description: Makes a file that is missing.}
+          scrub_days: {type: int, description: How often a mirror is scrubbed; 0 is never. It begins with 30.}
+          key_file: {type: str, description: Encrypts a new pool with the key in this file of the host.}
+          key_credential:
+            type: str
+            description: Or with the key in this systemd credential, as in pvfs.main. Changing either changes the key.
       pvfs_host_volumes:
         type: list
         elements: dict
@@ -99,7 +107,7 @@ argument_specs:
           translate_uid: {type: list, elements: str, description: "Gives users other numbers, as in map:0:1000:1."}
           translate_gid: {type: list, elements: str, description: The same for groups.}
           cores: {type: str, description: "The server's CPUs, as in 2,4-5."}
-          idle_sleep: {type: raw, description: "The quiet time after which it stops polling, or off; by default 10ms."}
+          idle_sleep: {type: raw, description: "When it stops polling: auto, off or a time. By default off with cores, and auto without."}
           local_locks: {type: bool, description: Keeps file locks inside the guest.}
           privileged_files:
             type: bool

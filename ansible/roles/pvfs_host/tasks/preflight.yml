@@ -13,8 +13,8 @@
   loop:
     - name: pvfs_host_idle_sleep
       value: "{{ pvfs_host_idle_sleep_flag }}"
-      pattern: ^(off|[1-9][0-9]{0,5}ms|([1-9][0-9]{0,2}|[12][0-9]{3}|3[0-5][0-9]{2}|3600)s)\Z
-      meaning: a time like 100ms or 5s, up to 3600s
+      pattern: ^(off|auto|[1-9][0-9]{0,5}ms|([1-9][0-9]{0,2}|[12][0-9]{3}|3[0-5][0-9]{2}|3600)s)\Z
+      meaning: a time like 100ms or 5s, up to 3600s, or auto
     - name: pvfs_host_metrics
       value: "{{ pvfs_host_metrics_flag }}"
       pattern: ^(off|([0-9.]{7,15}|\[[0-9a-f:]+\]):([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}))\Z
