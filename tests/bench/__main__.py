@@ -15,13 +15,16 @@ from pathlib import Path
 from bench import (
     applications,
     boot,
+    commits,
     copying,
+    databases,
     dax,
     domain,
     files,
     in_guest,
     isolation,
     jobs,
+    layers,
     many,
     models,
     mounts,
@@ -32,6 +35,7 @@ from bench import (
     scale,
     shares,
     snapshots,
+    trees,
 )
 from bench.compare import Result
 from bench.medium import DISK, DriveError, folder_on_drive
@@ -46,9 +50,11 @@ RESULTS = BUILD / "bench"
 GUEST = acceleration()
 PARTS: dict[str, tuple[str, Part]] = {
     "native": ("A native polling client", native.measure),
+    "commits": ("Commits, idle cores and I/O classes, on the disk", commits.measure),
     "pool": ("A thick volume in a pool, and restarts", pool.measure),
     "snapshots": ("First writes after a snapshot, on the disk", snapshots.measure),
     "jobs": ("Backups and moves", jobs.measure),
+    "layers": ("Mirrors and encryption", layers.measure),
     "scale": ("A pool of 15 TiB with 200 snapshots and 200 clones", scale.measure),
     "copying": ("Copying through pvfsd's own buffers", copying.measure),
     "isolation": ("Two VMs on the disk", isolation.measure),
@@ -58,6 +64,7 @@ PARTS: dict[str, tuple[str, Part]] = {
     "guest": (f"ext4 in an idle guest, {GUEST}", in_guest.measure),
     "kernels": (f"The same on each kernel, {GUEST}", in_guest.measure_kernels),
     "busy": (f"ext4 beside a CPU-bound task on its vCPU, {GUEST}", in_guest.measure_busy),
+    "databases": (f"Databases on the disk, {GUEST}", databases.measure),
     "share": ("A share on tmpfs, from a native polling client", shares.measure),
     **{
         f"{name}{suffix}": (f"{title} {where}, {GUEST}", partial(module, in_memory))
@@ -68,6 +75,7 @@ PARTS: dict[str, tuple[str, Part]] = {
             ("mounts", "Shares", mounts.measure),
         )
     },
+    "trees": (f"A source tree of 20,000 files on the disk, {GUEST}", trees.measure),
     "boot": (f"From QEMU's start to a first program, {GUEST}", boot.measure),
     "dax": (f"A share with DAX, {GUEST}", dax.measure),
     "domain": (f"The storage domain and a small Debian, {GUEST}", domain.measure),

@@ -5,8 +5,17 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 type Sample = Mapping[str, float]
+
+
+def interval(values: Sequence[float]) -> tuple[float, float]:
+    """Holds the true median with 95% confidence. With under 9 values, it is their whole range."""
+    ordered, count = sorted(values), len(values)
+    tails = accumulate(math.comb(count, below) / 2**count for below in range(count))
+    left_out = max(sum(tail <= 0.025 for tail in tails) - 1, 0)
+    return ordered[left_out], ordered[-1 - left_out]
 
 
 @dataclass(frozen=True)

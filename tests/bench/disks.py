@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bench.medium import filled_file, folder_in_memory
+from bench.medium import add_pool_in_file, add_snapshotted_clone, filled_file, folder_in_memory
 from bench.places import (
     HOST,
     OURS,
@@ -50,10 +50,12 @@ class Disk:
 
 
 def _export(target: SpdkProgram, name: str, mib: int, files: Path | None) -> Path:
+    if files and isinstance(target, Pvfsd):
+        add_pool_in_file(target, files / f"{name}.img", 2 * mib + 256)
+        return add_snapshotted_clone(target, name, mib)
     if files:
         # SPDK's vhost would drop the flushes for a uring bdev.
-        kind = "uring" if isinstance(target, Pvfsd) else "aio"
-        bdev = target.add_file_bdev(f"{name}-base", filled_file(files / f"{name}.img", mib), kind)
+        bdev = target.add_file_bdev(f"{name}-base", filled_file(files / f"{name}.img", mib), "aio")
         return target.export(name, bdev)
     socket = target.export(name, target.add_memory_bdev(f"{name}-base", mib))
     # The first touch of each page is a fault.
@@ -76,7 +78,7 @@ def _start_servers(
         disks[name] = Disk(vhost_disk(socket, f"disk{slot}", options), slot, server)
 
     base = None if in_memory else files
-    ours = stack.enter_context(Pvfsd(folder))
+    ours = stack.enter_context(Pvfsd(folder) if in_memory else Pvfsd(folder, cores=()))
     with ours.thawed():
         add(OURS, ours, _export(ours, "ours", DISK_MIB, base))
 

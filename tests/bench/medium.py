@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.frontend import Frontend
 from harness.process import run
-from harness.targets import MIB
+from harness.targets import MIB, Pvfsd
 from harness.vring import Status, Type
 
 # Debian 13 keeps /tmp in memory.
@@ -67,4 +67,17 @@ def fill_volume(socket: Path) -> Path:
             if client.ring.run(Type.WRITE, sector, block) != Status.OK:
                 raise OSError(f"a write to {socket} failed")
         client.ring.run(Type.FLUSH)
+    return socket
+
+
+def add_pool_in_file(daemon: Pvfsd, path: Path, mib: int) -> None:
+    daemon.add_pool(daemon.add_file_bdev("pool-file", filled_file(path, mib)), force=True)
+
+
+def add_snapshotted_clone(daemon: Pvfsd, name: str, mib: int, pool: str = "pool") -> Path:
+    """A clone of a full volume. Each of its blocks' next write is a first write."""
+    fill_volume(daemon.add_volume(f"{name}-image", mib, pool, thin=True))
+    daemon.call("pvfs_snapshot_create", volume=f"{name}-image", name="base")
+    socket = daemon.add_clone(f"{name}-image@base", name)
+    daemon.call("pvfs_snapshot_create", volume=name, name="daily")
     return socket

@@ -9,7 +9,7 @@ from harness.simulation import BULK, READER, simulate
 
 
 def measure(_folder: Path) -> Iterator[Figure]:
-    for model, (name, bulk) in product(("nvme", "gc", "cloud"), BULK.items()):
+    for model, (name, bulk) in product(("nvme", "halting", "gc", "cloud"), BULK.items()):
         (alone,), bulk_alone = simulate(READER, model=model), simulate(*bulk, model=model, ms=5000)
         unscheduled = simulate(READER, *bulk, model=model, fair=False, ms=5000)[0]
         beside, *rest = simulate(READER, *bulk, model=model, warm_up_ms=2000, ms=5000)

@@ -12,8 +12,8 @@ from harness.ringload import Load, ringload
 from harness.targets import Pvfsd, SpdkVhost, StorageDaemon, null_blockdev
 
 DISK_MIB = 256
-ROUNDS = 15
-SECONDS = 0.15
+ROUNDS = 51
+SECONDS = 0.015
 
 
 def load(target: Process, socket: Path, op: str, depth: int, seconds: float = SECONDS) -> Sample:
@@ -30,13 +30,13 @@ def measure(folder: Path) -> Iterator[Comparison]:
                 bdev = target.add_memory_bdev(base, DISK_MIB, base)
                 sockets[name, base] = target, target.export(f"on-{base}", bdev)
             # The first touch of each page is a fault.
-            load(*sockets[name, "malloc"], "write", 128, 4)
+            load(*sockets[name, "malloc"], "write", 128, 1)
         daemon = stack.enter_context(StorageDaemon(folder, null_blockdev(DISK_MIB)))
         sockets["qemu-storage-daemon", "null"] = daemon, daemon.socket
         daemon.freeze()
 
         for base, depth, op in product(("null", "malloc"), (1, 128), ("read", "write")):
-            targets = {"SPDK vhost": 1.0}
+            targets = {"SPDK vhost": 1.25}
             if base == "null" and depth == 128:
                 targets["qemu-storage-daemon"] = 4.0
             order = ["SPDK vhost", "pvfs", *list(targets)[1:]]

@@ -7,7 +7,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
-from bench.compare import Ratio
+from bench.compare import Ratio, interval
 
 
 def _save(figure: Figure, path: Path) -> None:
@@ -21,13 +21,15 @@ def plot_ratios(title: str, ratios: Sequence[Ratio], path: Path) -> None:
     axes = figure.subplots()
     for row, ratio in enumerate(ratios):
         colour = "tab:blue" if ratio.median >= (ratio.target or 1) else "tab:red"
-        axes.hlines(row, min(ratio.rounds), max(ratio.rounds), color=colour)
+        axes.hlines(row, *interval(ratio.rounds), color=colour)
         axes.plot(ratio.median, row, "o", color=colour)
         if ratio.target:
             axes.plot(ratio.target, row, "|", color="black")
     axes.axvline(1, color="grey", linestyle=":")
     axes.set_yticks(range(len(ratios)), [f"{r.work} / {r.peer}" for r in ratios], size=8)
-    axes.set(xscale="log", ylim=(len(ratios), -1), xlabel="Times better: median, range and target")
+    axes.set(
+        xscale="log", ylim=(len(ratios), -1), xlabel="Times better: median, interval and target"
+    )
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())

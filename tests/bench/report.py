@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tabulate import tabulate
 
-from bench.compare import Comparison, Figure, Race, Ratio, Result, median
+from bench.compare import Comparison, Figure, Race, Ratio, Result, interval, median
 
 
 def _table(rows: Sequence[Sequence[str]], headers: Sequence[str]) -> str:
@@ -13,7 +13,8 @@ def _table(rows: Sequence[Sequence[str]], headers: Sequence[str]) -> str:
 
 
 def _spread(values: Sequence[float], form: str) -> str:
-    limits = f" ({min(values):{form}} to {max(values):{form}})"
+    low, high = interval(values)
+    limits = f" ({low:{form}} to {high:{form}})"
     return f"{statistics.median(values):{form}}" + limits * (len(values) > 1)
 
 
@@ -30,7 +31,7 @@ def _figures(figures: Sequence[Figure]) -> str:
         words += ["missed"] * figure.is_missed
         return [figure.work, _spread(figure.samples, figure.form), ", ".join(words)]
 
-    return _table([row(figure) for figure in figures], ["Figure", "Median (range)", "Target"])
+    return _table([row(figure) for figure in figures], ["Figure", "Median (interval)", "Target"])
 
 
 def _both(comparison: Comparison, key: str, form: str) -> str:
@@ -69,7 +70,9 @@ def _comparisons(comparisons: Sequence[Comparison]) -> str:
         ]
         for each in comparisons
     ]
-    return _table(rows, ["Work", "Peer", "IOPS, pvfs / peer", "Ratio (range)", "Target", *columns])
+    return _table(
+        rows, ["Work", "Peer", "IOPS, pvfs / peer", "Ratio (interval)", "Target", *columns]
+    )
 
 
 def _number(values: Sequence[float] | None) -> str:
@@ -91,7 +94,7 @@ def _races(races: Sequence[Race]) -> str:
             row.append(f"{mark}{_number(race.values.get(name))}{mark}")
         rows.append(row + [text for r in ratios for text in (_spread(r.rounds, ".2f"), _target(r))])
     ours = next((race.targets for race in races if race.targets), {})
-    headers = [text for name in ours for text in (f"Ratio (range), {name}", "Target")]
+    headers = [text for name in ours for text in (f"Ratio (interval), {name}", "Target")]
     width = 1 + len(names) + len(headers)
     return _table([row + [""] * (width - len(row)) for row in rows], ["Work", *names, *headers])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bench import report
-from bench.compare import Figure, Race
+from bench.compare import Figure, Race, interval
 from bench.medium import DriveError, folder_on_drive
 from harness.process import run
 from harness.targets import make_file
@@ -19,6 +19,13 @@ def test_a_ratio_is_by_rounds_and_against_the_best_peer():
     assert (ratio.peer, ratio.rounds) == ("b", [0.5, 2, 0.5])
     ratio = Race("work", VALUES, {"pvfs": 1}, ["a", "b"], lower_wins=True).ratio("pvfs")
     assert (ratio.peer, ratio.rounds) == ("a", [0.5, 0.25, 0.5])
+
+
+@pytest.mark.parametrize(
+    ("count", "bounds"), [(1, (1, 1)), (8, (1, 8)), (9, (2, 8)), (100, (40, 61))]
+)
+def test_the_medians_interval_is_the_sign_tests(count, bounds):
+    assert interval(range(count, 0, -1)) == bounds
 
 
 def test_a_missed_target_and_any_peer_that_wins_are_named():
