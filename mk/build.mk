@@ -39,7 +39,7 @@ $(shell mkdir -p build)
 $(file >$(INPUTS),$(SPDK) $(KERNEL) $(UNPACKED) $(PVFS_ROOT) $(CURDIR))
 endif
 
-include mk/host.mk mk/guest.mk mk/install.mk mk/test.mk mk/domain.mk mk/lint.mk
+include mk/host.mk mk/guest.mk mk/install.mk mk/test.mk mk/domain.mk mk/lab.mk mk/lint.mk
 
 .PHONY: all
 all: build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl build/bin/spdk_top \

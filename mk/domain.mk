@@ -56,11 +56,9 @@ domain-image: $(DOMAIN_IMAGE) build/bin/pvfsd-domain
 
 test-cluster: $(GUEST) build/asan/pvfsd build/tests/ringcheck $(DOMAIN_IMAGE) \
 		build/bin/pvfsd-domain build/asan/pvfsd-domain
-	$(Q)exec env $(PYTEST) $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
+	$(Q)exec env $(LIBVIRT) $(PYTEST) $(if $(LONG),--long) $(or $(TESTS),tests/cluster)
 
 # tests/unit/test_layout.py reads their symbols.
 test: $(call objects,$(DOMAIN_SOURCES) $(INIT_SOURCES))
 
 bench: build/bin/pvfsd-domain $(DOMAIN_IMAGE)
-
-test-lab: $(DOMAIN_IMAGE)

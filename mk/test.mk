@@ -15,6 +15,7 @@ KERNELS ?= 6.12 $(OTHER_KERNELS)
 CRATES = PVFS_CRATES='$(or $(shell mk/from-crates),$(error pjdfstest and fsx are missing))'
 LAB_QEMU = PVFS_LAB_QEMU='$(or $(shell mk/lab-qemu),$(error the lab has no QEMU))'
 LIBVIRT = PVFS_LIBVIRT='$(or $(shell mk/libvirt),$(error libvirt and virt-install are missing))'
+RELEASE1 = PVFS_RELEASE1='$(or $(shell mk/release1),$(error release 0.1.0 is not built))'
 PYTHON = PATH=$$PATH:$(UNPACKED)/usr/bin PYTHONPATH=tests PYTHONDONTWRITEBYTECODE=1 \
 	$(PYPI)/bin/python3
 PYTEST = $(PYTHON) -m pytest
@@ -76,7 +77,7 @@ build/bin/peer-spdk-vhost: $(INPUTS) mk/host.mk
 
 PEER_MODULES := $(SPDK_MODULES) bdev_lvol event_vhost_blk event_vhost_scsi
 
-.PHONY: test test-kernels test-lab test-conformance fuzz bench demo dashboards
+.PHONY: test test-kernels test-week test-conformance fuzz bench demo dashboards
 
 dashboards:
 	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
@@ -101,9 +102,8 @@ test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build
 test-conformance: $(GUEST)
 	$(Q)exec env $(CRATES) $(PYTEST) --long -rP $(or $(TESTS),tests/conformance)
 
-test-lab: deb rpm build/bin/pvfsd build/bin/peer-spdk-vhost
-	$(Q)exec env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $(PYTEST) \
-		--exitfirst --verbose --timeout=1800 --durations=0 $(or $(TESTS),tests/lab)
+test-week: deb $(GUEST) build/tests/ringcheck build/tests/ringload
+	$(Q)exec env $(RELEASE1) $(LAB_QEMU) $(PYTEST) tests/week
 
 bench: $(GUEST) $(EACH_KERNEL) build/bin/peer-spdk-vhost \
 		$(addprefix build/tests/,ringload ringcheck simulate fuseload smallfiles map_memory)

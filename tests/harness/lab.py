@@ -155,6 +155,11 @@ class System(Qemu):
             self.stop()
             raise
 
+    def power_off(self) -> None:
+        self.remote.sh("systemd-run --on-active=1 systemctl poweroff")
+        if self.child.wait(300):
+            raise GuestError(self.log)
+
     @contextlib.contextmanager
     def devices_first(self) -> Iterator[None]:
         """A real drive never waits for a CPU. Ours is a thread, beside vCPUs that poll."""

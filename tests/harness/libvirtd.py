@@ -6,7 +6,8 @@ import pwd
 import shutil
 import signal
 import socket
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from harness.guest import Agent, boot_files, initramfs_with
@@ -19,7 +20,7 @@ _LIBRARIES = "usr/lib/x86_64-linux-gnu"
 class Libvirtd(Process):
     """Root has no session, so for root it runs as nobody, who must be able to reach `folder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, wrapper: Sequence[Word] = ()) -> None:
         self.folder = folder
         self.tools = Path(os.environ.get("PVFS_LIBVIRT") or run(TOP / "mk/libvirt").strip())
         self.user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")
@@ -34,6 +35,7 @@ class Libvirtd(Process):
         settings = folder / "config/libvirt/qemu.conf"
         settings.parent.mkdir(parents=True)
         settings.write_text('stdio_handler = "file"\nmax_core = 0\n')
+        (settings.parent / "libvirtd.conf").write_text(f'host_uuid = "{uuid.uuid4()}"\n')
         # Copies, because the cache and the tree may be closed to that user.
         shutil.copy(self.tools / "usr/sbin/libvirtd", folder)
         shutil.copytree(self.tools / _LIBRARIES / "libvirt/connection-driver", folder / "drivers")
@@ -47,7 +49,8 @@ class Libvirtd(Process):
             as_user = [f"--reuid={uid}", f"--regid={gid}", "--clear-groups", "--pdeathsig=KILL"]
             command = ["setpriv", *as_user, *command]
         drivers = {"LIBVIRT_DRIVER_DIR": str(folder / "drivers")}
-        super().__init__(command, folder / "libvirtd.log", environment=self.environment | drivers)
+        environment = self.environment | drivers
+        super().__init__([*wrapper, *command], folder / "libvirtd.log", environment=environment)
         self.wait_for(self.socket.exists, "libvirtd")
 
     def __exit__(self, *exception: object) -> None:

@@ -16,7 +16,7 @@ class PlaybookError(Exception):
 
 
 def playbook(
-    folder: Path, book: Path | str, inventory: Mapping[str, Any], *flags: Word, **environment: str
+    folder: Path, book: Path | str, inventory: Mapping[str, Any], *flags: Word, **environment: Word
 ) -> int:
     """Returns how many tasks changed something. The output is added to ansible.log."""
     (folder / "inventory.json").write_text(json.dumps(inventory))
@@ -35,7 +35,7 @@ def playbook(
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        env=os.environ | settings | environment,
+        env=os.environ | settings | {name: str(value) for name, value in environment.items()},
         timeout=1800,
         check=False,
     )

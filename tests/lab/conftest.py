@@ -1,20 +1,28 @@
-"""One lab for all these tests, which tell its story in order: each starts where the last ended."""
+"""Each file here is a stage, with a lab of its own. mk/lab.mk says whose saved disks it needs."""
 
+import contextlib
 import json
 import re
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
 from harness.lab import Remote, System, drive, overlay
 from harness.playbook import playbook
-from harness.process import TOP
+from harness.process import BUILD, TOP, run
 from harness.targets import make_file
+
+SAVED = BUILD / "lab/saved"
+BLANK_MIB = {"plain": 64, "fast": 4096, "spare": 128}
 
 
 @dataclass
 class Lab:
-    folder: object
+    folder: Path
+    # The checkout whose playbook and packages are deployed.
+    release: Path = TOP
     machine: System = None
     host: Remote = None
     guest: Remote = None
@@ -46,13 +54,54 @@ class Lab:
         }
     )
 
+    def save(self, name):
+        """Keeps its disks, once its guest and its host are off."""
+        if self.machine:
+            self.shut_guest_down()
+            self.machine.power_off()
+        draft = SAVED / f"{name}.new"
+        for old in (draft, SAVED / name):
+            shutil.rmtree(old, ignore_errors=True)
+        draft.mkdir(parents=True)
+        files = [self.folder / file for file in ("key", "key.pub", *BLANK_MIB)]
+        files = [*filter(Path.exists, files), *self.folder.glob("*.qcow2")]
+        run("cp", "--sparse=always", *files, draft, timeout=600)
+        draft.rename(SAVED / name)
+
+    def restore(self, name):
+        run("cp", "--sparse=always", *(SAVED / name).iterdir(), self.folder, timeout=600)
+
+    def play_on(self, inventory, *flags, book="deploy.yml"):
+        home = self.release / "ansible"
+        code = {"ANSIBLE_LIBRARY": home / "library", "ANSIBLE_MODULE_UTILS": home / "module_utils"}
+        return playbook(self.folder, home / book, inventory, *flags, **code)
+
     def play(self, *flags, book="deploy.yml", **changes):
         host = {"lab": self.host.ansible_variables | self.variables | changes}
         inventory = {group: {"hosts": host} for group in ("pvfs_hosts", "pvfs_monitoring")}
-        return playbook(self.folder, TOP / "ansible" / book, inventory, *flags)
+        return self.play_on(inventory, *flags, book=book)
+
+    def play_on_guest(self, guest, *flags, **variables):
+        hosts = {guest.name: guest.ansible_variables | variables}
+        return self.play_on({"pvfs_guests": {"hosts": hosts}}, *flags)
+
+    @contextlib.contextmanager
+    def guest_image(self):
+        """Boots the image that the KVM guest will have. At the end, that gets its minimal init."""
+        devices = drive("root", overlay("guest.img", self.folder / "guest.qcow2"))
+        # To the guest, this is a volume.
+        devices += ["-device", "virtio-blk-pci,drive=root,serial=pvfs-image"]
+        with System(self.folder, "image", devices, 1024) as system:
+            yield system.remote
+            system.remote.put(TOP / "tests/lab/init", "/root/init")
+            system.remote.sh("mv /root/init /usr/sbin/init")
+            system.power_off()
 
     def boot(self):
-        """With a blank NVMe drive at 10.0, another at 11.0, a plain disk and the guest's image."""
+        """With an NVMe drive at 10.0, another at 11.0, a plain disk and the guest's image."""
+        for name, mib in BLANK_MIB.items():
+            if not (self.folder / name).exists():
+                make_file(self.folder / name, mib)
         devices = ["-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48"]
         for name, path, device in [
             (
@@ -61,13 +110,16 @@ class Lab:
                 "virtio-blk-pci,bootindex=0",
             ),
             ("image", overlay("guest.img", self.folder / "guest.qcow2"), "virtio-blk-pci"),
-            ("plain", make_file(self.folder / "plain", 64), "virtio-blk-pci"),
-            ("fast", make_file(self.folder / "fast", 4096), "nvme,addr=10"),
-            ("spare", make_file(self.folder / "spare", 128), "nvme,addr=11"),
+            ("plain", self.folder / "plain", "virtio-blk-pci"),
+            ("fast", self.folder / "fast", "nvme,addr=10"),
+            ("spare", self.folder / "spare", "nvme,addr=11"),
         ]:
             devices += [*drive(name, path), "-device", f"{device},drive={name},serial={name}"]
         self.machine = System(self.folder, "host", devices, 4096)
         self.host = self.machine.remote
+
+    def boot_bare_host(self):
+        self.boot()
         # Or each page that the KVM guest first touches is an exit, of a millisecond; and a busy
         # guest makes the playbook, which shares its CPU, ten times slower.
         self.host.sh("""
@@ -75,11 +127,6 @@ class Lab:
                 >/etc/tmpfiles.d/lab.conf
             systemd-tmpfiles --create lab.conf; mkdir /srv/src
             systemctl set-property machine.slice CPUWeight=5
-        """)
-        # From the playbook's reboot on, as on a host that is tuned for large guests.
-        self.host.sh("""
-            echo 'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX default_hugepagesz=1G"' \
-                >/etc/default/grub.d/lab.cfg
         """)
 
     def listing(self, kind):
@@ -116,9 +163,28 @@ class Lab:
         self.guest.wait_for_boot()
 
 
-@pytest.fixture(scope="session")
-def lab(tmp_path_factory):
+@pytest.fixture(scope="module")
+def new_lab(tmp_path_factory):
     lab = Lab(tmp_path_factory.mktemp("lab"))
     yield lab
     if lab.machine:
         lab.machine.stop()
+
+
+@pytest.fixture(scope="module")
+def lab(new_lab):
+    """As the stage `deploy` left it, booted again, and with its guest `db` up."""
+    new_lab.restore("deploy")
+    new_lab.boot()
+    new_lab.wait_for_guest()
+    new_lab.guest.sh("echo 0 >/sys/module/pvfs/parameters/strict")
+    return new_lab
+
+
+@pytest.fixture(scope="module")
+def idle_lab(new_lab):
+    """The same, but its guest is stopped as it begins to boot."""
+    new_lab.restore("deploy")
+    new_lab.boot()
+    new_lab.host.sh("until virsh destroy db; do sleep 2; done")
+    return new_lab

@@ -1,4 +1,4 @@
-"""A whole Debian 12 guest, whose root disk is a volume. This file can also be run alone."""
+"""A whole Debian 12 guest, whose root disk is a volume."""
 
 import os
 from pathlib import Path

@@ -1,14 +1,10 @@
-"""A storage domain under libvirt, with the spare NVMe controller passed through to it.
-
-This file can also be run alone, in a fraction of the time.
-"""
+"""A storage domain under libvirt, with the spare NVMe controller passed through to it."""
 
 import pytest
 
 from harness.domain import DRIVE_ADDRESS, NQN_PREFIX, host_nqn
 from harness.guest import GuestError
-from harness.playbook import PlaybookError, playbook
-from harness.process import TOP
+from harness.playbook import PlaybookError
 
 ADDRESS = "192.168.213.2"
 CTL = "pvfsctl --run-dir /run/pvfs-domains/pvfs-storage"
@@ -27,7 +23,7 @@ def play(lab, **changes):
     inventory = {
         "pvfs_domains": {"hosts": {"lab": lab.host.ansible_variables | variables | changes}}
     }
-    return playbook(lab.folder, TOP / "ansible/deploy.yml", inventory)
+    return lab.play_on(inventory)
 
 
 def wait_for_console(lab, text, count):
@@ -35,14 +31,9 @@ def wait_for_console(lab, text, count):
     lab.host.sh(f"until [ $(grep -c '{text}' {log}) = {count} ]; do sleep 5; done", 900)
 
 
-def test_a_host_with_no_guest(lab):
-    if lab.machine:
-        lab.shut_guest_down()
-    else:
-        lab.boot()
-        nothing = {f"pvfs_host_{kind}": [] for kind in ("volumes", "shares", "vms")}
-        lab.play("--tags=hosts", pvfs_host_allow_reboot=True, **nothing)
-    assert lab.host.sh("virsh list --name; systemctl is-active pvfsd").split() == ["active"]
+@pytest.fixture(scope="module")
+def lab(idle_lab):
+    return idle_lab
 
 
 def test_the_playbook_starts_a_domain_that_serves_the_host(lab):

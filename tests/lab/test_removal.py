@@ -3,10 +3,8 @@
 DRIVE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_fast"
 
 
-def test_removal_gives_the_drive_back_with_its_data(lab):
-    host = lab.host
-    assert lab.guest.kernel_trouble() == []
-    lab.shut_guest_down()
+def test_removal_gives_the_drive_back_with_its_data(idle_lab):
+    lab, host = idle_lab, idle_lab.host
     serials = host.sh("pvfsctl volume list | grep -o 'pvfs-[0-9a-f]*' | sort")
 
     lab.play(book="remove.yml")

@@ -15,7 +15,8 @@ SCHEDULE = {"vm": VM, "calendar": "*-02-29 03:17", "keep": 1}
 TIMERS = "systemctl list-units --plain --no-legend --state=active 'pvfs-*.timer' | cut -d' ' -f1"
 
 
-def test_a_clone_and_its_schedules_come_and_go(lab):
+def test_a_clone_and_its_schedules_come_and_go(idle_lab):
+    lab = idle_lab
     host, folder, volumes = lab.host, shlex.quote(FOLDER), lab.variables["pvfs_host_volumes"]
     before = set(lab.listing("volume")), set(lab.listing("snapshot"))
     host.sh(f"mkdir {folder}; mount -t tmpfs backups {folder}; pvfsctl snapshot create extra base")

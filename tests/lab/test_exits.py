@@ -74,7 +74,6 @@ class Counter:
 
 @pytest.fixture(scope="module")
 def counter(lab):
-    lab.guest.sh("! grep -q ' /mnt ' /proc/mounts || umount /mnt")
     with lab.machine.devices_first():
         yield Counter(lab)
 

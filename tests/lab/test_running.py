@@ -1,5 +1,7 @@
 """What operators do to a host whose VM keeps running."""
 
+import json
+
 import pytest
 
 from harness.fio import VerifiedLoad
@@ -17,6 +19,14 @@ def next_release(folder):
     run("sed", "-i", "s/^Version: .*/&+next/", folder / "next/DEBIAN/control")
     run("dpkg-deb", "--root-owner-group", "--build", folder / "next", folder / "next.deb")
     return str(folder / "next.deb")
+
+
+def test_all_comes_back_after_a_reboot(lab):
+    assert lab.guest.sh("cat /root/proof") == "kept"
+    assert lab.host.sh("systemctl is-system-running") == "running"
+    findings = json.loads(lab.host.sh("pvfsctl doctor --json"))
+    assert [found for found in findings if found["level"] != "ok"] == []
+    assert [found["check"] for found in findings].count("DMA") == 2
 
 
 def test_a_qemu_opens_only_its_own_volumes(lab):
@@ -64,7 +74,7 @@ def test_libvirt_starts_a_shares_server(lab):
 
 def test_restarts_and_an_upgrade_under_load(lab):
     host, guest = lab.host, lab.guest
-    data = guest.sh("umount /mnt; basename $(findfs LABEL=data)")
+    data = guest.sh("basename $(findfs LABEL=data)")
     load, servers = VerifiedLoad(guest, data), host.sh("pgrep pvfs-share")
     for restart in ("systemctl restart pvfsd", "systemctl kill --signal=KILL pvfsd", None):
         before = host.sh(MAIN_PID)
@@ -131,3 +141,4 @@ def test_it_neither_shrinks_a_volume_nor_leaves_under_a_guest(lab):
         lab.play(pvfs_host_volumes=smaller, pvfs_host_vms=[], pvfs_host_shares=[])
     with pytest.raises(PlaybookError, match=r"shut these down first.*VM 'db'"):
         lab.play(book="remove.yml")
+    assert lab.guest.kernel_trouble() == []

@@ -43,10 +43,14 @@ def define_both(host):
     """)
 
 
+@pytest.fixture(scope="module")
+def lab(idle_lab):
+    return idle_lab
+
+
 def test_each_has_its_own_data_by_direct_dma_and_with_no_interrupt(lab):
     host = lab.host
     daemon = host.sh("systemctl show -P MainPID pvfsd")
-    lab.shut_guest_down()
     wait_until(lambda: not lab.listing("volume")["root"]["connected"], "the client to go", 120)
     idle = pinned_mib(host)
     define_both(host)

@@ -1,7 +1,5 @@
 """From a bare host to a VM on a polled NVMe volume."""
 
-import json
-
 import pytest
 
 from harness.fio import fio
@@ -13,8 +11,19 @@ FINGERPRINT = (
 )
 
 
+@pytest.fixture(scope="module")
+def lab(new_lab):
+    new_lab.restore("guest")
+    new_lab.boot_bare_host()
+    # From the playbook's reboot on, as on a host that is tuned for large guests.
+    new_lab.host.sh("""
+        echo 'GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX default_hugepagesz=1G"' \
+            >/etc/default/grub.d/lab.cfg
+    """)
+    return new_lab
+
+
 def test_the_preflight_and_check_change_nothing(lab):
-    lab.boot()
     host = lab.host
     # libvirtd reports that it is ready while it still rewrites its filters, but answers only after.
     host.sh("virsh nwfilter-list")
@@ -64,18 +73,6 @@ def test_a_second_run_changes_nothing(lab):
     assert lab.play(pvfs_host_allow_reboot=True) == 0
 
 
-def test_all_comes_back_after_a_reboot(lab):
-    lab.guest.sh("echo kept >/root/proof")
-    lab.shut_guest_down()
-    lab.host.reboot()
-    lab.wait_for_guest()
-    assert lab.guest.sh("cat /root/proof") == "kept"
-    assert lab.host.sh("systemctl is-system-running") == "running"
-    findings = json.loads(lab.host.sh("pvfsctl doctor --json"))
-    assert [found for found in findings if found["level"] != "ok"] == []
-    assert [found["check"] for found in findings].count("DMA") == 2
-
-
 def test_a_kvm_guest_boots_from_a_volume_and_verifies_another(lab):
     guest = lab.guest
     assert guest.sh("systemd-detect-virt") in ("kvm", "qemu")
@@ -104,3 +101,9 @@ def test_the_drive_is_polled_and_flushed(lab):
     assert traced(lambda: lab.host.sh(f"dd if={SPARE} of=/dev/null iflag=direct count=9"))[
         "irq_msix"
     ]
+
+
+def test_it_shuts_down_for_the_later_stages(lab):
+    lab.guest.sh("echo kept >/root/proof; umount /mnt")
+    assert lab.guest.kernel_trouble() == []
+    lab.save("deploy")
