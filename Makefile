@@ -1,6 +1,6 @@
 # The targets that people call. Each runs mk/build.mk on Debian 13, by way of mk/platform.
 
-TARGETS := all deb rpm collection domain-image demo test test-kernels test-lab test-week test-conformance test-cluster fuzz lint format bench dashboards
+TARGETS := all deb rpm collection domain-image demo test test-kernels test-lab test-upgrade test-conformance test-cluster fuzz lint format bench dashboards
 
 .PHONY: $(TARGETS) goals release-check clean help
 
@@ -36,7 +36,7 @@ help:
 	@echo 'make test-kernels   run all tests of guests on each kernel; KERNELS="5.10 6.1" picks some'
 	@echo 'make test-lab deploy to an emulated host with NVMe, KVM and libvirt, and count exits'
 	@echo '              STAGES="running exits" picks some, which start from saved disks'
-	@echo 'make test-week   run a week in the life of an emulated NVMe host, against a model'
+	@echo 'make test-upgrade   run release 0.1.0 at either end, and a week on an NVMe host that begins with it'
 	@echo 'make test-conformance   run all of pjdfstest and fsx on shares, in each cache mode'
 	@echo 'make test-cluster   run the tests of several hosts, on loopback'
 	@echo 'make fuzz     run each fuzzer for FUZZ_SECONDS (600)'

@@ -48,6 +48,9 @@ build/tsan/pvfsd: LDFLAGS += $(foreach name,thread_send_msg for_each_channel for
 build/tsan/pvfsd: $(call objects_in,build/tsan,$(PVFSD_SOURCES) tests/scheduling/tsan.c)
 	$(call link,$(THREADS),$(PVFSD_LIBS))
 
+build/tests/long_naps.so: $(call objects,tests/scheduling/long_naps.c)
+	$(call link,$(RELEASE) -shared)
+
 # An SPDK program that is not pvfsd, with the module linked in as a stranger would link it.
 build/tests/other_app: $(call objects,tests/protocol/other_app.c) build/lib/libspdk_bdev_pvfs.a
 	$(call link,$(RELEASE),$(call whole,build/lib/libspdk_bdev_pvfs.a) \
@@ -77,7 +80,7 @@ build/bin/peer-spdk-vhost: $(INPUTS) mk/host.mk
 
 PEER_MODULES := $(SPDK_MODULES) bdev_lvol event_vhost_blk event_vhost_scsi
 
-.PHONY: test test-kernels test-week test-conformance fuzz bench demo dashboards
+.PHONY: test test-kernels test-upgrade test-conformance fuzz bench demo dashboards
 
 dashboards:
 	$(Q)env $(PYTHON) grafana/generate.py grafana/dashboards
@@ -87,7 +90,7 @@ fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
 test: all collection $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
-		map_test map_memory smallfiles)
+		map_test map_memory smallfiles long_naps.so)
 	$(Q)exec env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTEST) $(if $(LONG),--long) $(TESTS)
 
 test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share \
@@ -102,8 +105,8 @@ test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build
 test-conformance: $(GUEST)
 	$(Q)exec env $(CRATES) $(PYTEST) --long -rP $(or $(TESTS),tests/conformance)
 
-test-week: deb $(GUEST) build/tests/ringcheck build/tests/ringload
-	$(Q)exec env $(RELEASE1) $(LAB_QEMU) $(PYTEST) tests/week
+test-upgrade: deb $(GUEST) build/tests/ringcheck build/tests/ringload
+	$(Q)exec env $(RELEASE1) $(LAB_QEMU) $(PYTEST) $(or $(TESTS),tests/upgrade)
 
 bench: $(GUEST) $(EACH_KERNEL) build/bin/peer-spdk-vhost \
 		$(addprefix build/tests/,ringload ringcheck simulate fuseload smallfiles map_memory)

@@ -1,6 +1,7 @@
 """Waits until the volumes in `wait_for` have their clients."""
 
 from ansible.module_utils.basic import AnsibleModule
+
 from ..module_utils.pvfs.commands import Actual
 from ..module_utils.pvfs.converge import wait_for
 from ..module_utils.pvfs.declaration import RefusalError

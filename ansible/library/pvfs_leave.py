@@ -1,6 +1,7 @@
 """Refuses while a VM uses a volume or share. Otherwise keeps such VMs from starting at boot."""
 
 from ansible.module_utils.basic import AnsibleModule
+
 from ..module_utils.pvfs.commands import Actual, run
 from ..module_utils.pvfs.declaration import RefusalError
 from ..module_utils.pvfs.domains import leaving_steps

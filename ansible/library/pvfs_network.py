@@ -1,6 +1,7 @@
 """Starts a libvirt network. With `isolated_for`, a storage domain's address, it also defines it."""
 
 from ansible.module_utils.basic import AnsibleModule
+
 from ..module_utils.pvfs.commands import run
 from ..module_utils.pvfs.declaration import RefusalError
 from ..module_utils.pvfs.networks import network_steps

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
+
 from ..module_utils.pvfs.commands import Actual
 from ..module_utils.pvfs.converge import plan
 from ..module_utils.pvfs.declaration import Declaration, RefusalError

@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
+
 from ..module_utils.pvfs.commands import Actual, run
 from ..module_utils.pvfs.declaration import Declaration, RefusalError
 from ..module_utils.pvfs.schedules import schedules_of

@@ -1,6 +1,7 @@
 """Makes the declared drives, pools, volumes, shares, policies and domains, by `commands`."""
 
 from ansible.module_utils.basic import AnsibleModule
+
 from ..module_utils.pvfs.commands import Actual
 from ..module_utils.pvfs.converge import converge, plan
 from ..module_utils.pvfs.declaration import Declaration, RefusalError

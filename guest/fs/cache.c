@@ -249,10 +249,9 @@ int pvfs_write_back(struct inode *inode, loff_t start, loff_t end)
 
 void pvfs_drop_pages(struct inode *inode, loff_t start, loff_t end)
 {
-	/* A pinned page stays, and no later change may come to drop it. */
-	if (inode->i_mapping->nrpages &&
-	    invalidate_inode_pages2_range(inode->i_mapping, start >> PAGE_SHIFT, end >> PAGE_SHIFT))
-		WRITE_ONCE(pvfs_node_of(inode)->drop_again_at, (jiffies + HZ / 2) | 1);
+	if (inode->i_mapping->nrpages)
+		invalidate_inode_pages2_range(inode->i_mapping, start >> PAGE_SHIFT,
+					      end >> PAGE_SHIFT);
 }
 
 int pvfs_quiesce(struct inode *inode)
@@ -332,7 +331,11 @@ static int write_end(write_source_t *source, struct address_space *mapping, loff
 /* A direct read may be on its way into a page of a shared mapping. */
 static bool release_folio(struct folio *folio, gfp_t gfp)
 {
-	return !folio_maybe_dma_pinned(folio);
+	if (!folio_maybe_dma_pinned(folio))
+		return true;
+	/* It stays, and no later change may come to drop it. */
+	WRITE_ONCE(pvfs_node_of(folio->mapping->host)->drop_again_at, (jiffies + HZ / 2) | 1);
+	return false;
 }
 
 const struct address_space_operations pvfs_address_space_ops = {

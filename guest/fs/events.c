@@ -32,6 +32,14 @@ static bool is_adding_watch(void)
 	return call == __NR_inotify_add_watch || call == __NR_fanotify_mark || in_compat_syscall();
 }
 
+/* A file that goes by time-outs would otherwise look unchanged to whoever gets the event. */
+static void expire_file(struct inode *inode, u32 mask)
+{
+	pvfs_expire(inode);
+	if (S_ISREG(inode->i_mode) && (mask & (FS_MODIFY | FS_CLOSE_WRITE)))
+		pvfs_suspect_change(inode);
+}
+
 void pvfs_subscribe_if_watching(struct inode *inode)
 {
 	struct pvfs_share *share = pvfs_share_of(inode);
@@ -49,6 +57,9 @@ void pvfs_subscribe_if_watching(struct inode *inode)
 		ihold(inode);
 	if (!err || err == -EBUSY)
 		err = pvfs_ask(inode, PVFS_SUBSCRIBE, NULL, 0, NULL, 0);
+	/* What has changed before now gets no event. */
+	if (!READ_ONCE(node->lasts))
+		expire_file(inode, FS_MODIFY);
 	node->watched_at = jiffies;
 	queue_delayed_work(system_long_wq, &events->poll, POLL_JIFFIES);
 	mutex_unlock(&events->lock);
@@ -79,14 +90,6 @@ static void unsubscribe_unwatched(struct pvfs_events *events)
 			iput(inode);
 		}
 	}
-}
-
-/* A file that goes by time-outs would otherwise look unchanged to whoever gets the event. */
-static void expire_file(struct inode *inode, u32 mask)
-{
-	pvfs_expire(inode);
-	if (S_ISREG(inode->i_mode) && (mask & (FS_MODIFY | FS_CLOSE_WRITE)))
-		pvfs_suspect_change(inode);
 }
 
 static void expire_child(struct inode *directory, struct qstr name, u32 mask)

@@ -442,6 +442,13 @@ int pvfs_setattr(struct mnt_idmap *idmap, struct dentry *dentry, struct iattr *a
 	return err;
 }
 
+/* Where the server cannot watch a link, another may take its place under the same node. */
+static bool link_lasts(const struct inode *inode)
+{
+	return pvfs_has(inode, FUSE_CACHE_SYMLINKS) &&
+	       (!pvfs_has(inode, FUSE_AUTO_INVAL_DATA) || READ_ONCE(pvfs_node_of(inode)->lasts));
+}
+
 static const char *get_link(struct dentry *dentry, struct inode *inode, struct delayed_call *done)
 {
 	if (!dentry)
@@ -458,7 +465,7 @@ static const char *get_link(struct dentry *dentry, struct inode *inode, struct d
 	if (!target)
 		return ERR_PTR(-ENOMEM);
 	/* The VFS follows i_link from now on. Release: it reads that without a lock. */
-	if (!pvfs_has(inode, FUSE_CACHE_SYMLINKS) || cmpxchg_release(&inode->i_link, NULL, target))
+	if (!link_lasts(inode) || cmpxchg_release(&inode->i_link, NULL, target))
 		set_delayed_call(done, kfree_link, target);
 	return target;
 }

@@ -94,6 +94,10 @@ static int look_up_again(struct inode *directory, const struct qstr *name, struc
 		return 0;
 	}
 	pvfs_renew_name(dentry, call->out, call->header.unique);
+	smp_mb(); /* a rename of ours may have expired it meanwhile, after noting that change */
+	if (pvfs_has_versions(call->share) &&
+	    call->header.unique <= READ_ONCE(pvfs_node_of(directory)->data_tick))
+		pvfs_expire_name(dentry);
 	return 1;
 }
 

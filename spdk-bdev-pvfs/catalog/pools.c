@@ -274,10 +274,18 @@ static int change_secret(struct pool_record *record, const struct key_source *ke
 			error, -EBUSY,
 			"pool '%s' has a drive that would keep the old key: wait for its rebuild, or detach it",
 			record->name);
-	if (envelope_add_secret(stack, key, error) == 0 && save_key(record, key, error) == 0)
-		return envelope_keep_secret(stack, true, error);
-	envelope_keep_secret(stack, false, &(struct pvfs_error){ 0 });
-	return error->code;
+	if (envelope_add_secret(stack, key, error) || save_key(record, key, error)) {
+		envelope_keep_secret(stack, false, &(struct pvfs_error){ 0 });
+		return error->code;
+	}
+	if (envelope_keep_secret(stack, true, error))
+		return error->code;
+	if (stack->mirror && current_in(stack->mirror->roles) != BOTH_HALVES)
+		return pvfs_fail(
+			error, -EIO,
+			"pool '%s' has its new key, but a drive failed meanwhile, which the old key still opens",
+			record->name);
+	return 0;
 }
 
 int catalog_set_pool_key(struct pool_record *record, const struct key_source *key,

@@ -33,6 +33,9 @@ struct pool_base {
 	uint64_t disk_sequence; /* see pvfs_volume_info */
 	bool wants_trims;
 	bool writes_last; /* once they complete, even if it is removed */
+	/* 0 while a drive misses the writes. Otherwise the same for as long as none has. */
+	unsigned int (*presence)(const void *context);
+	const void *context;
 };
 
 /* A pool's metadata, as it was read from the drive and has been kept since. */

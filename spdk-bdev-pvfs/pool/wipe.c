@@ -130,6 +130,7 @@ static int wipe_places(struct pool *pool, struct pool_disk *disk, struct job *jo
 {
 	void *zeros = spdk_dma_zmalloc(PLACES_AT_ONCE * CLUSTER_BYTES, PAGE_BYTES, NULL);
 	const struct node *leaf;
+	unsigned int presence = pool->base.presence(pool->base.context);
 	int rc = zeros ? 0 : -ENOMEM;
 
 	/* Or places that the maps have given up would look shared. */
@@ -139,16 +140,24 @@ static int wipe_places(struct pool *pool, struct pool_disk *disk, struct job *jo
 	job->total_bytes = spdk_max(job->total_bytes, disk->map.clusters * CLUSTER_BYTES);
 	for (uint64_t index = 0; !rc && (leaf = tree_next_private(&disk->map.tree, &index));
 	     index++) {
-		if (job->is_cancelled || pool->is_closing)
+		if (job->is_cancelled || pool->is_closing || !presence)
 			break;
 		rc = wipe_leaf(pool, leaf, job, zeros);
 		job->total_bytes = spdk_max(job->total_bytes, job->done_bytes);
 		fiber_pace();
 	}
 	spdk_dma_free(zeros);
+	rc = rc ?: io_do(pool->job_channel, PVFS_OP_FLUSH, 0, 0, NULL);
 	if (rc)
 		return pvfs_fail(error, rc, "pool '%s' cannot write, and will try again: %s",
 				 pool->name, pool_failure_text(rc));
+	/* A drive that returns gets only what is allocated, and so would keep the data. */
+	if (!job->is_cancelled &&
+	    (!presence || presence != pool->base.presence(pool->base.context)))
+		return pvfs_fail(
+			error, -EAGAIN,
+			"pool '%s' lacks one of its drives: the wipe goes on when that is back, replaced or detached",
+			pool->name);
 	return pool->is_closing ? (*error = closed).code : 0;
 }
 

@@ -28,6 +28,15 @@ static uint64_t pool_size_within(const struct pool_stack *stack, uint64_t size)
 	return size - spdk_min(size, stack_pool_offset(stack));
 }
 
+static unsigned int presence(const void *context)
+{
+	const struct mirror *mirror = ((const struct pool_stack *)context)->mirror;
+
+	if (!mirror)
+		return 1;
+	return mirror_has_both(mirror) ? 1 + mirror->departures : 0;
+}
+
 static int open_pool(struct pool_stack *stack, const struct stack_options *options, uint64_t size,
 		     struct pvfs_error *error)
 {
@@ -52,7 +61,9 @@ static int open_pool(struct pool_stack *stack, const struct stack_options *optio
 					.for_jobs = &stack->for_jobs.layer,
 					.size = pool_size_within(stack, size),
 					.disk_sequence = drives_disk_sequence(stack),
-					.writes_last = true };
+					.writes_last = true,
+					.presence = presence,
+					.context = stack };
 	/* Whatever is there would decrypt to rubbish. The envelope has looked at it. */
 	pool.force |= stack_is_encrypted(stack) && pool.intent == POOL_CREATE;
 	stack->pool = pool_open(&pool, error);
@@ -97,21 +108,22 @@ struct pool_stack *stack_open(const struct stack_options *options, struct pvfs_e
 	return NULL;
 }
 
-/* A mirror's drive may leave during a wait, but its mirror's lock keeps it open. */
+/* A mirror's drive may leave during a wait, but our use of its channel keeps it open. */
 static int for_each_drive(struct pool_stack *stack,
 			  int (*work)(struct pool_stack *, struct member *, struct pvfs_error *),
 			  struct pvfs_error *error)
 {
 	int rc = 0;
 
-	if (stack->mirror)
-		fiber_lock(&stack->mirror->lock);
 	for (unsigned int i = 0; i < 2 && !rc; i++) {
-		if (stack_member_at(stack, i))
-			rc = work(stack, stack_member_at(stack, i), error);
+		struct member *member = stack_member_at(stack, i);
+
+		if (!member)
+			continue;
+		member->own->users++;
+		rc = work(stack, member, error);
+		member_channel_put(member->own);
 	}
-	if (stack->mirror)
-		fiber_unlock(&stack->mirror->lock);
 	return rc;
 }
 
@@ -202,6 +214,8 @@ const char *stack_failure(const struct pool_stack *stack)
 		if (member && member->device.file && file_worker_is_full(member->device.file))
 			return pool_failure_text(-EDQUOT);
 	}
+	if (stack->mirror && stack->mirror->awaits_witness)
+		return "writes wait until the file system of the state folder can record that a drive has left";
 	return stack->pool->failure ? pool_failure_text(stack->pool->failure) : NULL;
 }
 

@@ -22,6 +22,7 @@ static void work(void *context)
 		if (!rc)
 			SPDK_NOTICELOG("the drives of pool %s are alike\n", stack->name);
 		job_end(&stack->resync_job, rc ? &error : NULL);
+		worker_wake(&stack->pool->wiper);
 	}
 	if (stack->scrub_job.id) {
 		int rc = scrub_run(stack, &error);

@@ -3,6 +3,9 @@
 
 #include "support/clock.h"
 
+/* Requests go whole, so when a bound ends, the reactor's other work has a turn after so much. */
+#define TURN_BYTES (UINT64_C(1) << 20)
+
 static struct sched_vm policies[PVFS_RANKS] = {
 	[PVFS_RANK_URGENT] = { .priority = 0, .weight = 1 },
 	[PVFS_RANK_NORMAL] = { .priority = 1, .weight = 1 },
@@ -14,7 +17,8 @@ static struct rank_lane *lane_of(const struct pvfs_io *io)
 	return flow_channel_of(io->internal.rank.channel->queue)->rank_lane;
 }
 
-static bool send_next(struct rank_lane *lane)
+/* Adds to `bytes`. */
+static bool send_next(struct rank_lane *lane, uint64_t *bytes)
 {
 	struct sched_ticket ticket;
 	uint64_t length;
@@ -28,6 +32,7 @@ static bool send_next(struct rank_lane *lane)
 
 	dispatch_held_requests--;
 	lane->held--;
+	*bytes += length;
 	io->internal.rank.ticket = ticket;
 	dispatch_submit(io->internal.rank.channel, io);
 	return true;
@@ -36,12 +41,13 @@ static bool send_next(struct rank_lane *lane)
 /* Returns whether anything went. A request that ends at once comes back here, and must not nest. */
 static bool pump(struct rank_lane *lane)
 {
+	uint64_t bytes = 0;
 	bool sent = false;
 
 	if (lane->pumping)
 		return false;
 	lane->pumping = true;
-	while (lane->held && send_next(lane))
+	while (lane->held && bytes < TURN_BYTES && send_next(lane, &bytes))
 		sent = true;
 	lane->pumping = false;
 	if (lane->held && !lane->polling) {
@@ -154,7 +160,7 @@ void ranks_hurry(struct rank_lane *lane)
 	lane->pumping = true;
 	do
 		lane->lane.ignores_bounds = true;
-	while (lane->held && send_next(lane));
+	while (lane->held && send_next(lane, &(uint64_t){ 0 }));
 	lane->lane.ignores_bounds = false;
 	lane->pumping = was_pumping;
 }

@@ -72,7 +72,10 @@ def test_there_and_back(a, b, folder):
             channel = destination.folder / "channel"
             flags = ("--live", f"--migrateuri=unix://{channel}")
             source.virsh("migrate", "vm", destination.uri, *flags)
-            assert (source.virsh("list", "--name"), destination.virsh("list", "--name")) == ("", "vm")
+            assert (source.virsh("list", "--name"), destination.virsh("list", "--name")) == (
+                "",
+                "vm",
+            )
             with shell_at(destination) as load.guest:
                 load.wait_for_requests()
             assert reached.volume["lease"] == "held"

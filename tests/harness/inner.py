@@ -206,7 +206,9 @@ def kill_pvfsd(host: Guest) -> None:
 class GuestPvfsd[Host: Guest]:
     """In any guest whose image has /pvfsd. `wrapper` is a command that runs it."""
 
-    def __init__(self, host: Host, flags: str = "", wrapper: str = "", program: str = "/pvfsd") -> None:
+    def __init__(
+        self, host: Host, flags: str = "", wrapper: str = "", program: str = "/pvfsd"
+    ) -> None:
         self.host = host
         self.pid = host.sh(f"""
             : >log; {wrapper} {LOADER} {program} {flags} >>log 2>&1 & pid=$!; echo $pid >pid

@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from harness import mirrors
+from harness.disks import same
 from harness.keys import write_key
 from harness.mirrors import wait_for_health
 from harness.process import BUILD, wait_until
@@ -83,9 +85,52 @@ def test_rpc_py(daemon, key_file):
     assert (pool["base_bdev"], pool["scrub_interval_s"], pool["encrypted"]) == ("c", 60, True)
 
 
-def test_the_inventory(daemon, folder, key_file, monkeypatch):
+def test_a_drive_that_works_is_read_before_it_is_replaced(daemon, disk, folder):
+    """It has a block that the other cannot read."""
+    bad = mirrors.save(daemon, "drive", folder / "image").read_bytes().index(disk.model[:512])
+    mirrors.set_faults(daemon, "drive", bad_offset=bad, bad_length=512)
+    new = daemon.add_memory_bdev("new", 48)
+    daemon.ctl("pool", "replace", "pool", "bdev:drive2", f"bdev:{new}")
+    assert same(disk.read(), disk.model)
+
+
+@pytest.fixture
+def on_path(daemon, monkeypatch):
     monkeypatch.setenv("PVFS_RUN_DIR", str(daemon.run_dir))
     monkeypatch.setenv("PATH", f"{BUILD}/bin:{os.environ['PATH']}")
+
+
+@pytest.mark.usefixtures("on_path")
+def test_the_inventory_chooses_no_side_of_two_that_went_on_alone(daemon, folder, monkeypatch):
+    a, b = (str(folder / name) for name in "ab")
+    daemon.ctl("pool", "create", "pool", a, "--mirror", b, "--size", "32M")
+    for drive in (None, a, b):
+        if drive:
+            daemon.ctl("pool", "import", drive, "--accept-lost-writes", "--force")
+        daemon.ctl("pool", "remove", "pool")
+    # As for drives on vfio-pci, which only pvfsd can read.
+    monkeypatch.setattr("pvfs.pools._holds", lambda *_: False)
+
+    def deploy(first, second):
+        pools = [{"name": "pool", "device": first, "mirror": second}]
+        converge(
+            Declaration.of({"pools": pools, "volumes": [], "vms": []}), Actual.read(), [], print
+        )
+
+    with pytest.raises(RefusalError, match="gone on alone"):
+        deploy(a, b)
+    assert daemon.call("pvfs_pool_list") == []
+
+    # A pool that was never a mirror gains the blank drive.
+    c, d = (str(make_file(folder / name, 32)) for name in "cd")
+    daemon.ctl("pool", "create", "pool", c)
+    daemon.ctl("pool", "remove", "pool")
+    deploy(c, d)
+    assert len(mirrors.listing(daemon)["drives"]) == 2
+
+
+@pytest.mark.usefixtures("on_path")
+def test_the_inventory(daemon, folder, key_file):
     a, b, c = (str(folder / name) for name in "abc")
 
     def declared(**pool):

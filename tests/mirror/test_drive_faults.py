@@ -2,15 +2,18 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from harness import mirrors
 from harness.disks import BLOCK, Disk, same
+from harness.keys import write_key
 from harness.mirrors import DRIVES, bytes_moved, drive_states, listing, set_faults, wait_for_health
 from harness.process import BUILD, CPUS, run, wait_until
 from harness.ringload import Load, ringload
-from harness.targets import MIB, RpcError
+from harness.strace import Strace
+from harness.targets import MIB, RpcError, make_file
 from harness.vring import Status, Type
 
 
@@ -18,6 +21,19 @@ def place_of(daemon, folder, disk, offset):
     """Where that block of the volume lies on the drives."""
     image = mirrors.save(daemon, "drive", folder / "image").read_bytes()
     return image.index(disk.model[offset : offset + BLOCK])
+
+
+def cut_power(daemon, images):
+    """Drives that have an image get its contents."""
+    for drive in DRIVES:
+        set_faults(daemon, drive, hangs=True)
+    for drive in DRIVES:
+        set_faults(daemon, drive, is_pulled=True)
+    wait_until(lambda: not listing(daemon)["online"], "the pool to close")
+    for drive, image in images.items():
+        assert daemon.call(
+            "bdev_powercut_insert", name=drive, mib=48, block_size=512, image=str(image)
+        )
 
 
 @pytest.mark.parametrize("fault", ["fails_writes", "fails_flushes", "fails_reads", "is_pulled"])
@@ -263,15 +279,7 @@ def test_a_primary_that_fails_as_the_pool_starts(daemon, disk, folder, connect):
     """The log's last page has reached only that drive, and the other must not get a gap."""
 
     def cut_and_come_back(**faults):
-        for drive in DRIVES:
-            set_faults(daemon, drive, hangs=True)
-        for drive in DRIVES:
-            set_faults(daemon, drive, is_pulled=True)
-        wait_until(lambda: not listing(daemon)["online"], "the pool to close")
-        for drive, image in images.items():
-            assert daemon.call(
-                "bdev_powercut_insert", name=drive, mib=48, block_size=512, image=str(image)
-            )
+        cut_power(daemon, images)
         images.clear()
         set_faults(daemon, "drive", **faults)
         set_faults(daemon, "drive2")
@@ -288,3 +296,80 @@ def test_a_primary_that_fails_as_the_pool_starts(daemon, disk, folder, connect):
     disk.flush()
     cut_and_come_back(fails_writes=True)
     assert same(disk.read(), disk.model)
+
+
+def test_a_wipe_waits_for_the_drive_that_is_away(daemon, disk, folder):
+    """A rebuild would skip the space that the wipe has freed."""
+    disk.write(0, 4 * BLOCK)
+    disk.flush()
+    set_faults(daemon, "drive2", fails_writes=True)
+    disk.write(MIB, BLOCK)
+    disk.client.close()
+    wait_until(lambda: not daemon.volume("disk")["connected"], "the guest to go")
+    job = daemon.call("bdev_pvfs_delete", name="disk", wipe=True, with_snapshots=True)
+    failure = mirrors.job_failure(daemon, job)
+
+    set_faults(daemon, "drive2")
+    wait_for_health(daemon, "healthy")
+    wait_until(lambda: not listing(daemon)["used_bytes"], "the wipe")
+    for drive in DRIVES:
+        image = mirrors.save(daemon, drive, folder / "image").read_bytes()
+        assert image.find(disk.model[:BLOCK]) == -1
+    assert "lacks one of its drives" in failure
+
+
+def test_requests_behind_a_slow_discard_have_its_time(daemon, folder, connect):
+    loop = run("losetup", "--find", "--show", make_file(folder / "file", 96)).strip()
+    try:
+        first, second = daemon.add_memory_bdev("a", 96), daemon.add_file_bdev("b", Path(loop))
+        daemon.add_pool(first, mirror_bdev=second)
+        disk = Disk(connect(daemon.add_volume("disk", 16, thin=True)), 16 * MIB)
+        disk.write(0, 16 * MIB)
+        with Strace(daemon, "trace=fallocate", "inject=fallocate:delay_enter=7s:when=1") as trace:
+            assert disk.client.ring.clear(Type.DISCARD, 0, 16 * MIB) == Status.OK
+            wait_until(trace.calls, "the pool's discard")
+            disk.write(0, BLOCK)
+            disk.flush()
+        assert "goes on without" not in daemon.log
+    finally:
+        run("losetup", "--detach", loop)
+
+
+def test_a_new_key_that_misses_a_drive_is_an_error(daemon, key_file, folder):
+    first, second = (mirrors.insert(daemon, name) for name in DRIVES)
+    daemon.add_pool(first, mirror_bdev=second, force=True, key_file=str(key_file))
+    set_faults(daemon, second, fails_writes=True)
+    new = str(write_key(folder / "new"))
+    with pytest.raises(RpcError, match="the old key still opens"):
+        daemon.call("pvfs_pool_set_key", name="pool", key_file=new)
+    assert listing(daemon)["key_file"] == new
+
+
+def test_what_was_read_after_a_cut_stays_through_the_next(daemon, folder, connect):
+    """The halves differ. The guest reads one's blocks, and the other comes back alone."""
+    delays = {"avg_read_latency": 50_000, "p99_read_latency": 50_000}
+    delays |= {"avg_write_latency": 1, "p99_write_latency": 1}
+    for drive in DRIVES:
+        base = mirrors.insert(daemon, drive)
+        daemon.call("bdev_delay_create", name=f"slow-{drive}", base_bdev_name=base, **delays)
+    daemon.add_pool("slow-drive", mirror_bdev="slow-drive2", force=True)
+    disk = Disk(connect(daemon.add_volume("disk", 32)), 32 * MIB)
+    disk.write(0, 32 * MIB)
+    disk.flush()
+    images = {"drive2": mirrors.save(daemon, "drive2", folder / "second")}
+    disk.write(30 * MIB, 2 * MIB)
+    disk.flush()
+    images["drive"] = mirrors.save(daemon, "drive", folder / "first")
+
+    cut_power(daemon, images)
+    for drive in DRIVES:
+        set_faults(daemon, drive)
+    ring = connect(daemon.wait_until_online("disk")).ring
+    (resync,) = daemon.call("pvfs_job_list")
+    daemon.call("pvfs_job_cancel", id=resync["id"])
+    assert "cancelled" in mirrors.job_failure(daemon, resync["id"])
+    seen = ring.read(30 * MIB, 2 * MIB)
+
+    cut_power(daemon, {})
+    set_faults(daemon, "drive2")
+    assert same(connect(daemon.wait_until_online("disk")).ring.read(30 * MIB, 2 * MIB), seen)

@@ -4,6 +4,8 @@ import contextlib
 import os
 import shutil
 import signal
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,7 +13,8 @@ from bench.medium import folder_in_memory
 from harness import mirrors
 from harness.disks import BLOCK, Disk, same
 from harness.mirrors import Label, bytes_moved, drive_states, listing, wait_for_health
-from harness.process import run, wait_until
+from harness.process import BUILD, run, wait_until
+from harness.strace import Strace
 from harness.targets import MIB, RpcError, make_file
 from harness.vring import Status, Type
 
@@ -405,3 +408,50 @@ def test_a_state_folder_that_cannot_be_written(host):
         host.disk.churn(5)
         host.check()
     wait_for_health(host.daemon, "healthy")
+
+
+def test_after_a_boot_a_drive_with_another_number_is_as_good_as_the_other(host, start_daemon):
+    """Neither has its cache any more. The first may have a block that only the second can read."""
+    host.disk.write(9 * MIB, BLOCK)
+    host.disk.flush()
+    host.stop(signal.SIGKILL)
+    (host.folder / "id").write_text(f"{uuid.uuid4()}\n")
+    program = host.folder / "rebooted"
+    mount = f"mount --bind {host.folder}/id /proc/sys/kernel/random/boot_id"
+    start = f'{mount}; exec {BUILD}/asan/pvfsd "$@"'
+    program.write_text(f"#!/bin/sh\nexec unshare --mount sh -ec '{start}' - \"$@\"\n")
+    program.chmod(0o755)
+    with folder_in_memory() as memory:
+        shutil.move(host.folder / "b", memory)
+        (host.folder / "b").symlink_to(memory / "b")
+        daemon = start_daemon(program=program)
+        wait_for_health(daemon, "healthy")
+        assert [job["kind"] for job in daemon.call("pvfs_job_list", ended=True)] == ["resync"]
+
+
+def test_writes_that_wait_for_the_state_folder_say_so(host):
+    """Without the record, the drive that has left could be believed at the next start."""
+    ring = host.disk.client.ring
+    with unwritable(host.daemon.state_dir):
+        host.daemon.call("bdev_uring_delete", name="b")
+        flush = ring.submit(Type.FLUSH)
+        wait_for_health(host.daemon, "failed", 10)
+        assert "state folder" in listing(host.daemon)["failure"]
+        assert not ring.done(flush)
+    assert ring.wait(flush) == Status.OK
+    assert "failure" not in listing(host.daemon)
+
+
+def test_a_slow_growth_holds_up_no_write(host):
+    host.restart()
+    for name in "ab":
+        os.truncate(host.folder / name, 256 * MIB)
+    with (
+        ThreadPoolExecutor(1) as threads,
+        Strace(host.daemon, "trace=fallocate", "inject=fallocate:delay_enter=50s") as trace,
+    ):
+        growth = threads.submit(host.daemon.call, "pvfs_pool_grow", name="pool")
+        wait_until(trace.calls, "the allocation")
+        host.disk.write(20 * MIB, BLOCK)
+        assert not growth.done()
+    assert growth.result()

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -81,20 +83,37 @@ def test_a_flush_does_not_overtake_the_sync_that_covers_it(daemon, file_base, co
         assert ring.done(first)
 
 
-@pytest.mark.parametrize(("cache", "on_reactor"), [("write through", True), ("write back", False)])
-def test_a_disk_without_a_cache_needs_no_other_thread(daemon, folder, connect, cache, on_reactor):
+def test_a_disk_needs_no_other_thread_while_it_has_no_cache(daemon, folder, connect):
     disk = Path(run("losetup", "--find", "--show", make_file(folder / "file", 16)).strip())
     setting = Path("/sys/block") / disk.name / "queue/write_cache"
     try:
-        setting.write_text(cache)
+        setting.write_text("write through")
         ring = connect(daemon.export("disk", daemon.add_file_bdev("base", disk))).ring
-        with Strace(daemon, SYNCS) as trace:
-            assert ring.write(0, b"x" * 512) == ring.run(Type.FLUSH) == Status.OK
+
+        def syncs_on_the_reactor():
+            with Strace(daemon, SYNCS) as trace:
+                for _ in range(3):
+                    assert ring.write(0, b"x" * 512) == ring.run(Type.FLUSH) == Status.OK
+            assert len(trace.calls()) == 3
+            return sum(int(call.split()[0]) == daemon.child.pid for call in trace.calls())
+
+        assert syncs_on_the_reactor()
+        setting.write_text("write back")
+        time.sleep(1.1)
+        assert not syncs_on_the_reactor()
     finally:
         setting.write_text("write back")
         run("losetup", "--detach", disk)
-    (call,) = trace.calls()
-    assert (int(call.split()[0]) == daemon.child.pid) == on_reactor
+
+
+def test_no_reactor_yields_to_a_discard(daemon, file_base, connect):
+    """That is not made on their cores, and a yield may cost a vCPU's whole slice."""
+    ring = connect(daemon.export("disk", file_base)).ring
+    with Strace(
+        daemon, "trace=fallocate,sched_yield", "inject=fallocate:delay_enter=100ms"
+    ) as trace:
+        assert ring.clear(Type.DISCARD, 0, 4096) == Status.OK
+    assert (len(trace.calls("fallocate")), len(trace.calls("sched_yield"))) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +151,24 @@ def test_such_a_request_ends_at_a_failed_flush(
     with Strace(daemon, SYNCS, f"inject=fdatasync:error=EIO:when={failing}"):
         assert client.ring.run(Type.WRITE_BETWEEN_FLUSHES, 0, data) == Status.IOERR
     assert (folder / "file").read_bytes()[:1] == first_byte
+
+
+def test_such_a_request_is_carried_out_whole_after_a_restart(start_daemon, folder, connect):
+    daemon = start_daemon()
+    base = daemon.add_file_bdev("base", make_file(folder / "file", 16))
+    client = connect(daemon.export("disk", base), log=True)
+    data = client.memory.readable(b"x" * 4096, 4096)
+    with Strace(daemon, SYNCS, "inject=fdatasync:delay_enter=2s") as trace:
+        request = client.ring.submit(Type.WRITE_BETWEEN_FLUSHES, 0, data)
+        wait_until(trace.calls, "the first sync")
+        daemon.stop(signal.SIGKILL)
+    daemon = start_daemon()
+    path = daemon.wait_until_online("disk")
+    with Strace(daemon, SYNCS) as trace:
+        client.reconnect(path)
+        assert client.ring.wait(request) == Status.OK
+    assert len(trace.calls()) == 2
+    assert (folder / "file").read_bytes()[:4096] == b"x" * 4096
 
 
 def slice_ns(thread):

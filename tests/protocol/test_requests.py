@@ -214,6 +214,8 @@ def test_read_only(daemon, folder, connect):
         client = connect(daemon.export(name, base, read_only=True))
         assert Feature.RO in client.offered
         assert client.ring.write(0, bytes(512)) == Status.IOERR
+        data = client.memory.readable(bytes(512))
+        assert client.ring.run(Type.WRITE_BETWEEN_FLUSHES, 0, data) == Status.IOERR
         assert client.ring.clear(Type.DISCARD, 0, 4096) == Status.IOERR
         assert client.ring.clear(Type.WRITE_ZEROES, 0, 4096) == Status.IOERR
         assert client.ring.run(Type.FLUSH) == Status.OK

@@ -407,3 +407,68 @@ def test_subscriptions_and_their_queue_are_bounded(mount, shared):
         (nodes[0], CREATE, number) for number in range((1 << 20) // 280)
     ]
     assert last.mask == OVERFLOW
+
+
+def test_a_write_by_way_of_a_second_mount_ends_the_first_ones_data(mount, shared):
+    for name in "ab":
+        (shared / name).mkdir()
+    (shared / "a/file").write_text("old")
+    run("mount", "--bind", shared / "a", shared / "b")
+    try:
+        table = mount()
+        first, second = (table.lookup_once("file", table.lookup(name).node).node for name in "ab")
+        assert table.keeps_data(first)
+        content, handle = table.content(first), table.fuse.open(second)
+        table.fuse.write(handle, b"new")
+        table.fuse.release(handle)
+        settle(table)
+        assert table.content(first) != content
+    finally:
+        run("umount", "--lazy", shared / "b")
+
+
+def test_an_encrypted_directory_goes_by_time_outs(mount, shared, folder):
+    """Adding or removing its key changes all its names, with no event."""
+    image = folder / "image"
+    run("mkfs.ext4", "-q", "-O", "encrypt", image, "8M")
+    for command in ("mkdir plain", "mkdir secret", "set_inode_field secret flags 0x80800"):
+        run("debugfs", "-w", "-R", command, image)
+    run("mount", image, shared)
+    try:
+        table = mount()
+        assert table.lookup("plain").attribute_seconds == UNTIL_CHANGED
+        assert table.lookup("secret").attribute_seconds == 1
+    finally:
+        run("umount", "--lazy", shared)
+
+
+def test_what_came_before_a_subscription_shows_at_once(table, shared):
+    """It gets no event, and a file watcher lists its directory only once."""
+    missing, pid = table.lookup("new"), table.server.server_pid
+    with Strace(table.server, "trace=poll", "inject=poll:delay_exit=5s", pid=pid) as trace:
+        wait_until(lambda: "DELAYED" in "".join(trace.calls()), "the watcher to be held up")
+        (shared / "new").mkdir()
+        table.fuse.call(Op.SUBSCRIBE, ROOT)
+        assert table.content(ROOT) >= missing.unique
+
+
+def test_a_slow_open_delays_no_watch(table, file):
+    """As under a virus scanner."""
+    pid = table.server.server_pid
+    with Strace(table.server, "trace=dup3", "inject=dup3:delay_enter=20s", pid=pid) as trace:
+        reply = table.lookup_once("file")
+        wait_until(trace.calls, "the server to open it")
+        file.chmod(0o600)
+        wait_until(lambda: not table.stands(reply), "the version", 5)
+
+
+def test_a_guest_cannot_make_the_server_take_lease_after_lease(table, file):
+    with Strace(table.server, "trace=fcntl", pid=table.server.server_pid) as trace:
+        began = time.monotonic()
+        for _ in range(200):
+            node = table.lookup_once("file").node
+            table.keeps_data(node)
+            forget(table.fuse, node)
+        seconds = time.monotonic() - began
+    leases = [call for call in trace.calls() if "F_SETLEASE, F_RDLCK" in call]
+    assert 1 <= len(leases) <= 2 + 10 * seconds

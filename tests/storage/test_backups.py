@@ -200,6 +200,18 @@ def test_a_stream_is_a_folder_with_a_full_backup(daemon, pool_file, new_disk, fo
     assert same(image_bytes(folder / "qcow2"), disk.model)
 
 
+def test_a_stream_that_nobody_reads_ends_at_a_signal(daemon, pool_file, new_disk):
+    new_disk("disk", 16).write(0, 16 * MIB)
+    words = [BUILD / "bin/pvfsctl", "--run-dir", daemon.run_dir, "backup", "create", "vm", "-"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as backup:
+        try:
+            backup.stdout.read(MIB)
+            backup.terminate()
+            wait_until(lambda: not daemon.call("pvfs_job_list"), "its job to end", 10)
+        finally:
+            backup.kill()
+
+
 @pytest.fixture
 def three(daemon, pool_file, new_disk, store):
     """The contents of three backups in one chain."""

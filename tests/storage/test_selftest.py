@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from harness.mirrors import insert, listing
+from harness.disks import same
+from harness.mirrors import DRIVES, insert, listing
 from harness.process import BUILD, wait_until
 
 QUICK = ("selftest", "--size", "8M", "--seconds", "1", "--seed", "1")
@@ -54,11 +55,11 @@ def test_it_passes_and_leaves_a_neighbour_whole(daemon, pool_file, new_disk):
 
     assert traces(daemon) == before
     assert daemon.page().value("job_failures_total") == 0
-    neighbour.verify()
+    assert same(neighbour.read(), neighbour.model)
 
 
 def test_sectors_of_4096_bytes_on_a_mirror_full_of_rubbish(daemon):
-    drives = [insert(daemon, name, block_size=4096) for name in ("one", "two")]
+    drives = [insert(daemon, name, block_size=4096) for name in DRIVES]
     daemon.add_pool(drives[0], mirror_bdev=drives[1], force=True)
     assert daemon.ctl(*QUICK).count("sectors of 4096") == 2
 

@@ -181,6 +181,34 @@ def test_data_outlasts_a_close(first, host):
     assert first.requests("auto") - before <= 5
 
 
+@pytest.mark.parametrize("tag", ["exhausted"])
+def test_a_link_that_is_not_watched_is_read_each_time(first, host):
+    """On sshfs and its like, it keeps its inode number when it is replaced."""
+    for number in range(9):
+        (host / str(number)).symlink_to("to")
+    first.python.run("look('.')")
+    wait_out(PROMISED_S, "exhausted", first)
+    before = first.requests("exhausted")
+    first.python.run("for number in list(range(9)) * 10: os.readlink(str(number))")
+    assert first.requests("exhausted") - before >= 60
+
+
+def test_a_dirty_page_does_not_cost_a_file_its_cache_again_and_again(first, host):
+    (host / "file").write_bytes(bytes(8 << 20))
+    first.python.run("""
+        import mmap, time
+        fd = os.open('file', os.O_RDWR); mapping = mmap.mmap(fd, 4096); mapping[0] = 1
+    """)
+    with (host / "file").open("r+b") as file:
+        os.pwrite(file.fileno(), b"h", 1 << 20)
+    wait_out(TIME_OUT_S, "auto", first)
+    first.python.run("mapping[0] = 2; os.pread(fd, 8 << 20, 0)")
+    before = first.requests("auto")
+    first.python.run("for n in range(4): time.sleep(0.6); mapping[0] = n; os.pread(fd, 8 << 20, 0)")
+    assert first.requests("auto") - before <= 16
+    first.python.run("mapping.close(); os.close(fd)")
+
+
 KINDS = ["overwrite", "extend", "rewrite held", "truncate", "chmod", "symlink", "link", "unlink"]
 KINDS += ["rmdir", *["create", "mkdir", "rename"] * 2]
 

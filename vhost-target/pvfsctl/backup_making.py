@@ -117,7 +117,11 @@ def _store(
             description.add(part)
             output.write(part)
         for batch in batches:
-            batch.in_use = writer.submit(output.write_pages, batch.data)
+            # A pipe may stall, and a signal interrupts only this thread.
+            if isinstance(output, FileOutput):
+                batch.in_use = writer.submit(output.write_pages, batch.data)
+            else:
+                output.write(batch.data)
             description.add(batch.data)
     return description.item()
 

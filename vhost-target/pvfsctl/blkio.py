@@ -152,8 +152,10 @@ class Disk:
             slot, batch = started.popleft()
             while self._waiting[slot]:
                 self._collect(1)
-            yield batch
-            uses.append(batch.in_use)
+            try:
+                yield batch
+            finally:
+                uses.append(batch.in_use)
             end_uses(but=1)
 
         try:

@@ -20,6 +20,7 @@ UNLIMITED_S = 24 * 24 * 3600
 # Exit statuses that scripts and the playbook rely on. click has 1 for a failure and 2 for usage.
 _NO_ANSWER_STATUS = 3
 _EXISTS_STATUS = 4
+NO_MIRROR_STATUS = 5
 
 
 class NoAnswerError(click.ClickException):

@@ -98,19 +98,31 @@ def attach(
 @_pool_argument
 @click.argument("old")
 @click.argument("new")
+@click.option("--no-scrub", is_flag=True, help="Drop OLD at once, though it still works.")
 @_size_option
 @_force_option
 @jobs.wait_option
 @pass_daemon
 def replace(
-    daemon: Daemon, name: str, old: str, new: str, size: int | None, force: bool, wait: bool
+    daemon: Daemon,
+    name: str,
+    old: str,
+    new: str,
+    no_scrub: bool,
+    size: int | None,
+    force: bool,
+    wait: bool,
 ) -> None:
     """Put the device NEW in the place of one of a mirror's drives.
 
-    The pool has only one copy of its data until the rebuild has ended.
+    The pool has only one copy of its data until the rebuild has ended. So if both drives work,
+    it is scrubbed first, also with --no-wait: OLD may have blocks that the other cannot read.
     """
     pool = _pool(daemon, name)
-    _attach(daemon, pool, new, size, wait, force=force, replaces=_own_bdev(pool, old))
+    replaces = _own_bdev(pool, old)
+    if not no_scrub and [drive["state"] for drive in pool["drives"]] == ["current"] * 2:
+        jobs.start(daemon, f"Scrubbing {name}", True, "pvfs_pool_scrub", name=name)
+    _attach(daemon, pool, new, size, wait, force=force, replaces=replaces)
 
 
 @click.command()

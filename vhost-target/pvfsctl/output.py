@@ -20,10 +20,6 @@ class Output:
         self._file, self._cached = file, 0
         self._is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
 
-    def write_pages(self, data: Buffer) -> None:
-        """Its address, its length and all before it are whole pages. Only more such may follow."""
-        self.write(data)
-
     def write(self, data: Buffer) -> None:
         self._cached += self._file.write(data)
         if self._is_regular and self._cached >= _DROP_EVERY_BYTES:
@@ -36,6 +32,7 @@ class FileOutput(Output):
     """To a file of our own, which gets whole pages without a copy in the page cache."""
 
     def write_pages(self, data: Buffer) -> None:
+        """Its address, its length and all before it are whole pages. Only more such may follow."""
         self._file.flush()
         # Some file systems lack direct writes.
         with contextlib.suppress(OSError):

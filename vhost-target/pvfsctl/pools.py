@@ -1,6 +1,7 @@
 """pvfsctl pool"""
 
 import contextlib
+import errno
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import click
 
 from pvfsctl import devices, holders, mirrors
-from pvfsctl.client import UNLIMITED_S, Daemon, Item, pass_daemon
+from pvfsctl.client import NO_MIRROR_STATUS, UNLIMITED_S, Daemon, Item, RefusedError, pass_daemon
 from pvfsctl.hypervisor import connect_option
 from pvfsctl.terms import POOLS, Size, json_option, show, show_state, warn
 from pvfsctl.units import show_size
@@ -100,7 +101,14 @@ def import_(daemon: Daemon, /, device: str, mirror: str | None, **params: object
         devices.bdev_for(daemon, device) as bdev,
         devices.bdev_for(daemon, mirror) if mirror else contextlib.nullcontext() as second,
     ):
-        click.echo(daemon.call("pvfs_pool_import", base_bdev=bdev, mirror_bdev=second, **params))
+        try:
+            click.echo(
+                daemon.call("pvfs_pool_import", base_bdev=bdev, mirror_bdev=second, **params)
+            )
+        except RefusedError as error:
+            if mirror and error.code == -errno.ENOENT:
+                error.exit_code = NO_MIRROR_STATUS
+            raise
 
 
 @pool.command("set-key")

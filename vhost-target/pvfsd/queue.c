@@ -202,7 +202,8 @@ static void write_after_flush(struct pvfs_io *io, int error)
 	io->op = PVFS_OP_WRITE;
 	io->offset = request->offset;
 	io->length = request->length;
-	io->must_copy = io->length > BLK_MAX_BYTES;
+	/* Many may have waited for one flush, and go in one turn. A copy takes its turns. */
+	io->must_copy = io->length > TURN_BYTES;
 	submit(queue, request);
 	if (queue->stopping)
 		pvfs_hurry(queue->lane->channel);

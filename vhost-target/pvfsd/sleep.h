@@ -2,7 +2,7 @@
 /*
  * A reactor's sleep. When it has polled in vain for long enough, it asks its rings' guests to kick,
  * and blocks until a kick, a file's answer or a message. It also comes up every few milliseconds
- * for SPDK's timers, but then looks at no resting ring.
+ * for SPDK's timers.
  *
  * All is for the reactor, but for the first two.
  */

@@ -144,6 +144,7 @@ int file_system_of(int fd, struct file_system *out)
 		return -errno;
 	memcpy(&out->id, &status.f_fsid, sizeof(out->id));
 	out->is_local = is_local((uint64_t)status.f_type);
+	out->can_encrypt = status.f_type == EXT4_SUPER_MAGIC || status.f_type == F2FS_SUPER_MAGIC;
 	return 0;
 }
 

@@ -49,6 +49,7 @@ void file_events_read(int group, void (*handle)(const struct file_event *event))
 struct file_system {
 	uint64_t id;
 	bool is_local; /* nothing changes it but through this kernel's view of it */
+	bool can_encrypt;
 };
 
 int file_system_of(int fd, struct file_system *out);

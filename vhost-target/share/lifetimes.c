@@ -95,14 +95,15 @@ static bool promise_watch(const struct node *parent, const char *name, struct no
 static bool keep_promise(const struct pending_watch *pending, const struct node *parent,
 			 struct node *node)
 {
+	struct watch_state state = watch(node);
 	struct statx status;
 
-	writers_prepare(node);
-	if (!lifetimes_prepare(node) || !look_again(parent, pending->name, node, &status) ||
+	if (!state.serial || !look_again(parent, pending->name, node, &status) ||
 	    file_status_hash(&status) != pending->status_hash)
 		return false;
 	watches_note_status(&node->watch, &status);
-	return true;
+	/* Last, since it opens the file, which a virus scanner can hold up. */
+	return reports_every_change(node, state);
 }
 
 /* Returns false if none is due by then. */

@@ -139,18 +139,18 @@ static void take_flag(int flag)
 	}
 }
 
-/* The limit is for all of a user's programs, so one guest gets only a part of it. */
+/* The limit is for all of a user's programs, and a guest's subscriptions take as many again. */
 static unsigned int default_max_watches(void)
 {
 	FILE *file = fopen("/proc/sys/fs/fanotify/max_user_marks", "re");
 	char line[32];
-	unsigned long half = USUAL_MAX_WATCHES;
+	unsigned long part = USUAL_MAX_WATCHES;
 
 	if (file && fgets(line, sizeof(line), file))
-		half = strtoul(line, NULL, 10) / 2;
+		part = strtoul(line, NULL, 10) / 4;
 	if (file)
 		fclose(file);
-	return half < USUAL_MAX_WATCHES ? (unsigned int)half : USUAL_MAX_WATCHES;
+	return part < USUAL_MAX_WATCHES ? (unsigned int)part : USUAL_MAX_WATCHES;
 }
 
 void options_parse(int argc, char **argv)

@@ -115,6 +115,8 @@ int op_subscribe(struct request *request)
 	rc = subscriptions_add(node, node->id, node->fd, node->type);
 	if (rc <= 0)
 		node_put(node);
+	/* An earlier change gets no event, so the guest's next look must find it. */
+	watches_read_events();
 	return rc < 0 ? rc : 0;
 }
 

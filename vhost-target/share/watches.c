@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "clock.h"
@@ -25,6 +26,7 @@
 #define OVERDUE_NS (50 * NS_PER_MS)
 #define JUST_OPENED_NS (100 * NS_PER_MS)
 #define KNOWN_FILE_SYSTEMS 64
+#define LEASE_TIMES 16384
 
 /*
  * A mark can be removed only by way of a descriptor that can be read. Without one, the watch
@@ -35,6 +37,8 @@ struct watch {
 	struct watch_slot *slot; /* NULL for an orphan */
 	uint64_t node, serial;
 	mode_t type;
+	bool has_twin; /* another node, whose writes do not reach this one's pages in the guest */
+	uint64_t inode, leased_ns;
 	uint64_t opens, opens_without_writer, opened_ns;
 	uint64_t status_hash;
 	uint64_t due_ns; /* 0 unless it is in `doubtful` */
@@ -56,6 +60,9 @@ static struct known_file_system {
 	uint64_t mount, device;
 	struct file_system file_system;
 } known[KNOWN_FILE_SYSTEMS];
+
+/* By inode number, for files whose watch has ended: a guest can end and renew one at will. */
+static uint64_t lease_times[LEASE_TIMES];
 
 int watches_start(void)
 {
@@ -103,7 +110,9 @@ static void raise_doubt(struct watch *watch)
 static void free_watch(void *item)
 {
 	struct watch *watch = item;
+	uint64_t *leased_ns = &lease_times[watch->inode % LEASE_TIMES];
 
+	*leased_ns = MAX(*leased_ns, watch->leased_ns);
 	end_doubt(watch);
 	if (watch->slot)
 		watch->slot->watch = NULL;
@@ -222,6 +231,15 @@ static bool find_file_system(int fd, const struct file_key *key, struct file_sys
 	return !rc;
 }
 
+/* Adding or removing its key changes names, with no event. */
+static bool is_encrypted(int fd, const struct file_system *file_system)
+{
+	struct statx status;
+
+	return file_system->can_encrypt &&
+	       (file_status(fd, "", &status) || (status.stx_attributes & STATX_ATTR_ENCRYPTED));
+}
+
 static void add(struct watch_slot *slot, uint64_t node, int fd, const struct file_key *key,
 		mode_t type)
 {
@@ -229,14 +247,16 @@ static void add(struct watch_slot *slot, uint64_t node, int fd, const struct fil
 	struct file_id id;
 
 	if (!find_file_system(fd, key, &file_system) || !file_system.is_local || slot->watch ||
-	    file_id_of(fd, file_system.id, &id))
+	    is_encrypted(fd, &file_system) || file_id_of(fd, file_system.id, &id))
 		return;
 
 	struct watch *watch = find(&id);
 
 	/* A file that two mounts show has two nodes, and only one of them gets the watch. */
-	if (watch && watch->slot)
+	if (watch && watch->slot) {
+		watch->has_twin = true;
 		return;
+	}
 	/* An orphan's mark may be on a copy of this file system, whose files have the same ids. */
 	if (watch && file_events_add_mark(group, fd, events_of(type)))
 		return;
@@ -250,6 +270,10 @@ static void add(struct watch_slot *slot, uint64_t node, int fd, const struct fil
 	watch->node = node;
 	watch->serial = ++last_serial;
 	if (type == S_IFREG) {
+		watch->inode = key->inode;
+		watch->opened_ns =
+			MAX(watch->opened_ns,
+			    MAX(watch->leased_ns, lease_times[key->inode % LEASE_TIMES]));
 		watch->opens++;
 		versions_bump_data_only(node);
 	}
@@ -301,8 +325,10 @@ uint64_t watches_last_serial(void)
 void watches_note_no_writer(const struct watch_slot *slot, struct watch_state state)
 {
 	pthread_mutex_lock(&lock);
-	if (slot->watch && slot->watch->serial == state.serial)
+	if (slot->watch && slot->watch->serial == state.serial) {
 		slot->watch->opens_without_writer = state.opens;
+		slot->watch->leased_ns = clock_ns();
+	}
 	pthread_mutex_unlock(&lock);
 }
 
@@ -336,7 +362,8 @@ static void note_name_change(const struct file_place *place)
 static void note_file_event(struct watch *watch, const struct file_event *event)
 {
 	const uint64_t moves = FAN_MOVE_SELF | FAN_DELETE | FAN_DELETE_SELF;
-	uint64_t others = event->is_ours ? 0 : event->mask;
+	uint64_t others =
+		event->is_ours ? event->mask & (watch->has_twin ? FAN_MODIFY : 0) : event->mask;
 
 	/* A directory that has moved has another "..". */
 	if (watch->type == S_IFDIR ? event->mask & moves : others & (FAN_MODIFY | FAN_CLOSE_WRITE))

@@ -24,11 +24,6 @@ static bool reopen(struct node *node, bool readable)
 	return is_replaced;
 }
 
-bool writers_prepare(struct node *node)
-{
-	return node->type == S_IFREG && (node->is_readable || reopen(node, true));
-}
-
 static int try_lease(struct node *node)
 {
 	if (fcntl(node->fd, F_SETLEASE, F_RDLCK))
@@ -44,7 +39,7 @@ bool writers_are_absent(struct node *node)
 {
 	struct statx status;
 
-	if (!writers_prepare(node))
+	if (!node->is_readable && !reopen(node, true))
 		return false;
 
 	int rc = try_lease(node);

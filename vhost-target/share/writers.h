@@ -10,8 +10,5 @@
 
 #include "nodes.h"
 
-/* Optional, and best done before the file has a watch, which would report the open. */
-bool writers_prepare(struct node *node);
-
 /* For a held regular file. False also if we cannot tell. */
 bool writers_are_absent(struct node *node);

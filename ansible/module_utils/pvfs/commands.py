@@ -9,13 +9,18 @@ from dataclasses import dataclass, field
 from .declaration import Item, RefusalError
 
 _PATIENCE_S = 600
-_IMPORT_PATIENCE_S = 6 * 3600
+# For the commands that read a whole image or drive.
+_LONG_PATIENCE_S: dict[tuple[str, ...], int] = {
+    ("volume", "import"): 6 * 3600,
+    ("pool", "replace"): 48 * 3600,
+}
 
 LIBVIRT = "qemu:///system"
 
 # pvfsctl's exit statuses.
 NO_ANSWER_STATUS = 3
 EXISTS_STATUS = 4
+NO_MIRROR_STATUS = 5
 
 
 class CommandError(RefusalError):
@@ -29,12 +34,13 @@ class Step:
     words: list[str]
     given: str = ""
     prints: str | None = None  # the name of the pool that it is to import
-    # If what it would make is there already: the first of these that succeeds.
+    # If what it would make is there already: the first of these, or else the next if the
+    # devices are no mirror.
     if_it_exists: tuple["Step", ...] = ()
 
 
 def run(*words: str, given: str = "", warn: Callable[[str], None] | None = None) -> str:
-    patience = _IMPORT_PATIENCE_S if words[1:3] == ("volume", "import") else _PATIENCE_S
+    patience = _LONG_PATIENCE_S.get(words[1:3], _PATIENCE_S)
     try:
         done = subprocess.run(
             words, input=given, capture_output=True, text=True, timeout=patience, check=False

@@ -4,7 +4,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterable
 
-from .commands import EXISTS_STATUS, Actual, CommandError, Step, run
+from .commands import EXISTS_STATUS, NO_MIRROR_STATUS, Actual, CommandError, Step, run
 from .declaration import Declaration, RefusalError, is_nvme
 from .domains import domain_steps
 from .pools import drive_steps, pool_steps
@@ -62,6 +62,8 @@ def _run_instead(step: Step, refusal: CommandError, warn: Callable[[str], None])
             _run_step(other, warn)
         except CommandError as error:
             failures.append(error)
+            if error.status != NO_MIRROR_STATUS:
+                break
         else:
             return other
     raise RefusalError("\n".join(map(str, failures))) from refusal
@@ -98,3 +100,6 @@ def converge(
     # Twice, because a new pool may lack its second drive, and an imported image may have to grow.
     for steps in (pool_steps, volume_steps, volume_steps, clone_steps, policy_steps, _vm_steps):
         actual = settle(steps(declared, actual))
+    for name, pool in actual.pools.items():
+        if pool["health"] == "degraded":
+            warn(f"pool '{name}' is degraded: see pvfsctl pool status {name}")

@@ -11,6 +11,7 @@
 #include "linux_disk.h"
 #include "pvfs/thread.h"
 #include "pvfs/waits.h"
+#include "spdk/env.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "support/fiber.h"
@@ -30,7 +31,10 @@ struct file_worker {
 	atomic_bool stopping, was_full;
 	pthread_t thread;
 	int fd;
-	bool has_no_cache;
+	/* A disk's cache can be turned on at any time, so what sysfs has said lasts for a second.
+	 */
+	_Atomic uint64_t looked_tick;
+	atomic_bool has_no_cache;
 	atomic_uint unsynced;
 	atomic_int sync_error;
 	char path[];
@@ -117,8 +121,17 @@ static int sync_file(struct file_worker *worker)
 	return worker->sync_error;
 }
 
+static bool must_look_at_cache(const struct file_worker *worker)
+{
+	return spdk_get_ticks() - worker->looked_tick > spdk_get_ticks_hz();
+}
+
 static int sync_changes(struct file_worker *worker)
 {
+	if (must_look_at_cache(worker)) {
+		worker->has_no_cache = linux_disk_has_no_cache(worker->fd);
+		worker->looked_tick = spdk_get_ticks();
+	}
 	worker->unsynced = SYNCING;
 	sync_file(worker);
 	worker->unsynced &= ~SYNCING;
@@ -134,7 +147,7 @@ void file_worker_note_change(struct file_worker *worker)
 bool file_worker_flush_at_once(struct file_worker *worker, int *status)
 {
 	/* Linux then has nothing to send, but it still tells whether the device is gone. */
-	if (worker->has_no_cache)
+	if (worker->has_no_cache && !must_look_at_cache(worker))
 		*status = sync_file(worker);
 	else if (!worker->unsynced)
 		*status = worker->sync_error;
@@ -158,10 +171,12 @@ static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 	bool synced = false;
 
 	for (struct pvfs_io *next; io; io = next) {
+		bool is_flush = io->op == PVFS_OP_FLUSH;
+
 		next = io->internal.next;
 		/* Freeing space can keep a core for milliseconds. */
-		pvfs_thread_join_reactors(io->op == PVFS_OP_FLUSH);
-		if (io->op == PVFS_OP_FLUSH) {
+		pvfs_thread_join_reactors(is_flush);
+		if (is_flush) {
 			io->internal.status = synced ? worker->sync_error : sync_changes(worker);
 			synced = true;
 		} else {
@@ -169,7 +184,7 @@ static void run_batch(struct file_worker *worker, struct pvfs_io *io)
 			file_worker_note_change(worker);
 		}
 		mailbox_post(&io->internal.device.channel->from_file, io);
-		pvfs_short_calls--;
+		pvfs_short_calls -= is_flush;
 	}
 }
 
@@ -203,7 +218,7 @@ static void *work(void *argument)
 
 void file_worker_submit(struct file_worker *worker, struct pvfs_io *io)
 {
-	pvfs_short_calls++;
+	pvfs_short_calls += io->op == PVFS_OP_FLUSH;
 	pvfs_waits.on_threads++;
 	pvfs_waits.steps++;
 	if (io_stack_push(&worker->waiting, io))
@@ -222,7 +237,6 @@ struct file_worker *file_worker_start(const char *path, bool read_only, struct p
 
 	if (worker) {
 		worker->fd = fd;
-		worker->has_no_cache = linux_disk_has_no_cache(fd);
 		/* An earlier daemon may have left writes in the drive's cache. */
 		worker->unsynced = CHANGED;
 		memcpy(worker->path, path, strlen(path) + 1);

@@ -9,29 +9,25 @@
 #include "spdk/util.h"
 #include "write.h"
 
-/* A discard of much space takes some drives long. */
-#define DISCARD_PATIENCE_FACTOR 6
-
 /* The halves in which a request has waited too long, or none has ended for as long. */
 static unsigned int overdue_halves(struct mirror_channel *channel)
 {
 	const struct mirror_request *request;
-	unsigned int overdue = 0, discarding = 0, silent = 0;
+	unsigned int overdue = 0, silent = 0;
 
 	TAILQ_FOREACH(request, &channel->sent, link) {
-		unsigned int halves = request->legs[0].is_under_way |
-				      (unsigned int)request->legs[1].is_under_way << 1;
-		bool is_discard = request->whole->op == PVFS_OP_DISCARD;
+		for (unsigned int i = 0; i < 2; i++) {
+			const struct leg *leg = &request->legs[i];
 
-		discarding |= is_discard ? halves : 0;
-		if (channel->tick - request->sent_tick >
-		    MEMBER_PATIENCE_TICKS * (is_discard ? DISCARD_PATIENCE_FACTOR : 1))
-			overdue |= halves;
+			if (leg->is_under_way && channel->tick - request->sent_tick >
+							 member_patience(leg->channel->member))
+				overdue |= 1U << i;
+		}
 	}
 	for (unsigned int i = 0; i < 2; i++) {
 		struct mirror_half *half = &channel->halves[i];
 
-		if (half->channel && half->channel->under_way > (discarding >> i & 1) &&
+		if (half->channel && half->channel->under_way &&
 		    half->channel->ended == half->ended)
 			silent |= 1U << i;
 		half->ended = half->channel ? half->channel->ended : 0;
@@ -41,7 +37,9 @@ static unsigned int overdue_halves(struct mirror_channel *channel)
 
 		half->silent_ticks =
 			silent >> i & 1 ? half->silent_ticks + (silent != BOTH_HALVES) : 0;
-		overdue |= (unsigned int)(half->silent_ticks > MEMBER_PATIENCE_TICKS) << i;
+		if (half->silent_ticks &&
+		    half->silent_ticks > member_patience(half->channel->member))
+			overdue |= 1U << i;
 	}
 	return overdue;
 }

@@ -64,6 +64,14 @@ static void was_overwritten(struct mirror_request *request)
 		request_complete(request, 0);
 }
 
+/* Both are current, so after another cut this half may be the one that comes back. */
+static void difference_was_overwritten(struct mirror_request *request)
+{
+	if (!end_after_failure(request, "a write failed"))
+		request_send(request, PVFS_OP_FLUSH, request->legs[0].channel ? 1 : 2, NULL,
+			     was_overwritten);
+}
+
 static void repair_was_read(struct mirror_request *request)
 {
 	if (end_after_failure(request, "it cannot read what was written to it"))
@@ -113,7 +121,7 @@ static void compare(struct mirror_request *request)
 		if (memcmp(first + at, second + at, MIRROR_BLOCK_BYTES) == 0)
 			continue;
 		if (overwrites(request)) {
-			copy_from(request, source_of(request), was_overwritten);
+			copy_from(request, source_of(request), difference_was_overwritten);
 			return;
 		}
 		report(request, request->offset + at, FOUND_DIFFERING);
@@ -183,9 +191,9 @@ static void begin_check(struct mirror_request *request)
 static void start_check(struct mirror_channel *channel, struct layer_channel *entry,
 			struct pvfs_io *io)
 {
-	static const struct request_kind check = { .buffers = 2,
-						   .locks = true,
-						   .begin = begin_check };
+	static const struct request_kind check = {
+		.buffers = 2, .locks = true, .needs_record = true, .begin = begin_check
+	};
 	uint64_t first = SPDK_ALIGN_FLOOR(io->offset, MIRROR_BLOCK_BYTES);
 	uint64_t end = SPDK_ALIGN_CEIL(io->offset + io->length, MIRROR_BLOCK_BYTES);
 

@@ -57,7 +57,8 @@ static int await_calls(struct mirror *mirror, struct member *const members[2],
 			else
 				ticks = 0;
 		}
-		if (waiting && waiting != BOTH_HALVES && ++lone_ticks > MEMBER_PATIENCE_TICKS)
+		if (waiting && waiting != BOTH_HALVES &&
+		    ++lone_ticks > member_patience(members[waiting >> 1]))
 			give_up(mirror, members[waiting >> 1], MEMBER_IS_SILENT);
 	}
 	for (unsigned int turn = 1; turn <= 2; turn++) {
@@ -151,14 +152,15 @@ static int save_witness(struct mirror *mirror, bool is_needed)
 {
 	int rc;
 
-	for (int attempt = 0; (rc = witness_save(mirror->witness_folder, &mirror->label)) &&
-			      is_needed && mirror->is_started && !mirror->keeper.is_stopping;
-	     attempt++) {
-		if (!attempt)
+	while ((rc = witness_save(mirror->witness_folder, &mirror->label)) && is_needed &&
+	       mirror->is_started && !mirror->keeper.is_stopping) {
+		if (!mirror->awaits_witness)
 			SPDK_ERRLOG("pool %s waits until it can write to %s: %s\n", mirror->name,
 				    mirror->witness_folder, spdk_strerror(-rc));
+		mirror->awaits_witness = true;
 		fiber_sleep(WITNESS_RETRY_US);
 	}
+	mirror->awaits_witness = false;
 	return is_needed ? rc : 0;
 }
 

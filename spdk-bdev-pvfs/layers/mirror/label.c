@@ -4,6 +4,7 @@
 #include "spdk/crc32.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
+#include "support/boot.h"
 
 #define MAGIC "pvfsmirr"
 #define VERSION 1
@@ -28,11 +29,16 @@ struct label_page {
 	union sector first, regions[MEMBER_PAGE_BYTES / SECTOR_BYTES - 1];
 };
 
-_Static_assert(sizeof(struct label) == 144, "the format is fixed");
+_Static_assert(sizeof(struct label) == 152, "the format is fixed");
 
 static uint32_t checksum(const union sector *sector)
 {
 	return ~spdk_crc32c_update(sector->bytes + CHECKED_FROM, SECTOR_BYTES - CHECKED_FROM, ~0U);
+}
+
+static uint32_t this_boot(void)
+{
+	return ~spdk_crc32c_update(boot_id(), strlen(boot_id()), ~0U);
 }
 
 struct member_call *label_write(struct member *member, unsigned int copy, const struct label *label,
@@ -48,6 +54,7 @@ struct member_call *label_write(struct member *member, unsigned int copy, const 
 	own->half = (uint8_t)member->half;
 	own->disk_sequence = member->disk_sequence;
 	own->written_at = (uint64_t)time(NULL);
+	own->boot = this_boot();
 	own->crc = checksum(&page.first);
 	for (size_t i = 0; i < REGION_SECTORS; i++) {
 		union sector *sector = &page.regions[i];
@@ -138,6 +145,11 @@ int label_read(struct member *member, unsigned int ticks, struct label *label,
 	add_regions(&pages[0], label->mirror, dirty);
 	member->half = label->half;
 	return 0;
+}
+
+bool label_is_of_this_boot(const struct label *label)
+{
+	return label->boot == this_boot();
 }
 
 bool label_sequence_holds(const struct label *label, const struct member *member)

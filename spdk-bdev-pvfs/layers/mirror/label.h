@@ -41,6 +41,7 @@ struct label {
 	uint8_t region_shift; /* a region has 2 to this bytes */
 	uint64_t is_single;   /* it is no mirror any more, and only the sequence counts */
 	struct scrub_record scrub;
+	uint64_t boot; /* a checksum of the id of the boot in which it was written */
 };
 
 /* A bit for each region in which the halves may differ. */
@@ -74,6 +75,8 @@ int label_read(struct member *member, unsigned int ticks, struct label *label,
 /* The label is made that member's own. Only copy 0 needs writing if only the regions are new. */
 struct member_call *label_write(struct member *member, unsigned int copy, const struct label *label,
 				const struct region_bits *dirty);
+
+bool label_is_of_this_boot(const struct label *label);
 
 /* False if the drive has been plugged in anew since, and so may have lost its cache. */
 bool label_sequence_holds(const struct label *label, const struct member *member);

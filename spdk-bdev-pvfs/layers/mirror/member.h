@@ -26,6 +26,7 @@ struct member {
 	unsigned int half;	     /* 0 or 1, in a mirror */
 	_Atomic(const char *) fault; /* why it was given up, or NULL */
 	_Atomic uint64_t repaired_blocks;
+	atomic_uint discards; /* under way */
 	void (*on_removal)(void *context, struct member *member);
 	void *context;
 
@@ -47,6 +48,12 @@ struct member_channel {
 	struct iovec probe_iov;
 	struct pvfs_io probe;
 };
+
+/* In ticks. A discard of much space takes some drives long, and holds up their other requests. */
+static inline unsigned int member_patience(const struct member *member)
+{
+	return MEMBER_PATIENCE_TICKS * (member->discards ? 6 : 1);
+}
 
 /* For fibers. After an earlier fault it `is_suspect`, and is refused while its drive resets. */
 struct member *member_open(const char *bdev, bool is_suspect, struct pvfs_error *error);

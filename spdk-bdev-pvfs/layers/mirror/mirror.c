@@ -91,7 +91,8 @@ struct mirror *mirror_open(const struct candidate pair[2], const struct region_b
 		mirror->label.sequence = (uint32_t)random_id();
 	if (!take_marks(mirror, dirty) || !mirror_has_both(mirror))
 		return mirror;
-	if (intact && intact != BOTH_HALVES)
+	/* After a boot neither has its cache, and their sequences are a matter of chance. */
+	if (intact && intact != BOTH_HALVES && label_is_of_this_boot(&mirror->label))
 		mirror->roles &= ~ROLES_CURRENT(BOTH_HALVES & ~intact);
 	else
 		mirror->roles |= ROLES_SETTLING;

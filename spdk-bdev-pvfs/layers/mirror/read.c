@@ -94,9 +94,11 @@ static void begin_copied_read(struct mirror_request *request)
 		     copied_read_done);
 }
 
-static bool is_unsettled(const struct mirror *mirror, const struct pvfs_io *io)
+/* A half that has left may be believed again, until that is recorded. */
+static bool is_unsettled(const struct mirror *mirror, unsigned int roles, const struct pvfs_io *io)
 {
-	return crosses_chunks(io) || mirror->unsynced[region_of(mirror, io->offset)];
+	return ((roles & ROLES_SETTLING) || (recorded_in(roles) & ~receiving_in(roles))) &&
+	       (crosses_chunks(io) || mirror->unsynced[region_of(mirror, io->offset)]);
 }
 
 void mirror_read(struct mirror_channel *channel, struct pvfs_io *io)
@@ -104,7 +106,7 @@ void mirror_read(struct mirror_channel *channel, struct pvfs_io *io)
 	static const struct request_kind copied = { .buffers = 1, .begin = begin_copied_read };
 	unsigned int roles = channel->mirror->roles;
 
-	if (spdk_unlikely(roles & ROLES_SETTLING) && is_unsettled(channel->mirror, io)) {
+	if (spdk_unlikely(roles != ROLES_HEALTHY) && is_unsettled(channel->mirror, roles, io)) {
 		layer_submit(&channel->for_mending, io);
 		return;
 	}

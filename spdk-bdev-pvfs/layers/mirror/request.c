@@ -265,6 +265,8 @@ static void leg_done(struct pvfs_io *io, int status)
 	struct leg *leg = SPDK_CONTAINEROF(io, struct leg, io);
 	struct mirror_request *request = leg->request;
 
+	if (spdk_unlikely(io->op == PVFS_OP_DISCARD))
+		leg->channel->member->discards--;
 	if (spdk_unlikely(!request->whole)) {
 		left_behind_done(request, leg->channel);
 		return;
@@ -302,11 +304,13 @@ void request_send(struct mirror_request *request, enum pvfs_op op, unsigned int 
 		leg->iov = (struct iovec){ buffers ? buffers[half] : NULL, request->length };
 		leg->io.done = leg_done;
 		leg->io.op = op;
-		leg->io.offset = request->offset;
-		leg->io.length = request->length;
+		leg->io.offset = op == PVFS_OP_FLUSH ? 0 : request->offset;
+		leg->io.length = op == PVFS_OP_FLUSH ? 0 : request->length;
 		leg->io.iov = &leg->iov;
 		leg->io.iov_count = buffers != NULL;
 		request->under_way++;
+		if (spdk_unlikely(op == PVFS_OP_DISCARD))
+			leg->channel->member->discards++;
 		member_channel_enter(leg->channel);
 		layer_submit(leg->channel->device, &leg->io);
 	}

@@ -84,6 +84,7 @@ struct mirror {
 	struct waiter unregistered;
 	struct pvfs_error absence; /* why a member was last given up */
 	unsigned int departures;
+	bool awaits_witness;
 	void (*on_departure)(void *context);
 	void *context;
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "journal.h"
 
-#include "spdk/file.h"
 #include "spdk/string.h"
 #include "spdk/util.h"
+#include "support/boot.h"
 #include "support/fiber.h"
 
 #define JOURNAL_VERSION 1
@@ -65,12 +65,8 @@ static struct journal_identity identity_for(uint64_t session, uint64_t disk_sequ
 	struct journal_identity identity = { .version = JOURNAL_VERSION,
 					     .session = session,
 					     .disk_sequence = disk_sequence };
-	char *boot;
 
-	if (spdk_read_sysfs_attribute(&boot, "/proc/sys/kernel/random/boot_id") == 0) {
-		snprintf(identity.boot, sizeof(identity.boot), "%s", boot);
-		free(boot);
-	}
+	snprintf(identity.boot, sizeof(identity.boot), "%s", boot_id());
 	return identity;
 }
 
