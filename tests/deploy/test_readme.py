@@ -118,8 +118,9 @@ def libraries_of_the_machine(logs):
 
 @pytest.mark.parametrize("program", sorted(BUILD.glob("bin/*")), ids=lambda path: path.name)
 def test_a_program_starts_with_the_roots_libraries_alone(folder, program):
-    output = run(*on_machine(folder, f"LD_DEBUG=libs LD_DEBUG_OUTPUT=loader {program} --help"))
-    assert "--help" in output
+    flag = "-h" if program.name == "spdk_top" else "--help"
+    output = run(*on_machine(folder, f"LD_DEBUG=libs LD_DEBUG_OUTPUT=loader {program} {flag}"))
+    assert flag in output
     assert libraries_of_the_machine(folder.glob("loader.*")) == set()
 
 
