@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness.fio import fio
+from harness.fio import fio_in_turn
 from harness.guest import Guest
 from harness.process import BUILD, CPUS, wait_until
 from harness.qemu import vhost_disk
@@ -126,7 +126,9 @@ def test_a_guests_process_gives_its_class_to_the_drive(daemon, folder):
         guest.use_driver("pvfs")
         (disk,) = guest.disks().values()
         guest.sh(f"dd if=/dev/{disk} of=/dev/null iflag=direct >/dev/null 2>&1 &")
-        job = f"--filename=/dev/{disk} --direct=1 --rw=randread --bs=128k --number_ios=64"
-        job += " --ioengine=libaio --iodepth=32"
-        assert fio(guest, f"{job} --prioclass={IoClass.IDLE}").median_us > 5 * 50_000
+        common = f"--filename=/dev/{disk} --direct=1 --rw=randread --bs=128k --ioengine=libaio"
+        # pvfsd notices the other class only once it has seen a second one.
+        jobs = {"first": "--number_ios=4", "bulk": "--number_ios=48 --iodepth=32"}
+        results = fio_in_turn(guest, f"{common} --prioclass={IoClass.IDLE}", jobs)
+        assert results["bulk"].median_us > 5 * 50_000
         assert guest.kernel_trouble() == []

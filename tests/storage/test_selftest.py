@@ -35,7 +35,8 @@ def traces(daemon):
 
 def wait_for_its_vm(daemon):
     def has_written():
-        return any(volume["requests"]["write"] for volume in daemon.call("bdev_pvfs_list"))
+        volumes = daemon.call("bdev_pvfs_list")
+        return any(volume["online"] and volume["requests"]["write"] for volume in volumes)
 
     wait_until(has_written, "the test's first writes", 120)
 
