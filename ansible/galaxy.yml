@@ -7,4 +7,5 @@ readme: README.md
 description: Deploys pvfs, a polled storage appliance, to KVM hosts and their guests
 authors: [The pvfs authors]
 license: [BSD-3-Clause]
+repository: ""
 tags: [linux, storage]

@@ -80,7 +80,7 @@ def measure(folder: Path) -> Iterator[Result]:
         disks[SPDK] = spdk, spdk.export("disk", base)
         spdk.freeze()
 
-        rates = values_of(_race(disks, "write+flush", 1, 0.03, 61), "iops")
+        rates = values_of(_race(disks, "write+flush", 1, 0.03, 201), "iops")
         work = "A write and a flush in turn, requests a second"
         yield Race(work, rates, {OURS: 1.1, POLLING: None}, [DAEMON, SPDK])
 
@@ -96,7 +96,7 @@ def measure(folder: Path) -> Iterator[Result]:
             )
 
         for depth in (1, 128):
-            samples = _race(in_memory, "read", depth, 0.02, 61)
+            samples = _race(in_memory, "read", depth, 0.02, 201)
             work = f"Full load in memory, depth {depth}"
             yield Race(f"{work}, IOPS", values_of(samples, "iops"), {OURS: 0.98}, [POLLING])
             kicks = [1000 * s["kicks"] / s["requests"] for s in samples[OURS]]

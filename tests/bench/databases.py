@@ -31,7 +31,7 @@ def _sqlite(place: Place) -> Sample:
 
 
 def _pgbench(place: Place) -> Sample:
-    output = place.sh(f"{POSTGRES}start; pgbench -n -M prepared -c 2 -T 1; stop")
+    output = place.sh(f"{POSTGRES}pgbench -n -M prepared -c 2 -t {COMMITS // 2}")
     return {"pgbench, transactions a second": float(re.findall(r"tps = (\S+)", output)[0])}
 
 
@@ -54,13 +54,14 @@ def _make_database(host: Place) -> None:
         mkdir postgres; [ -z "$as_user" ] || chown 65534 postgres
         $as_user initdb --no-sync --no-locale --auth=trust -U bench -c listen_addresses= \\
             -c unix_socket_directories=. -c shared_buffers=32MB -c jit=off -c autovacuum=off \\
-            -c timezone=GMT -c log_timezone=GMT
+            -c timezone=GMT -c log_timezone=GMT -c checkpoint_timeout=1h
         start; pgbench -iq -s 2; stop; tar -cf database.tar postgres; rm -r postgres
     """)
 
 
 def _prepare(place: Place) -> None:
     place.sh('tar -xf $programs/database.tar; [ -z "$as_user" ] || chown -R 65534 postgres')
+    place.sh(f"{POSTGRES}start; pgbench -n -M prepared -t 200; psql -qc checkpoint")
     fio(place, "--filename=table --size=64m --rw=write --bs=1m --direct=1 --end_fsync=1")
 
 
@@ -72,16 +73,16 @@ def _ionice(place: Place) -> Sample:
 
 
 def measure(folder: Path) -> Iterator[Race]:
-    with on_disks(folder, False, _make_database) as all_places:
+    with on_disks(folder, False, _make_database, stays_mounted=True) as all_places:
         places = {name: place for name, place in all_places.items() if not place.has_poll_queue}
         peers = sorted(places.keys() - {OURS, HOST})
         for place in places.values():
             place.run(_prepare)
-        for work, rounds in ((_sqlite, 11), (_postmark, 9), (_pgbench, 5)):
+        for work, rounds in ((_sqlite, 21), (_postmark, 11), (_pgbench, 21)):
             samples = race(places, work, rounds, warm_up=True)
             for name in samples[OURS][0]:
                 yield Race(name, values_of(samples, name), {OURS: 1.25}, peers)
-        samples = race(places, _ionice, 5)
+        samples = race(places, _ionice, 9)
         title = "A reader's p99 beside `ionice -c3`, µs"
         yield Race(title, values_of(samples, "p99"), {OURS: 10}, peers, lower_wins=True)
         yield Race("That backup, MiB/s", values_of(samples, "bulk"), {OURS: None}, peers)

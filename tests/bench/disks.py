@@ -119,7 +119,7 @@ def _mounted(guest: Guest, disk: Disk, name: str) -> Iterator[None]:
         guest.sh("umount /tools/mnt/disk")
 
 
-def _place(tools: Toolbox, disk: Disk, is_polled: bool) -> Place:
+def _place(tools: Toolbox, disk: Disk, is_polled: bool, stays_mounted: bool) -> Place:
     guest = tools.guest
     name = disk.name_in(guest)
     vcpus = [cpu["thread-id"] for cpu in guest.qmp("query-cpus-fast")]
@@ -127,12 +127,19 @@ def _place(tools: Toolbox, disk: Disk, is_polled: bool) -> Place:
         guest.sh(f"mkdir -p /mnt/disk; mke2fs -qF -t ext4 -b 4096 -E {FORMAT} /dev/{name}")
     turn, seconds = partial(_mounted, guest, disk, name), partial(_cpu_seconds, guest, vcpus, disk)
     can_be_polled = guest.sh(f"cat /sys/block/{name}/queue/io_poll") == "1"
+    if stays_mounted:
+        with disk.served():
+            tools.sh(f"mkdir {name}; mount -t ext4 -o noatime /dev/{name} {name}")
+        return Place(tools, f"/mnt/{name}", "/mnt/programs", disk.served, seconds, is_polled)
     return Place(tools, "/mnt/disk", "/mnt/programs", turn, seconds, is_polled, can_be_polled)
 
 
 @contextlib.contextmanager
 def on_disks(
-    folder: Path, in_memory: bool, add_to_programs: Callable[[Place], None] | None = None
+    folder: Path,
+    in_memory: bool,
+    add_to_programs: Callable[[Place], None] | None = None,
+    stays_mounted: bool = False,
 ) -> Iterator[dict[str, Place]]:
     with contextlib.ExitStack() as stack:
         files = stack.enter_context(folder_in_memory()) if in_memory else folder
@@ -155,7 +162,9 @@ def on_disks(
             # QEMU asks each to stop its rings as it exits.
             stack.callback(server.thaw)
 
-        places = {name: _place(tools, disk, name == POLLED) for name, disk in disks.items()}
+        places = {
+            name: _place(tools, disk, name == POLLED, stays_mounted) for name, disk in disks.items()
+        }
         if host_is_comparable():
             (files / "host").mkdir()
             files.chmod(0o711)

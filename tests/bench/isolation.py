@@ -1,4 +1,4 @@
-"""A small reader beside a bulk reader, on two halves of one file on the disk."""
+"""A small reader beside a bulk reader, on the disk."""
 
 import statistics
 from collections.abc import Callable, Iterator, Sequence
@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from bench.compare import Figure, Sample, interleave, median
-from bench.medium import filled_file
+from bench.medium import add_pool_in_file, add_snapshotted_clone, filled_file
 from bench.plot import plot_isolation
 from harness.process import BUILD
 from harness.ringload import Load, ringload
 from harness.targets import Pvfsd, SpdkProgram, SpdkVhost
 
 FILE_MIB = 1024
-ROUNDS = 5
-SECONDS = 1
+ROUNDS = 11
+SECONDS = 0.6
 BULK_KIB = 128
 KEEP = 0.7
 
@@ -35,16 +35,18 @@ class Halves:
 
     @classmethod
     def of(cls, target: SpdkProgram, file: Path) -> "Halves":
-        bdevs = target.call(
-            "bdev_split_create", base_bdev=target.add_file_bdev("file", file), split_count=2
-        )
-        policies = [{"vm": "db", "priority": "high"}, {"vm": "bulk"}]
-        first, second = (
-            target.export(f"on-{bdev}", bdev, **policy)
-            if isinstance(target, Pvfsd)
-            else target.export(f"on-{bdev}", bdev)
-            for bdev, policy in zip(bdevs, policies, strict=True)
-        )
+        """Ours are clones in a pool, and the peer's the two halves of a file."""
+        bdevs = ["db", "bulk"]
+        if isinstance(target, Pvfsd):
+            add_pool_in_file(target, file, 3 * FILE_MIB)
+            first, second = (
+                add_snapshotted_clone(target, vm, FILE_MIB // 2, vm=vm) for vm in bdevs
+            )
+            target.call("pvfs_vm_set", vm="db", priority="high")
+        else:
+            base = target.add_file_bdev("file", filled_file(file, FILE_MIB))
+            bdevs = target.call("bdev_split_create", base_bdev=base, split_count=2)
+            first, second = (target.export(f"on-{bdev}", bdev) for bdev in bdevs)
         target.freeze()
         return cls(target, bdevs, Load(first), Load(second, depth=64, kib=BULK_KIB))
 
@@ -120,8 +122,7 @@ def _figures(samples: dict[str, list[Sample]]) -> Iterator[Figure]:
 
 
 def measure(folder: Path) -> Iterator[Figure]:
-    file = filled_file(folder / "file", FILE_MIB)
-    with Pvfsd(folder) as daemon, SpdkVhost(folder) as peer:
-        ours, theirs = Halves.of(daemon, file), Halves.of(peer, file)
+    with Pvfsd(folder, cores=()) as daemon, SpdkVhost(folder) as peer:
+        ours, theirs = Halves.of(daemon, folder / "pool"), Halves.of(peer, folder / "file")
         yield from _figures(interleave(_contestants(ours, theirs), ROUNDS))
         yield _weights(ours)

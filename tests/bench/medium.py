@@ -74,10 +74,12 @@ def add_pool_in_file(daemon: Pvfsd, path: Path, mib: int) -> None:
     daemon.add_pool(daemon.add_file_bdev("pool-file", filled_file(path, mib)), force=True)
 
 
-def add_snapshotted_clone(daemon: Pvfsd, name: str, mib: int, pool: str = "pool") -> Path:
+def add_snapshotted_clone(
+    daemon: Pvfsd, name: str, mib: int, pool: str = "pool", vm: str = "vm"
+) -> Path:
     """A clone of a full volume. Each of its blocks' next write is a first write."""
     fill_volume(daemon.add_volume(f"{name}-image", mib, pool, thin=True))
     daemon.call("pvfs_snapshot_create", volume=f"{name}-image", name="base")
-    socket = daemon.add_clone(f"{name}-image@base", name)
+    socket = daemon.add_clone(f"{name}-image@base", name, vm=vm)
     daemon.call("pvfs_snapshot_create", volume=name, name="daily")
     return socket

@@ -80,18 +80,21 @@ static uint32_t pci_read(uint32_t offset)
 }
 
 /* The firmware has put the areas below 4 GiB, since the VM is small. */
-static uintptr_t find_area(uint32_t kind)
+static void *find_area(uint32_t kind)
 {
 	uint32_t at = pci_read(0x34) & 0xfc;
 
 	while ((pci_read(at) & 0xff0000ff) != (kind << 24 | CAPABILITY_VIRTIO))
 		at = pci_read(at) >> 8 & 0xfc;
-	return (pci_read(0x10 + 4 * (pci_read(at + 4) & 0xff)) & ~0xfU) + pci_read(at + 8);
+
+	uintptr_t bar = pci_read(0x10 + 4 * (pci_read(at + 4) & 0xff)) & ~0xfU;
+
+	return (void *)(bar + pci_read(at + 8)); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 static void start_disk(void)
 {
-	volatile struct common_config *config = (void *)find_area(AREA_COMMON);
+	volatile struct common_config *config = find_area(AREA_COMMON);
 
 	pci_select(4);
 	out32(0xcfc, 6); /* memory and bus mastering */
@@ -116,7 +119,7 @@ static void start_disk(void)
 	config->enable = 1;
 	config->status = STATUS_DRIVER | STATUS_FEATURES | STATUS_RUNNING;
 	/* QEMU's first queue has the area's start. */
-	doorbell = (void *)find_area(AREA_NOTIFY);
+	doorbell = find_area(AREA_NOTIFY);
 }
 
 static uint16_t describe(uint16_t at, uintptr_t address, uint32_t length, uint16_t flags)
