@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.guest import GuestError, trouble_in
-from harness.process import CPUS, Word, run, wait_until
+from harness.process import CPUS, TOP, Word, run, wait_until
 from harness.qemu import Qemu
 from harness.targets import qemu_text
 
@@ -109,6 +109,16 @@ def overlay(image: str, path: Path) -> Path:
     if not path.exists():
         run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base, path)
     return path
+
+
+def warm_ccache(guest: Remote, image: str, release: Path, *kernels: str) -> None:
+    """So that the guest need not compile that release's driver under emulation."""
+    (package,) = (release / "build/deb").glob("pvfs-guest-dkms_*.deb")
+    script, base = TOP / "tests/lab/warm-ccache", Path(os.environ["PVFS_LAB_IMAGES"], image)
+    apart = ["unshare", "--mount", "--net", "--pid", "--kill-child"]
+    run(*apart, script, base, guest.folder, package, *kernels, timeout=600)
+    guest.put(guest.folder / "ccache.tar", "/run/ccache.tar")
+    guest.sh("tar -C / -xf ccache.tar; rm ccache.tar")
 
 
 def drive(name: str, path: Path) -> list[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.lab import System
+from harness.lab import System, warm_ccache
 from harness.playbook import PlaybookError, playbook
 from harness.process import BUILD, TOP, run
 from harness.qemu import vhost_disk
@@ -14,6 +14,7 @@ from harness.targets import Pvfsd
 OURS, STOCK = "/dev/vdpvfsa1", "/dev/vda1"
 ROOT = "findmnt -no SOURCE /"
 APT = "DEBIAN_FRONTEND=noninteractive apt-get -y --no-install-recommends"
+KERNEL = ("linux-image-cloud-amd64", "linux-headers-cloud-amd64")
 DRACUT = 'dracut "/boot/initrd.img-$(uname -r)" --force --hostonly --no-compress'
 # Debian has no kernel with virtio_blk built in. So it is loaded first, and without modprobe.conf.
 LOAD_STOCK = '#!/bin/sh\\n[ "$1" = prereqs ] || modprobe -C /dev/null -a virtio_pci virtio_blk\\n'
@@ -27,6 +28,7 @@ def guest(tmp_path_factory):
     with Pvfsd(folder, flags=["--idle-sleep", "1ms"]) as daemon:
         disk = vhost_disk(daemon.export("root", daemon.add_file_bdev("base", image)))
         with System(folder, "guest", disk, 1536, has_volumes=True) as system:
+            warm_ccache(system.remote, "debian12.img", TOP, *KERNEL)
             yield system.remote
 
 
@@ -56,7 +58,7 @@ def test_the_role_moves_the_root_to_our_driver(guest):
 
 def test_a_kernel_upgrade(guest):
     old = guest.sh("uname -r")
-    guest.sh(f"{APT} install linux-image-cloud-amd64 linux-headers-cloud-amd64", 1500)
+    guest.sh(f"{APT} install {' '.join(KERNEL)}", 1500)
     assert guest.kernel_trouble() == []
     guest.reboot()
     assert guest.sh("uname -r") != old

@@ -129,13 +129,16 @@ class Trial:
 
     def recover(self, whole):
         while whole and self.rng.random() < 0.2:
-            # Any opening takes more requests than this.
             self.arm(self.rng.randint(1, 25))
             for drive in DRIVES:
                 set_faults(self.daemon, drive)
             for drive in DRIVES:
                 self.daemon.call("bdev_powercut_create", name=drive)
-            wait_until(self.is_cut, "a cut in the recovery")
+            wait_until(lambda: self.is_cut() or self.pool.is_online(), "a cut in the recovery")
+            # A pool on one drive can open before the fuse has burnt down.
+            self.arm(0)
+            if not self.is_cut():
+                break
             self.count_cut()
             self.seen["in a recovery"] += 1
         self.power_on()

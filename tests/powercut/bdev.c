@@ -240,6 +240,9 @@ static bool complete_one(struct drive *drive)
 		return true;
 	}
 
+	/* A cache that is full writes itself out. A cut needs room for what is pending. */
+	if (drive->unflushed_count >= MAX_WRITES - MAX_PENDING)
+		flush_up_to(drive, drive->writes - MAX_WRITES / 2);
 	if (changes_data(io))
 		take_write(drive, io);
 	else if (io->type == SPDK_BDEV_IO_TYPE_READ)

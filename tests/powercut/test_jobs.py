@@ -84,6 +84,12 @@ def test_no_change_escapes_the_next_backup(daemon, scale):
                 client, Type.WRITE, leaf * 16 * MIB, rng.randbytes(40 * BLOCK)
             )
     copy, since, leaves_read = {}, {}, []
+    # A write may reach into the next block.
+    starts = [spot for spot in spots if spot + BLOCK in spots]
+
+    def write_at(client, spot):
+        data = rng.randbytes(512 * rng.choice([1, 8]))
+        return request_or_hang_up(client, Type.WRITE, spot + rng.choice([0, 512]), data)
 
     for _ in range(scale(30, 400)):
         with reading(daemon, volumes=["disk"], mark=True, **since) as backup:
@@ -99,26 +105,9 @@ def test_no_change_escapes_the_next_backup(daemon, scale):
 
         drive.arm(rng.randint(1, 30))
         with client_of(daemon, "disk") as client:
-            near = rng.sample(spots[:-2], 1) * 9
-            while (
-                request_or_hang_up(
-                    client,
-                    Type.WRITE,
-                    near[0] + rng.choice([0, 512]),
-                    rng.randbytes(512 * rng.choice([1, 8])),
-                )
-                and not drive.was_cut()
-            ):
-                near = [
-                    rng.choice(
-                        [
-                            spot
-                            for spot in spots
-                            if spot % (16 * MIB) < 38 * BLOCK
-                            and (rng.random() < 0.02 or abs(spot - near[0]) < MIB)
-                        ]
-                    )
-                ]
+            spot = rng.choice(starts)
+            while write_at(client, spot) and not drive.was_cut():
+                spot = rng.choice([s for s in starts if rng.random() < 0.02 or abs(s - spot) < MIB])
         assert drive.recover()
     # The cut has cost only the leaves that were written to.
     assert min(leaves_read) <= 1

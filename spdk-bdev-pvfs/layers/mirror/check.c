@@ -191,16 +191,20 @@ static void begin_check(struct mirror_request *request)
 static void start_check(struct mirror_channel *channel, struct layer_channel *entry,
 			struct pvfs_io *io)
 {
-	static const struct request_kind check = {
-		.buffers = 2, .locks = true, .needs_record = true, .begin = begin_check
+	static const struct request_kind kinds[] = {
+		{ .buffers = 2, .locks = true, .begin = begin_check },
+		{ .buffers = 2, .locks = true, .needs_record = true, .begin = begin_check },
 	};
+	/* What a guest reads from one half must not be undone by the other's return. */
+	bool needs_record = entry == &channel->for_mending &&
+			    channel->mirror->unsynced[region_of(channel->mirror, io->offset)];
 	uint64_t first = SPDK_ALIGN_FLOOR(io->offset, MIRROR_BLOCK_BYTES);
 	uint64_t end = SPDK_ALIGN_CEIL(io->offset + io->length, MIRROR_BLOCK_BYTES);
 
 	if (crosses_chunks(io))
 		io_split(entry, io, request_next_chunk);
 	else
-		request_start(channel, entry, io, &check, first, end - first);
+		request_start(channel, entry, io, &kinds[needs_record], first, end - first);
 }
 
 void mirror_mend(struct layer_channel *entry, struct pvfs_io *io)

@@ -95,23 +95,22 @@ static void begin_copied_read(struct mirror_request *request)
 }
 
 /* A half that has left may be believed again, until that is recorded. */
-static bool is_unsettled(const struct mirror *mirror, unsigned int roles, const struct pvfs_io *io)
+static bool is_unsettled(unsigned int roles)
 {
-	return ((roles & ROLES_SETTLING) || (recorded_in(roles) & ~receiving_in(roles))) &&
-	       (crosses_chunks(io) || mirror->unsynced[region_of(mirror, io->offset)]);
+	return (roles & ROLES_SETTLING) || (recorded_in(roles) & ~receiving_in(roles));
 }
 
 void mirror_read(struct mirror_channel *channel, struct pvfs_io *io)
 {
 	static const struct request_kind copied = { .buffers = 1, .begin = begin_copied_read };
 	unsigned int roles = channel->mirror->roles;
+	bool may_differ = spdk_unlikely(roles != ROLES_HEALTHY) && is_unsettled(roles);
 
-	if (spdk_unlikely(roles != ROLES_HEALTHY) && is_unsettled(channel->mirror, roles, io)) {
+	if (may_differ && crosses_chunks(io)) {
+		io_split(&channel->layer, io, request_next_chunk);
+	} else if (may_differ && channel->mirror->unsynced[region_of(channel->mirror, io->offset)]) {
 		layer_submit(&channel->for_mending, io);
-		return;
-	}
-
-	if (spdk_likely(channel->reads_in_place && !io->must_copy)) {
+	} else if (spdk_likely(channel->reads_in_place && !io->must_copy)) {
 		const struct mirror_half *half = &channel->halves[choose_half(channel, roles)];
 
 		io->internal.mirror.done = io->done;

@@ -23,13 +23,19 @@ static inline _Atomic uint32_t *locks_of(const struct mirror_request *request)
 			->locks[request->offset / MIRROR_CHUNK_BYTES % MIRROR_LOCK_WORDS];
 }
 
-/* A bit for each block. They are taken in order and kept, so a long range does not starve. */
-static inline bool lock_range(struct mirror_request *request)
+/* A bit for each block of its chunk. */
+static inline uint32_t blocks_of(const struct mirror_request *request)
 {
 	uint64_t within = request->offset % MIRROR_CHUNK_BYTES;
-	uint32_t range =
-		(uint32_t)((UINT64_C(2) << (within + request->length - 1) / MIRROR_BLOCK_BYTES) -
-			   (UINT64_C(1) << within / MIRROR_BLOCK_BYTES));
+
+	return (uint32_t)((UINT64_C(2) << (within + request->length - 1) / MIRROR_BLOCK_BYTES) -
+			  (UINT64_C(1) << within / MIRROR_BLOCK_BYTES));
+}
+
+/* Blocks are taken in order and kept, so a long range does not starve. */
+static inline bool lock_range(struct mirror_request *request)
+{
+	uint32_t range = blocks_of(request);
 	uint32_t missing = range & ~request->locked, found = *locks_of(request), taken;
 
 	do {
@@ -113,7 +119,7 @@ static void fail_unsent(struct mirror_request *request, int status)
 	whole->done(whole, status);
 }
 
-static inline unsigned int *blocked_beside(const struct mirror_request *request)
+static inline struct blocked_chunks *blocked_beside(const struct mirror_request *request)
 {
 	struct mirror_channel *channel = request->channel;
 
@@ -134,7 +140,8 @@ static void block(struct mirror_request *request)
 		return;
 	}
 	TAILQ_INSERT_TAIL(&channel->blocked, request, link);
-	++*blocked_beside(request);
+	channel->blocked_count++;
+	blocked_beside(request)->count++;
 }
 
 static inline void go_on_with_buffers(struct mirror_request *request)
@@ -184,14 +191,12 @@ static void start_waiting(struct mirror_channel *channel)
 /* NOLINTEND(misc-no-recursion) */
 
 /* The lock comes first, so that a guest's writes which wait for one another hold no buffers. */
-static inline void go_on(struct mirror_request *request)
+static inline void go_on_with_lock(struct mirror_request *request)
 {
 	struct mirror_channel *channel = request->channel;
 
-	if (request->kind->locks && !lock_range(request)) {
-		block(request);
-	} else if (!request->kind->buffers || request->buffers[0].bytes ||
-		   spdk_likely(TAILQ_EMPTY(&channel->waiting) && take_buffers(request))) {
+	if (!request->kind->buffers || request->buffers[0].bytes ||
+	    spdk_likely(TAILQ_EMPTY(&channel->waiting) && take_buffers(request))) {
 		go_on_with_buffers(request);
 	} else {
 		TAILQ_INSERT_TAIL(&channel->waiting, request, link);
@@ -199,17 +204,49 @@ static inline void go_on(struct mirror_request *request)
 	}
 }
 
+/* A lock that falls free in the middle of a scan is for the oldest, who gets it in the next. */
+static bool lock_in_turn(struct mirror_request *request)
+{
+	struct blocked_chunks *beside = blocked_beside(request);
+	uint64_t chunk = request->offset / MIRROR_CHUNK_BYTES;
+
+	if (!request->locked && beside->wanted_chunk == chunk &&
+	    (beside->wanted_blocks & blocks_of(request)))
+		return false;
+	if (lock_range(request))
+		return true;
+	if (!beside->wanted_blocks) {
+		beside->wanted_blocks = blocks_of(request);
+		beside->wanted_chunk = chunk;
+	}
+	return false;
+}
+
+static void begin_scan(struct mirror_channel *channel)
+{
+	channel->scanned_next = TAILQ_FIRST(&channel->blocked);
+	channel->left_to_scan = channel->blocked_count;
+	for (size_t i = 0; i < SPDK_COUNTOF(channel->blocked_in); i++)
+		channel->blocked_in[i].wanted_blocks = 0;
+}
+
 static int poll_blocked(void *argument)
 {
 	struct mirror_channel *channel = argument;
-	const struct mirror_request *last = TAILQ_LAST(&channel->blocked, request_list);
-	struct mirror_request *request = NULL;
 
-	for (int i = 0; i < BLOCKED_PER_ROUND && request != last; i++) {
-		request = TAILQ_FIRST(&channel->blocked);
+	if (!channel->left_to_scan)
+		begin_scan(channel);
+	for (int i = 0; i < BLOCKED_PER_ROUND && channel->left_to_scan; i++) {
+		struct mirror_request *request = channel->scanned_next;
+
+		channel->scanned_next = TAILQ_NEXT(request, link);
+		channel->left_to_scan--;
+		if (request->kind->locks && !lock_in_turn(request))
+			continue;
 		TAILQ_REMOVE(&channel->blocked, request, link);
-		--*blocked_beside(request);
-		go_on(request);
+		channel->blocked_count--;
+		blocked_beside(request)->count--;
+		go_on_with_lock(request);
 	}
 	if (TAILQ_EMPTY(&channel->blocked))
 		spdk_poller_unregister(&channel->blocked_poller);
@@ -235,10 +272,10 @@ void request_start(struct mirror_channel *channel, struct layer_channel *entry,
 	request->length = length;
 	request->failed_records = channel->mirror->failed_records;
 	/* It must not take a lock from those who have waited for it. */
-	if (kind->locks && spdk_unlikely(*blocked_beside(request)))
+	if (kind->locks && spdk_unlikely(blocked_beside(request)->count || !lock_range(request)))
 		block(request);
 	else
-		go_on(request);
+		go_on_with_lock(request);
 }
 
 /* Its buffers are in the share of the leg that ends last. */

@@ -110,7 +110,15 @@ struct mirror_channel {
 	struct request_list blocked; /* by a lock, or until the labels are written */
 	struct request_list sent;
 	struct spdk_poller *blocked_poller, *watchdog;
-	unsigned int blocked_in[64]; /* chunks, by their number modulo this */
+	/* A scan goes through `blocked` from the oldest, in as many rounds as that takes. */
+	struct mirror_request *scanned_next;
+	unsigned int blocked_count, left_to_scan;
+	struct blocked_chunks {
+		unsigned int count;
+		/* Of the oldest request that this scan has left without its lock. */
+		uint32_t wanted_blocks;
+		uint64_t wanted_chunk;
+	} blocked_in[64]; /* by a chunk's number modulo this */
 };
 
 static inline unsigned int region_of(const struct mirror *mirror, uint64_t offset)
