@@ -78,7 +78,7 @@ struct vhost_device {
 	const struct vhost_device_ops *ops;
 	void *context;
 	uint64_t features;	 /* the device's own; the server adds those of the transport */
-	_Atomic uint64_t *kicks; /* where the server counts them, up to 10 ms late */
+	_Atomic uint64_t *kicks; /* where the server counts them, up to 80 ms late */
 	uint64_t withheld_protocol_features;
 	struct vhost_window *window; /* or NULL */
 	bool migrates;		     /* the device marks what it writes in watched memory */

@@ -16,7 +16,8 @@
 #include "session.h"
 
 /* Kicks are only counted. Looking away for a while keeps a storm of them from using up a core. */
-#define KICK_REST_MS 10
+#define FIRST_REST_MS 10
+#define LONGEST_REST_MS 80
 #define SWAP_GRACE_MS 20
 #define ACCEPT_RETRY_MS 100
 
@@ -169,12 +170,10 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 {
 	enum { CLIENT, LISTENER, NEWS, FIRST_KICK };
 	struct pollfd fds[FIRST_KICK + VHOST_MAX_QUEUES];
-	bool resting = false;
+	int rest_ms = -1;
 
 	while (!server->stopping) {
-		int timeout = session->swapping_memory ? SWAP_GRACE_MS :
-			      resting		       ? KICK_REST_MS :
-							 -1;
+		int timeout = session->swapping_memory ? SWAP_GRACE_MS : rest_ms;
 		nfds_t count = FIRST_KICK;
 
 		fds[CLIENT] = (struct pollfd){ .fd = server->client, .events = POLLIN };
@@ -190,7 +189,10 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 		int ready = poll(fds, count, timeout);
 
 		/* While kicks keep coming, none of them has to wake this thread too. */
-		resting = resting && ready == 0 && count_kicks(session);
+		if (rest_ms < 0 || ready != 0 || !count_kicks(session))
+			rest_ms = -1;
+		else if (rest_ms < LONGEST_REST_MS)
+			rest_ms *= 2;
 		if (ready == 0 && session->swapping_memory)
 			session_resume_all(session);
 		if (ready <= 0)
@@ -208,7 +210,7 @@ static void serve(struct vhost_server *server, struct vhost_session *session)
 				refuse_second_client(server);
 		} else {
 			count_kicks(session);
-			resting = true;
+			rest_ms = FIRST_REST_MS;
 		}
 	}
 }

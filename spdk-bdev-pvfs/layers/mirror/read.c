@@ -108,7 +108,8 @@ void mirror_read(struct mirror_channel *channel, struct pvfs_io *io)
 
 	if (may_differ && crosses_chunks(io)) {
 		io_split(&channel->layer, io, request_next_chunk);
-	} else if (may_differ && channel->mirror->unsynced[region_of(channel->mirror, io->offset)]) {
+	} else if (may_differ &&
+		   channel->mirror->unsynced[region_of(channel->mirror, io->offset)]) {
 		layer_submit(&channel->for_mending, io);
 	} else if (spdk_likely(channel->reads_in_place && !io->must_copy)) {
 		const struct mirror_half *half = &channel->halves[choose_half(channel, roles)];
