@@ -79,7 +79,14 @@ struct pool_stack *pool_open_stack(struct pool_record *record, const struct stac
 
 	options.drives[0].bdev = record->base.bdev;
 	options.drives[1].bdev = record->mirror.bdev;
-	return stack_open(&options, &record->why);
+
+	/* Listings show the record's reason meanwhile, so it gets only the outcome. */
+	struct pvfs_error error;
+	struct pool_stack *stack = stack_open(&options, &error);
+
+	if (!stack)
+		record->why = error;
+	return stack;
 }
 
 struct pool_stack *pool_open_half(const struct pool_record *record, const struct base *base,
@@ -198,12 +205,11 @@ int volume_bring_online(struct volume_record *record)
 		return pvfs_fail(&record->why, -EXDEV, "bdev '%s' is smaller than it was",
 				 base->name);
 
-	record->volume = volume_open(&options, &record->why);
-	if (!record->volume)
-		return record->why.code;
-
 	struct pvfs_error error;
 
+	record->volume = volume_open(&options, &error);
+	if (!record->volume)
+		return (record->why = error).code;
 	if (volume_allow(record->volume, &record->grant, &error)) {
 		volume_take_offline(record);
 		record->why = error;

@@ -125,12 +125,13 @@ int pool_resume(struct pool_record *record)
 		return (record->why = options.drives[0].absence).code;
 
 	struct pool_stack *stack = pool_open_stack(record, &options);
+	struct pvfs_error error;
 
 	if (!stack)
 		return record->why.code;
-	if (stack_start(stack, &record->why)) {
+	if (stack_start(stack, &error)) {
 		stack_close(stack, false);
-		return record->why.code;
+		return (record->why = error).code;
 	}
 	pool_attach_stack(record, stack);
 	return 0;

@@ -45,10 +45,12 @@ static void try_pool(struct pool_record *record)
 
 static void try_volume(struct volume_record *record)
 {
-	struct pvfs_error before = record->why;
+	struct pvfs_error before = record->why, error;
 
-	if (record->pool || !base_remake(&record->base, &record->why))
+	if (record->pool || !base_remake(&record->base, &error))
 		volume_bring_online(record);
+	else
+		record->why = error;
 	report("volume", record->name, &before, &record->why, record->volume);
 }
 

@@ -139,6 +139,9 @@ class Trial:
             self.arm(0)
             if not self.is_cut():
                 break
+            # The cut may have come before the second drive had power.
+            for drive in DRIVES:
+                set_faults(self.daemon, drive, is_pulled=True)
             self.count_cut()
             self.seen["in a recovery"] += 1
         self.power_on()

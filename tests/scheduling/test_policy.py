@@ -141,6 +141,8 @@ def test_requests_that_are_cut_match_a_model(daemon, folder, connect):
     assert client.ring.read(0, len(model)) == model
 
     assert client.ring.write(0, bytes(MIB)) == Status.OK
+    # Or the pool's own commit may get the error.
+    assert client.ring.run(Type.FLUSH) == Status.OK
     high.ring.read(0, 512)
     daemon.call("bdev_error_inject_error", name="EE_file", io_type="write", error_type="failure")
     assert client.ring.write(0, bytes(MIB)) == Status.IOERR
