@@ -245,3 +245,17 @@ def test_a_server_that_is_ended_fails_its_waiters_and_breaks_the_ring(fuse, held
     entries = struct.unpack_from("<IIII", fuse.memory.bytes, ring.used + 4 + 8 * used)
     assert entries == (call.request.head, 16, 0xFFFF, 0)
     assert struct.unpack_from("<4xi", fuse.memory.read(call.reply)) == (-errno.ENOTCONN,)
+
+
+def test_the_ring_for_forgets_breaks_first(fuse, held):
+    """A task that gets its error may forget a file, and umount waits until that is answered."""
+    waiter(fuse)
+    forgets, requests = fuse.frontend.rings[:2]
+    before = forgets.used_index, requests.used_index
+    fuse.server.child.terminate()
+    deadline = time.monotonic() + 30
+    while forgets.used_index == before[0]:
+        assert time.monotonic() < deadline
+    time.sleep(0.01)
+    assert requests.used_index == before[1]
+    wait_until(lambda: requests.used_index == before[1] + 2, "the other ring")

@@ -38,7 +38,7 @@ static int wake_fd;
 /* One order at a time. */
 static pthread_mutex_t ordering = PTHREAD_MUTEX_INITIALIZER, lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t obeyed = PTHREAD_COND_INITIALIZER;
-static _Atomic enum order { NO_ORDER, ADD, REMOVE, HOLD, ABANDON } order;
+static _Atomic enum order { NO_ORDER, ADD, REMOVE, HOLD, ABANDON_FORGETS, ABANDON } order;
 static struct vhost_queue *ordered_queue;
 
 static void give_order(enum order wanted, struct vhost_queue *queue)
@@ -77,11 +77,14 @@ void poller_remove(struct vhost_queue *queue)
 
 /*
  * A request that is made after our last look, and before the guest has seen its rings broken, is
- * never answered. A task that already waits for us makes none.
+ * never answered. A task that already waits for us makes none. Once it has its error it may forget
+ * a file, so by then the guest must have seen that the ring for those is broken.
  */
 void poller_abandon(void)
 {
 	give_order(HOLD, NULL);
+	poll(NULL, 0, HOLD_MS);
+	give_order(ABANDON_FORGETS, NULL);
 	poll(NULL, 0, HOLD_MS);
 	give_order(ABANDON, NULL);
 }
@@ -125,8 +128,10 @@ static void obey(struct workbench *bench)
 
 	if (!queue ? !hold() : order == REMOVE && !remove_queue(queue))
 		return;
-	for (unsigned int i = 0; order == ABANDON && i < running_count; i++)
-		queue_abandon(running[i], bench);
+	for (unsigned int i = 0; !queue && i < running_count; i++) {
+		if (order == (running[i] == &queues[0] ? ABANDON_FORGETS : ABANDON))
+			queue_abandon(running[i], bench);
+	}
 	if (queue && order == ADD) {
 		queue_start(queue, ordered_queue);
 		queue->stopping = is_abandoning;
