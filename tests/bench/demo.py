@@ -30,7 +30,7 @@ def rpc(daemon: Pvfsd, *arguments: Word) -> None:
 def measure(daemon: Pvfsd, guest: Guest, engine: str) -> dict[str, str]:
     before = daemon.volume("demo")
     result = fio(guest, f"{FILE} {engine} --rw=randwrite --verify=crc32c")
-    time.sleep(0.05)  # the count of kicks lags a little
+    time.sleep(0.1)  # the count of kicks lags a little
     after = daemon.volume("demo")
     return {
         "writes and verified reads": f"{result.requests:,}",
