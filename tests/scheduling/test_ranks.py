@@ -2,6 +2,7 @@
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -120,15 +121,21 @@ def test_classes_on_two_reactors_under_the_thread_sanitizer(start_daemon, folder
     assert file.read_bytes() == expected
 
 
-def test_a_guests_process_gives_its_class_to_the_drive(daemon, folder):
+def test_a_guests_process_gives_its_class_to_the_drive(daemon, folder, connect):
     """Beside a higher class, its reads take turns, and so wait many of the drive's delays."""
-    with Guest(folder, vhost_disk(slow_disk(daemon, 50_000))) as guest:
+    path = slow_disk(daemon, device="drive")
+    # Not in the guest, which a busy host may hold up until that class counts as inactive.
+    slow = daemon.add_delay_bdev("also-slow", daemon.add_memory_bdev("more", 8), 50_000)
+    higher = connect(daemon.export("other", slow, device="drive")).ring
+
+    with Guest(folder, vhost_disk(path)) as guest, ThreadPoolExecutor(1) as threads:
         guest.use_driver("pvfs")
         (disk,) = guest.disks().values()
-        guest.sh(f"dd if=/dev/{disk} of=/dev/null iflag=direct >/dev/null 2>&1 &")
         common = f"--filename=/dev/{disk} --direct=1 --rw=randread --bs=128k --ioengine=libaio"
         # pvfsd notices the other class only once it has seen a second one.
         jobs = {"first": "--number_ios=4", "bulk": "--number_ios=48 --iodepth=32"}
-        results = fio_in_turn(guest, f"{common} --prioclass={IoClass.IDLE}", jobs)
-        assert results["bulk"].median_us > 5 * 50_000
+        fio = threads.submit(fio_in_turn, guest, f"{common} --prioclass={IoClass.IDLE}", jobs)
+        while not fio.done():
+            assert higher.wait(read(higher, IoClass.NONE)) == Status.OK
+        assert fio.result()["bulk"].median_us > 5 * 50_000
         assert guest.kernel_trouble() == []
