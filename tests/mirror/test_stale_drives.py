@@ -426,6 +426,7 @@ def test_after_a_boot_a_drive_with_another_number_is_as_good_as_the_other(host, 
         (host.folder / "b").symlink_to(memory / "b")
         daemon = start_daemon(program=program)
         wait_for_health(daemon, "healthy")
+        wait_until(lambda: daemon.call("pvfs_job_list", ended=True), "the end of a job")
         assert [job["kind"] for job in daemon.call("pvfs_job_list", ended=True)] == ["resync"]
 
 
