@@ -24,7 +24,7 @@ stop() { $as_user pg_ctl -sw -t 300 stop; }
 
 @dataclass(frozen=True)
 class Committer:
-    """It runs through all of its turns and is stopped in between, so each turn is short and warm."""
+    """One process for all its turns, which is stopped in between, so each is short and warm."""
 
     work: str
     command: str

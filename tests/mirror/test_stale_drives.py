@@ -191,6 +191,12 @@ def test_an_import_needs_both_halves_or_consent(host, start_daemon):
     assert (call["params"]["base_bdev"], call["params"]["mirror_bdev"]) == ("b", "a")
 
 
+def ended_jobs(daemon):
+    """A pool is healthy before its job has ended."""
+    wait_until(lambda: daemon.call("pvfs_job_list", ended=True), "the end of a job")
+    return daemon.call("pvfs_job_list", ended=True)
+
+
 def test_after_a_kill_only_marked_regions_are_compared(host, other):
     host.restart()
     assert not host.daemon.call("pvfs_job_list", ended=True)
@@ -204,7 +210,7 @@ def test_after_a_kill_only_marked_regions_are_compared(host, other):
         file.write(bytes(BLOCK))
     host.start()
     wait_for_health(host.daemon, "healthy")
-    (job,) = host.daemon.call("pvfs_job_list", ended=True)
+    (job,) = ended_jobs(host.daemon)
     assert job["kind"] == "resync"
     assert job["done_bytes"] < 9 * MIB
     assert bytes_moved(host.daemon, "b")[1] < MIB
@@ -360,7 +366,7 @@ def test_a_drive_that_was_plugged_in_anew_is_not_current(host, other):
         host.start()
         host.resume()
         wait_for_health(host.daemon, "healthy")
-        assert [job["kind"] for job in host.daemon.call("pvfs_job_list", ended=True)] == ["rebuild"]
+        assert [job["kind"] for job in ended_jobs(host.daemon)] == ["rebuild"]
         host.check_alone(other, "a", "b")
 
 
@@ -426,8 +432,7 @@ def test_after_a_boot_a_drive_with_another_number_is_as_good_as_the_other(host, 
         (host.folder / "b").symlink_to(memory / "b")
         daemon = start_daemon(program=program)
         wait_for_health(daemon, "healthy")
-        wait_until(lambda: daemon.call("pvfs_job_list", ended=True), "the end of a job")
-        assert [job["kind"] for job in daemon.call("pvfs_job_list", ended=True)] == ["resync"]
+        assert [job["kind"] for job in ended_jobs(daemon)] == ["resync"]
 
 
 def test_writes_that_wait_for_the_state_folder_say_so(host):

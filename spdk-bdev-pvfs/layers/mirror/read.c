@@ -104,14 +104,19 @@ void mirror_read(struct mirror_channel *channel, struct pvfs_io *io)
 {
 	static const struct request_kind copied = { .buffers = 1, .begin = begin_copied_read };
 	unsigned int roles = channel->mirror->roles;
-	bool may_differ = spdk_unlikely(roles != ROLES_HEALTHY) && is_unsettled(roles);
 
-	if (may_differ && crosses_chunks(io)) {
-		io_split(&channel->layer, io, request_next_chunk);
-	} else if (may_differ &&
-		   channel->mirror->unsynced[region_of(channel->mirror, io->offset)]) {
-		layer_submit(&channel->for_mending, io);
-	} else if (spdk_likely(channel->reads_in_place && !io->must_copy)) {
+	if (spdk_unlikely(roles != ROLES_HEALTHY) && is_unsettled(roles)) {
+		if (crosses_chunks(io)) {
+			io_split(&channel->layer, io, request_next_chunk);
+			return;
+		}
+		if (channel->mirror->unsynced[region_of(channel->mirror, io->offset)]) {
+			layer_submit(&channel->for_mending, io);
+			return;
+		}
+	}
+
+	if (spdk_likely(channel->reads_in_place && !io->must_copy)) {
 		const struct mirror_half *half = &channel->halves[choose_half(channel, roles)];
 
 		io->internal.mirror.done = io->done;
