@@ -1,8 +1,10 @@
 import pytest
 
 from harness.frontend import Frontend
-from harness.process import BUILD
+from harness.process import BUILD, run
 from harness.targets import Pvfsd
+
+FAILED = pytest.StashKey()
 
 
 def pytest_addoption(parser):
@@ -16,11 +18,15 @@ def scale(request):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
     if report.skipped:
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped: {report.longrepr}"
+    # Kept until the end, the folders of tests that have passed would take tens of GB.
+    item.stash[FAILED] = item.stash.get(FAILED, False) or report.failed
+    if report.when == "teardown" and "folder" in item.funcargs and not item.stash[FAILED]:
+        run("rm", "-rf", "--one-file-system", item.funcargs["folder"])
     return report
 
 
