@@ -5,7 +5,6 @@ import re
 import resource
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import pytest
@@ -82,11 +81,14 @@ def test_a_wrong_or_missing_key_leaves_it_untouched(start_daemon, folder, connec
     daemon = start_daemon()
     assert f"cannot read the key {key_file}: No such file" in reason_once_tried(daemon)
     write_key(folder / "another").rename(key_file)
-    # Also while a try is under way.
-    deadline = time.monotonic() + 30
-    while "is wrong for this pool" not in (reason := listing(daemon)["reason"]):
-        assert "No such file" in reason
-        assert time.monotonic() < deadline
+
+    def has_tried_it():
+        reason = listing(daemon)["reason"]
+        # Also while a try is under way.
+        assert "No such file" in reason or "is wrong for this pool" in reason
+        return "is wrong" in reason
+
+    wait_until(has_tried_it, "the other key to be tried")
     assert listing(daemon)["health"] == "failed"
     with pytest.raises(RpcError, match="is wrong"):
         daemon.call("pvfs_pool_set_key", name="pool", key_file=str(write_key(folder / "wrong")))

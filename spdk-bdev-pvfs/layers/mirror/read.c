@@ -97,7 +97,7 @@ static void begin_copied_read(struct mirror_request *request)
 /* A half that has left may be believed again, until that is recorded. */
 static bool is_unsettled(unsigned int roles)
 {
-	return (roles & ROLES_SETTLING) || (recorded_in(roles) & ~receiving_in(roles));
+	return (roles & ROLES_SETTLING) || lost_unrecorded_in(roles);
 }
 
 void mirror_read(struct mirror_channel *channel, struct pvfs_io *io)

@@ -104,8 +104,7 @@ static inline bool labels_allow(struct mirror_request *request)
 	if (request->kind->marks && !mirror_mark(mirror, region_of(mirror, request->offset)))
 		return false;
 	request->roles = mirror->roles;
-	if (spdk_likely(!request->kind->needs_record ||
-			!(recorded_in(request->roles) & ~receiving_in(request->roles))) ||
+	if (spdk_likely(!request->kind->needs_record || !lost_unrecorded_in(request->roles)) ||
 	    !mirror->is_started)
 		return true;
 	mirror_ask_keeper(mirror);

@@ -42,6 +42,12 @@ static inline unsigned int recorded_in(unsigned int roles)
 	return roles >> 4 & BOTH_HALVES;
 }
 
+/* The halves that have dropped out, and that the labels still call current. */
+static inline unsigned int lost_unrecorded_in(unsigned int roles)
+{
+	return recorded_in(roles) & ~receiving_in(roles);
+}
+
 enum region_mark {
 	REGION_CLEAN,
 	REGION_WANTED, /* by a write, which waits for the labels */
