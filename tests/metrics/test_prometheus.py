@@ -29,10 +29,10 @@ NEED_JOBS = {
 def test_counts_delays_and_every_panel(daemon, folder, connect):
     daemon.add_pool(daemon.add_memory_bdev("memory", 64))
     pooled = daemon.add_volume("pooled", 16, vm="other")
-    # SPDK delays one request in a hundred by the second figure.
+    # SPDK delays one request in a hundred by the second figure: longer than a busy machine would.
     delays = {
         "avg_read_latency": 0,
-        "p99_read_latency": 5000,
+        "p99_read_latency": 50000,
         "avg_write_latency": 0,
         "p99_write_latency": 0,
     }
@@ -42,7 +42,7 @@ def test_counts_delays_and_every_panel(daemon, folder, connect):
     delayed = daemon.export("delayed", "slow", vm=VM)
 
     with Prometheus(folder, daemon.metrics_address) as prometheus:
-        reader, writer = ringload(3, Load(delayed, depth=4), Load(pooled, "write", 2))
+        reader, writer = ringload(3, Load(delayed, depth=16), Load(pooled, "write", 2))
 
         def value(expression):
             ((_, number),) = prometheus.query(expression)
@@ -59,19 +59,17 @@ def test_counts_delays_and_every_panel(daemon, folder, connect):
             == 4096 * writer["requests"]
         )
 
-        def share_over_4_ms(histogram, volume):
+        def slow_share(histogram, volume):
             buckets = prometheus.query(
                 f'sum by (le) (pvfs_{histogram}_seconds_bucket{{volume="{volume}"}})'
             )
             counts = {float(labels["le"]): count for labels, count in buckets}
-            return 1 - counts[0.004096] / counts[float("inf")]
+            return 1 - counts[0.032768] / counts[float("inf")]
 
-        assert 0.007 < share_over_4_ms("request_duration", "delayed") < 0.02
-        assert share_over_4_ms("device_duration", "delayed") == share_over_4_ms(
-            "request_duration", "delayed"
-        )
-        assert share_over_4_ms("scheduler_wait", "delayed") == 0
-        assert share_over_4_ms("request_duration", "pooled") < 0.002
+        assert 0.007 < slow_share("request_duration", "delayed") < 0.02
+        assert slow_share("device_duration", "delayed") == slow_share("request_duration", "delayed")
+        assert slow_share("scheduler_wait", "delayed") == 0
+        assert slow_share("request_duration", "pooled") < 0.002
 
         assert value('pvfs_reactor_seconds_total{mode="busy"}') > 0
         assert prometheus.empty_panels(VM, with_shares=False) - NEED_JOBS == NEED_HARDWARE
