@@ -1,20 +1,20 @@
 # The lab: each stage is tests/lab/test_STAGE.py. Three of them save their disks for the others.
 
 SAVING_STAGES := guest deploy release1
-ALL_STAGES := $(SAVING_STAGES) debian12 running upgrade two_guests domain schedules removal exits
+ALL_STAGES := $(SAVING_STAGES) debian12 running upgrade two_guests domain inventory removal exits
 STAGES ?= $(ALL_STAGES)
 ifneq ($(filter-out $(ALL_STAGES),$(STAGES)),)
 $(error STAGES takes some of: $(ALL_STAGES))
 endif
 
 SAVED := build/lab/saved
-LAB_HARNESS := tests/lab/conftest.py tests/lab/init tests/lab/warm-ccache mk/lab-images
+LAB_HARNESS := tests/lab/conftest.py tests/lab/init mk/lab-images
 
 # $(call stage,NAME,VARIABLES). Stages run side by side, so each has a log.
 define stage
 $(call show,LAB,$1: build/lab/$1.log)
 @mkdir -p build/lab
-$(Q)env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $2 $(PYTEST) --exitfirst --verbose \
+$(Q)env PVFS_LAB_IMAGES="$$(mk/lab-images)" $(LAB_QEMU) $2 $(PYTEST) --exitfirst --verbose --tb=short \
 	--timeout=2400 --durations=0 --basetemp="$${TMPDIR:-/tmp}/pvfs-lab-$1" tests/lab/test_$1.py \
 	>build/lab/$1.log 2>&1 || { cat build/lab/$1.log; false; }
 @echo "$1: $$(tail -n 1 build/lab/$1.log)"
@@ -37,7 +37,7 @@ $(SAVED)/release1: $(call ON_DISKS,mk/release1 tests/lab/test_release1.py)
 	$(call stage,release1,$(RELEASE1))
 
 $(SAVING_STAGES:%=lab-%): lab-%: $(SAVED)/%
-lab-running lab-two_guests lab-domain lab-schedules lab-removal lab-exits: $(SAVED)/deploy
+lab-running lab-two_guests lab-domain lab-inventory lab-removal lab-exits: $(SAVED)/deploy
 lab-upgrade: $(SAVED)/release1
 lab-debian12: rpm build/bin/pvfsd
 lab-domain: $(DOMAIN_IMAGE)

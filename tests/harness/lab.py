@@ -111,14 +111,14 @@ def overlay(image: str, path: Path) -> Path:
     return path
 
 
-def warm_ccache(guest: Remote, image: str, release: Path, *kernels: str) -> None:
-    """So that the guest need not compile that release's driver under emulation."""
+def prebuild(guest: Remote, image: str, release: Path, then: str = "") -> None:
+    """Spares the guest the builds of installing that release's driver, and of the script `then`."""
     (package,) = (release / "build/deb").glob("pvfs-guest-dkms_*.deb")
-    script, base = TOP / "tests/lab/warm-ccache", Path(os.environ["PVFS_LAB_IMAGES"], image)
+    script, base = TOP / "tests/lab/prebuild", Path(os.environ["PVFS_LAB_IMAGES"], image)
     apart = ["unshare", "--mount", "--net", "--pid", "--kill-child"]
-    run(*apart, script, base, guest.folder, package, *kernels, timeout=600)
-    guest.put(guest.folder / "ccache.tar", "/run/ccache.tar")
-    guest.sh("tar -C / -xf ccache.tar; rm ccache.tar")
+    run(*apart, script, base, guest.folder, package, then, timeout=600)
+    guest.put(guest.folder / "built.tar", "/run/built.tar")
+    guest.sh("tar -C / -xf built.tar; rm built.tar")
 
 
 def drive(name: str, path: Path) -> list[str]:
@@ -135,6 +135,7 @@ class System(Qemu):
         name: str,
         devices: list[Word],
         memory_mib: int,
+        vcpus: int = 1,
         has_volumes: bool = False,
     ) -> None:
         """The lab's own QEMU has no vhost-user, so one that `has_volumes` runs on Debian's."""
@@ -142,7 +143,7 @@ class System(Qemu):
             run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
         key = base64.b64encode((folder / "key.pub").read_bytes()).decode()
         credential = f"io.systemd.credential.binary:ssh.authorized_keys.root={key}"
-        command: list[Word] = ["-smp", 2, *devices, "-smbios", f"type=11,value={credential}"]
+        command: list[Word] = ["-smp", vcpus, *devices, "-smbios", f"type=11,value={credential}"]
         command += ["-serial", f"file:{folder / name}/console.log", "-D", folder / name / "trace"]
         command += ["-nic", "user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:0-:22"]
         super().__init__(
@@ -161,6 +162,8 @@ class System(Qemu):
             port = re.findall(r"127\.0\.0\.1 +(\d+)", forwards)[0]
             self.remote = Remote.add(folder, name, HostName="127.0.0.1", Port=port)
             self.remote.wait_for_boot()
+            code = shlex.quote((TOP / "tests/lab/sitecustomize.py").read_text())
+            self.remote.sh(f"printf %s {code} | tee /etc/python3.*/sitecustomize.py")
         except BaseException:
             self.stop()
             raise

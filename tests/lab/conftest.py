@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.lab import Remote, System, drive, overlay, warm_ccache
+from harness.lab import Remote, System, drive, overlay, prebuild
 from harness.playbook import playbook
 from harness.process import BUILD, TOP, run
 from harness.targets import make_file
@@ -92,7 +92,7 @@ class Lab:
         # To the guest, this is a volume.
         devices += ["-device", "virtio-blk-pci,drive=root,serial=pvfs-image"]
         with System(self.folder, "image", devices, 1024) as system:
-            warm_ccache(system.remote, "guest.img", self.release)
+            prebuild(system.remote, "guest.img", self.release)
             yield system.remote
             system.remote.put(TOP / "tests/lab/init", "/root/init")
             system.remote.sh("mv /root/init /usr/sbin/init")
@@ -116,7 +116,7 @@ class Lab:
             ("spare", self.folder / "spare", "nvme,addr=11"),
         ]:
             devices += [*drive(name, path), "-device", f"{device},drive={name},serial={name}"]
-        self.machine = System(self.folder, "host", devices, 4096)
+        self.machine = System(self.folder, "host", devices, 4096, vcpus=2)
         self.host = self.machine.remote
 
     def boot_bare_host(self):

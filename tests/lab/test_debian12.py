@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.lab import System, warm_ccache
+from harness.lab import System, prebuild
 from harness.playbook import PlaybookError, playbook
 from harness.process import BUILD, TOP, run
 from harness.qemu import vhost_disk
@@ -14,7 +14,14 @@ from harness.targets import Pvfsd
 OURS, STOCK = "/dev/vdpvfsa1", "/dev/vda1"
 ROOT = "findmnt -no SOURCE /"
 APT = "DEBIAN_FRONTEND=noninteractive apt-get -y --no-install-recommends"
-KERNEL = ("linux-image-cloud-amd64", "linux-headers-cloud-amd64")
+UPGRADE = f"{APT} install linux-image-cloud-amd64 linux-headers-cloud-amd64"
+BREAK_THE_SOURCE = """
+    kernel=$(basename "$(realpath /vmlinuz)" | cut -d- -f2-)
+    dkms remove "pvfs-guest/$(ls /var/lib/dkms/pvfs-guest | head -n 1)" -k "$kernel"
+    dkms add /usr/src/pvfs-guest-* || true
+    sed -i '1i #include <linux/gone.h>' /usr/src/pvfs-guest-*/module.c
+    dpkg-reconfigure "linux-image-$kernel"
+"""
 DRACUT = 'dracut "/boot/initrd.img-$(uname -r)" --force --hostonly --no-compress'
 # Debian has no kernel with virtio_blk built in. So it is loaded first, and without modprobe.conf.
 LOAD_STOCK = '#!/bin/sh\\n[ "$1" = prereqs ] || modprobe -C /dev/null -a virtio_pci virtio_blk\\n'
@@ -28,7 +35,7 @@ def guest(tmp_path_factory):
     with Pvfsd(folder, flags=["--idle-sleep", "1ms"]) as daemon:
         disk = vhost_disk(daemon.export("root", daemon.add_file_bdev("base", image)))
         with System(folder, "guest", disk, 1536, has_volumes=True) as system:
-            warm_ccache(system.remote, "debian12.img", TOP, *KERNEL)
+            prebuild(system.remote, "debian12.img", TOP, f"{UPGRADE}; {BREAK_THE_SOURCE}")
             yield system.remote
 
 
@@ -58,7 +65,7 @@ def test_the_role_moves_the_root_to_our_driver(guest):
 
 def test_a_kernel_upgrade(guest):
     old = guest.sh("uname -r")
-    guest.sh(f"{APT} install {' '.join(KERNEL)}", 1500)
+    guest.sh(UPGRADE, 1500)
     assert guest.kernel_trouble() == []
     guest.reboot()
     assert guest.sh("uname -r") != old
@@ -75,15 +82,7 @@ def test_the_initramfs_takes_the_root_from_a_virtio_blk_that_came_first(guest):
 
 
 def test_a_kernel_that_it_does_not_build_for_installs_and_boots(guest):
-    guest.sh(
-        """
-        dkms remove "pvfs-guest/$(ls /var/lib/dkms/pvfs-guest | head -n 1)" -k "$(uname -r)"
-        dkms add /usr/src/pvfs-guest-* || true
-        sed -i '1i #include <linux/gone.h>' /usr/src/pvfs-guest-*/module.c
-        dpkg-reconfigure "linux-image-$(uname -r)"
-        """,
-        1500,
-    )
+    guest.sh(BREAK_THE_SOURCE, 1500)
     guest.reboot()
     assert guest.sh(ROOT) == STOCK
     assert "does not build for this kernel" in guest.sh("dmesg")

@@ -1,4 +1,4 @@
-"""A clone and its VM's schedules come and go, under the host's own systemd."""
+"""What an inventory declares and the host's own systemd takes part in: timers, and keys."""
 
 import json
 import shlex
@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from harness.guest import GuestError
+from harness.process import wait_until
 
 VM = 'a "copy" at 100%n of $HOME'
 FOLDER = "/srv/back ups %n"
@@ -55,3 +56,40 @@ def test_a_clone_and_its_schedules_come_and_go(idle_lab):
     units = "'pvfs-backup-*' 'pvfs-snapshot-*'"
     assert host.sh(f"systemctl list-units --all --plain --no-legend {units}") == ""
     assert host.sh("find /etc/systemd -name 'pvfs-backup-*' -o -name 'pvfs-snapshot-*'") == ""
+
+
+def test_an_encrypted_mirror_has_its_key_from_systemd_and_then_from_a_file(idle_lab):
+    lab, host = idle_lab, idle_lab.host
+    pool = {"name": "safe", "device": "00:11.0", "mirror": "/srv/half.img", "size": "128 MiB"}
+    volume = {"name": "vault", "vm": "other", "pool": "safe", "size": "16M"}
+    qemu_io = (
+        "qemu-io --image-opts -t none driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/vault.sock"
+    )
+
+    def deploy(**key):
+        pools = [*lab.variables["pvfs_host_pools"], pool | key]
+        volumes = [*lab.variables["pvfs_host_volumes"], volume]
+        return lab.play("--tags=hosts", pvfs_host_pools=pools, pvfs_host_volumes=volumes)
+
+    def restart_and_read():
+        host.sh("systemctl restart pvfsd")
+        wait_until(lambda: lab.listing("pool")["safe"]["health"] == "healthy", "the pool", 120)
+        host.sh(f"{qemu_io} -c 'read -P 88 0 1M'")
+
+    host.sh("""
+        openssl rand -base64 48 >safe.key
+        systemd-creds encrypt --name pvfs.safe safe.key /etc/credstore.encrypted/pvfs.safe
+        systemctl restart pvfsd
+    """)
+    assert deploy(key_credential="pvfs.safe") > 0
+    host.sh(f"{qemu_io} -c 'write -P 88 0 1M' -c flush")
+    restart_and_read()
+    nvme = (lab.folder / "spare").read_bytes()
+    assert len(nvme) - nvme.count(0) > 1_000_000
+    assert b"X" * 16 not in nvme
+    assert host.sh(f"grep -caF {'X' * 16} /srv/half.img || true") == "0"
+
+    host.sh("umask 077; openssl rand -base64 48 >/etc/pvfs/safe.key; chown pvfs /etc/pvfs/safe.key")
+    assert deploy(key_file="/etc/pvfs/safe.key") > 0
+    host.sh("rm /etc/credstore.encrypted/pvfs.safe")
+    restart_and_read()
