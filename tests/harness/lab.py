@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import subprocess
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -89,6 +90,8 @@ class Remote:
                 "cat /proc/sys/kernel/random/boot_id"
             )
         except GuestError:
+            # Each try takes CPU time from a guest that boots behind the host.
+            time.sleep(3)
             return None
 
     def wait_for_boot(self, other_than: str | None = None) -> None:
