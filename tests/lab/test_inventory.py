@@ -77,6 +77,7 @@ def test_an_encrypted_mirror_has_its_key_from_systemd_and_then_from_a_file(idle_
         host.sh(f"{qemu_io} -c 'read -P 88 0 1M'")
 
     host.sh("""
+        blkdiscard -f -z /dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare
         openssl rand -base64 48 >safe.key
         systemd-creds encrypt --name pvfs.safe safe.key /etc/credstore.encrypted/pvfs.safe
         systemctl restart pvfsd
