@@ -8,7 +8,7 @@ $(error STAGES takes some of: $(ALL_STAGES))
 endif
 
 SAVED := build/lab/saved
-LAB_HARNESS := tests/lab/conftest.py tests/lab/init mk/lab-images
+LAB_HARNESS := tests/lab/conftest.py tests/lab/init tests/lab/sitecustomize.py mk/lab-images
 
 # $(call stage,NAME,VARIABLES). Stages run side by side, so each has a log.
 define stage

@@ -126,7 +126,7 @@ def prebuild(guest: Remote, image: str, release: Path, then: str = "") -> None:
 
 def drive(name: str, path: Path) -> list[str]:
     form = "qcow2" if path.suffix == ".qcow2" else "raw,aio=io_uring"
-    return ["-drive", f"if=none,id={name},format={form},cache=unsafe,file={qemu_text(path)}"]
+    return ["-drive", f"if=none,id={name},format={form},cache=unsafe,discard=unmap,file={qemu_text(path)}"]
 
 
 class System(Qemu):
@@ -165,8 +165,6 @@ class System(Qemu):
             port = re.findall(r"127\.0\.0\.1 +(\d+)", forwards)[0]
             self.remote = Remote.add(folder, name, HostName="127.0.0.1", Port=port)
             self.remote.wait_for_boot()
-            code = shlex.quote((TOP / "tests/lab/sitecustomize.py").read_text())
-            self.remote.sh(f"printf %s {code} | tee /etc/python3.*/sitecustomize.py")
         except BaseException:
             self.stop()
             raise

@@ -95,7 +95,13 @@ class Lab:
             prebuild(system.remote, "guest.img", self.release)
             yield system.remote
             system.remote.put(TOP / "tests/lab/init", "/root/init")
-            system.remote.sh("mv /root/init /usr/sbin/init")
+            # What it no longer needs would take minutes to import.
+            system.remote.sh("""
+                mv /root/init /usr/sbin/init
+                rm -r /srv/packages /usr/src /usr/lib*/gcc /usr/bin/*lto-dump*
+                rm -r /usr/share/doc /usr/share/locale /usr/share/perl
+                sync; fstrim /
+            """)
             system.power_off()
 
     def boot(self):
