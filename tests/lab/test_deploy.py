@@ -106,4 +106,6 @@ def test_the_drive_is_polled_and_flushed(lab):
 def test_it_shuts_down_for_the_later_stages(lab):
     lab.guest.sh("echo kept >/root/proof; umount /mnt")
     assert lab.guest.kernel_trouble() == []
+    # It takes a quarter of a boot, and only one stage needs it.
+    lab.host.sh("systemctl disable prometheus")
     lab.save("deploy")

@@ -74,6 +74,7 @@ class Counter:
 
 @pytest.fixture(scope="module")
 def counter(lab):
+    lab.host.sh("systemctl start prometheus")
     with lab.machine.devices_first():
         yield Counter(lab)
 
