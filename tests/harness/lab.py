@@ -54,7 +54,8 @@ class Remote:
         return {
             "ansible_host": self.name,
             "ansible_user": "root",
-            "ansible_ssh_common_args": shlex.join(self._config),
+            # In place of Ansible's own, under which all labs' hosts would share one connection.
+            "ansible_ssh_args": shlex.join(self._config),
         }
 
     def sh(self, script: str, timeout: float = 600) -> str:
