@@ -127,7 +127,10 @@ def prebuild(guest: Remote, image: str, release: Path, then: str = "") -> None:
 
 def drive(name: str, path: Path) -> list[str]:
     form = "qcow2" if path.suffix == ".qcow2" else "raw,aio=io_uring"
-    return ["-drive", f"if=none,id={name},format={form},cache=unsafe,discard=unmap,file={qemu_text(path)}"]
+    return [
+        "-drive",
+        f"if=none,id={name},format={form},cache=unsafe,discard=unmap,file={qemu_text(path)}",
+    ]
 
 
 class System(Qemu):
