@@ -11,7 +11,7 @@ SETTINGS = {
     "share": ("vm", "path", "cache", "cores"),
     "drive": ("driver",),
 }
-EXPORT = "rm -f out; pvfsctl {} export {} out --format raw >log 2>&1; md5sum <out"
+EXPORT = "rm -f out; pvfsctl {} export {} out --format raw >said 2>&1; md5sum <out"
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +34,10 @@ def test_the_guest_only_pauses_and_all_is_kept(lab):
     host, guest = lab.host, lab.guest
     sums = host.sh("""
         for name in old new; do head -c 4M /dev/urandom >$name; md5sum <$name; done
-        pvfsctl volume import kept old --format raw --vm other --pool disk >log 2>&1
-        pvfsctl snapshot create kept then >log; pvfsctl snapshot clone then copy --vm other >log
+        pvfsctl volume import kept old --format raw --vm other --pool disk >said 2>&1
+        pvfsctl snapshot create kept then >said; pvfsctl snapshot clone then copy --vm other >said
         qemu-io --image-opts -t none -c 'write -s new 0 4M' -c flush \
-            driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/kept.sock >log
+            driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/kept.sock >said
     """).splitlines()
     guest.sh("mkdir -p /src; mount -t pvfs src /src; echo before >/src/file")
     before, boot = settings(lab), guest.boot_id()
