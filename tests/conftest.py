@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 
 from harness.frontend import Frontend
@@ -34,6 +37,14 @@ def pytest_runtest_makereport(item):
 def folder(tmp_path_factory):
     """Like tmp_path, and short enough for sockets."""
     return tmp_path_factory.mktemp("t")
+
+
+@pytest.fixture
+def public():
+    """A folder that other users can reach. pytest's own are closed to them."""
+    with tempfile.TemporaryDirectory(prefix="pvfs-", dir="/tmp") as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
 
 
 def stop_and_judge(daemons):

@@ -2,8 +2,6 @@
 
 import contextlib
 import socket
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -31,11 +29,9 @@ DOMAIN = """
 
 
 @pytest.fixture
-def folder():
-    """pytest's own folders are closed to the sessions' user."""
-    with tempfile.TemporaryDirectory(prefix="pvfs-") as top:
-        Path(top).chmod(0o755)
-        yield Path(top)
+def folder(public):
+    """libvirt runs as another user."""
+    return public
 
 
 def start_libvirt(host, folder):

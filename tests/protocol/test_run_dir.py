@@ -19,14 +19,6 @@ ASK = b"\1\0\0\0\1\0\0\0\0\0\0\0"
 
 
 @pytest.fixture
-def public():
-    """pytest's own folders are closed to other users."""
-    with tempfile.TemporaryDirectory(prefix="pvfs-", dir="/tmp") as name:
-        Path(name).chmod(0o755)
-        yield Path(name)
-
-
-@pytest.fixture
 def serve(public, start_daemon):
     """Starts pvfsd, with volume `disk`."""
 

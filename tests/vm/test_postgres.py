@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from bench.places import HostShell, Place, copy_programs, equipped_guest
 from harness.process import BUILD, run, wait_until
 from harness.qemu import vhost_disk
@@ -20,6 +22,12 @@ SUMS = """psql -AtF ' ' -c "select count(*), sum(delta),
     (select sum(tbalance) from pgbench_tellers), (select sum(bbalance) from pgbench_branches)
     from pgbench_history"
 """
+
+
+@pytest.fixture
+def folder(public):
+    """PostgreSQL refuses to run as root."""
+    return public
 
 
 def make_images(programs, folder):
@@ -57,8 +65,6 @@ def disks_of(daemon):
 
 
 def test_years_of_a_database(start_daemon, folder):
-    for parent in (folder.parent, folder.parent.parent):
-        parent.chmod(0o711)
     programs, store, committed = copy_programs(folder), folder / "store", []
     images, daemon = make_images(programs, folder), start_daemon(program=RELEASE, flags=FLAGS)
     for pool in ("a", "b"):
