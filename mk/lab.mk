@@ -8,7 +8,8 @@ $(error STAGES takes some of: $(ALL_STAGES))
 endif
 
 SAVED := build/lab/saved
-LAB_HARNESS := tests/lab/conftest.py tests/lab/init tests/lab/sitecustomize.py mk/lab-images
+LAB_HARNESS := $(addprefix tests/lab/,conftest.py init make-once prebuild sitecustomize.py warm_python.py) \
+	mk/lab-images
 
 # $(call stage,NAME,VARIABLES). Stages run side by side, so each has a log.
 define stage

@@ -17,6 +17,15 @@ from harness.process import CPUS, TOP, Word, run, wait_until
 from harness.qemu import Qemu
 from harness.targets import qemu_text
 
+# The host's second NVMe drive, which is Linux's until a stage gives it away.
+SPARE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare"
+
+
+def qemu_io(volume: str) -> str:
+    """The start of a command that reads or writes a volume on its host."""
+    disk = f"driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/{volume}.sock"
+    return f"qemu-io --image-opts -t none {disk}"
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -54,6 +63,7 @@ class Remote:
         return {
             "ansible_host": self.name,
             "ansible_user": "root",
+            "ansible_python_interpreter": "/usr/local/bin/warm-python",
             # In place of Ansible's own, under which all labs' hosts would share one connection.
             "ansible_ssh_args": shlex.join(self._config),
         }
@@ -156,7 +166,7 @@ class System(Qemu):
         super().__init__(
             folder / name,
             [*command, "-name", f"{name},debug-threads=on"],
-            machine="q35,kernel-irqchip=split",
+            machine="q35,kernel-irqchip=split,sata=off,smbus=off,i8042=off",
             memory_mib=memory_mib,
             shared=has_volumes,
             emulate=True,

@@ -3,9 +3,9 @@
 import pytest
 
 from harness.fio import fio
+from harness.lab import SPARE
 from harness.playbook import PlaybookError
 
-SPARE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare"
 FINGERPRINT = (
     "find /etc /boot /srv/pool.img /var/lib/dpkg/status -type f -printf '%p %T@\\n' | sort"
 )

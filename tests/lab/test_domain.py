@@ -4,13 +4,12 @@ import pytest
 
 from harness.domain import DRIVE_ADDRESS, NQN_PREFIX, host_nqn
 from harness.guest import GuestError
+from harness.lab import qemu_io
 from harness.playbook import PlaybookError
 
 ADDRESS = "192.168.213.2"
 CTL = "pvfsctl --run-dir /run/pvfs-domains/pvfs-storage"
-QEMU_IO = (
-    "qemu-io --image-opts -t none driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/remote.sock"
-)
+QEMU_IO = qemu_io("remote")
 
 
 def play(lab, **changes):

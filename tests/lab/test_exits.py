@@ -11,10 +11,10 @@ from tabulate import tabulate
 
 from harness.exits import MOST_EXITS, charged, steady_fio, traced
 from harness.inner import LOADER
+from harness.lab import SPARE
 from harness.process import BUILD, wait_until
 
 SECONDS = 10
-SPARE = "/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare"
 ENGINES = {"psync": "--ioengine=psync", "libaio": "--ioengine=libaio --iodepth=16"}
 FILE = "--name=job --filename=/mnt/file --size=16M --direct=1"
 

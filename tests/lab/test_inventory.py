@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from harness.guest import GuestError
+from harness.lab import SPARE, qemu_io
 from harness.process import wait_until
 
 VM = 'a "copy" at 100%n of $HOME'
@@ -62,9 +63,6 @@ def test_an_encrypted_mirror_has_its_key_from_systemd_and_then_from_a_file(idle_
     lab, host = idle_lab, idle_lab.host
     pool = {"name": "safe", "device": "00:11.0", "mirror": "/srv/half.img", "size": "128 MiB"}
     volume = {"name": "vault", "vm": "other", "pool": "safe", "size": "16M"}
-    qemu_io = (
-        "qemu-io --image-opts -t none driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/vault.sock"
-    )
 
     def deploy(**key):
         pools = [*lab.variables["pvfs_host_pools"], pool | key]
@@ -74,16 +72,16 @@ def test_an_encrypted_mirror_has_its_key_from_systemd_and_then_from_a_file(idle_
     def restart_and_read():
         host.sh("systemctl restart pvfsd")
         wait_until(lambda: lab.listing("pool")["safe"]["health"] == "healthy", "the pool", 120)
-        host.sh(f"{qemu_io} -c 'read -P 88 0 1M'")
+        host.sh(f"{qemu_io('vault')} -c 'read -P 88 0 1M'")
 
-    host.sh("""
-        blkdiscard -f -z /dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_spare
+    host.sh(f"""
+        blkdiscard -f -z {SPARE}
         openssl rand -base64 48 >safe.key
         systemd-creds encrypt --name pvfs.safe safe.key /etc/credstore.encrypted/pvfs.safe
         systemctl restart pvfsd
     """)
     assert deploy(key_credential="pvfs.safe") > 0
-    host.sh(f"{qemu_io} -c 'write -P 88 0 1M' -c flush")
+    host.sh(f"{qemu_io('vault')} -c 'write -P 88 0 1M' -c flush")
     restart_and_read()
     nvme = (lab.folder / "spare").read_bytes()
     assert len(nvme) - nvme.count(0) > 1_000_000

@@ -3,6 +3,7 @@
 import pytest
 
 from harness.fio import VerifiedLoad
+from harness.lab import qemu_io
 
 SETTINGS = {
     "volume": ("serial", "vm", "pool", "size_bytes", "block_size", "thin", "client_profile"),
@@ -32,12 +33,11 @@ def settings(lab):
 
 def test_the_guest_only_pauses_and_all_is_kept(lab):
     host, guest = lab.host, lab.guest
-    sums = host.sh("""
+    sums = host.sh(f"""
         for name in old new; do head -c 4M /dev/urandom >$name; md5sum <$name; done
         pvfsctl volume import kept old --format raw --vm other --pool disk >said 2>&1
         pvfsctl snapshot create kept then >said; pvfsctl snapshot clone then copy --vm other >said
-        qemu-io --image-opts -t none -c 'write -s new 0 4M' -c flush \
-            driver=virtio-blk-vhost-user,path=/run/pvfs/vhost/kept.sock >said
+        {qemu_io("kept")} -c 'write -s new 0 4M' -c flush >said
     """).splitlines()
     guest.sh("mkdir -p /src; mount -t pvfs src /src; echo before >/src/file")
     before, boot = settings(lab), guest.boot_id()
