@@ -11,11 +11,9 @@ def test_the_role_installs_the_driver(new_lab):
         assert guest.sh("findmnt -no SOURCE /") == "/dev/vda1"
         assert lab.play_on_guest(guest) == 0
 
-        guest.sh("modprobe pvfs; udevadm trigger --settle /dev/vda")
-        assert guest.sh("lsblk -dno VENDOR,ROTA,MODEL /dev/vda").split()[-2:] == [
-            "0",
-            "pvfs_volume",
-        ]
+        guest.sh("modprobe pvfs; udevadm control --reload; udevadm trigger --settle /dev/vda")
+        described = guest.sh("lsblk -dno ROTA,MODEL /dev/vda").split()
+        assert described == ["0", "pvfs_volume"], guest.sh("journalctl -n 40")
         lab.play_on_guest(guest, pvfs_guest_strict=True)
         assert guest.sh("cat /sys/module/pvfs/parameters/strict") == "Y"
     lab.save("guest")
