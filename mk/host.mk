@@ -74,10 +74,12 @@ PVFSD_LIBS = $(call spdk_libs,$(SPDK_MODULES)) -l:libprometheus-cpp-pull.so.1.0 
 	-Wl,--wrap=io_uring_queue_init
 SHARE_LIBS := -luring -lseccomp -lcap-ng
 
+CCACHE := CCACHE_DIR="$$PVFS_CACHE/objects" CCACHE_MAXSIZE=1G ccache
+
 define compile
 $(call show,CC,$@)
 @mkdir -p $(@D)
-$(Q)$(CC) $(call flags,$<) $1 -MMD -MP -c -o $@ $<
+$(Q)$(CCACHE) $(CC) $(call flags,$<) $1 -fdebug-prefix-map="$$PVFS_TOP"=. -MMD -MP -c -o $@ $<
 endef
 
 define link
@@ -95,7 +97,8 @@ build/asan/obj/%.o: % $(INPUTS) mk/host.mk debian/changelog
 build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
 	$(call link,$(RELEASE),$(PVFSD_LIBS))
 
-build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c)
+build/asan/pvfsd: LDFLAGS += -Wl,--wrap=memfd_create,--wrap=rte_eal_init
+build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c tests/protocol/quick_memory.c)
 	$(call link,$(SANITIZE),$(PVFSD_LIBS))
 
 build/bin/pvfs-share: $(call objects,$(SHARE_SOURCES))
@@ -123,12 +126,19 @@ build/lib/selftest-guest: vhost-target/selftest/guest.c $(INPUTS) mk/host.mk
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(call flags,$<) -O2 -nostdlib -static -Wl,-Ttext-segment=0x100000,-z,noseparate-code -o $@ $<
 
+# A copy with its bytecode, which saves a third of each start.
+build/lib/python: $(wildcard vhost-target/pvfsctl/*.py) $(INPUTS)
+	$(call show,GEN,$@)
+	$(Q)rm -rf $@ && mkdir -p $@/pvfsctl && cp $(filter %.py,$^) $@/pvfsctl
+	$(Q)cp -r $(SPDK)/python/spdk $(SPDK)/scripts/rpc.py $@ && python3 -m compileall -q $@
+
 build/bin/rpc.py: MODULE := pvfsctl.rpc
 build/bin/pvfsctl: MODULE := pvfsctl.main
-build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher debian/changelog $(INPUTS) | build/lib/selftest-guest
+build/bin/rpc.py build/bin/pvfsctl: mk/python-launcher debian/changelog $(INPUTS) build/lib/python \
+		| build/lib/selftest-guest
 	$(call show,GEN,$@)
 	@mkdir -p $(@D)
 	$(Q)mk/python-launcher $(MODULE) $(VERSION) $@ "$$PVFS_TOP/build/lib/selftest-guest" \
-		"$$PVFS_TOP/vhost-target" $(SPDK)/python $(SPDK)/scripts
+		"$$PVFS_TOP/build/lib/python"
 
 -include $(shell find build -name '*.d' -path '*/obj/*' 2>/dev/null)

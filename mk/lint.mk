@@ -16,7 +16,7 @@ lint-format:
 
 $(TIDY): tidy/%:
 	$(call show,TIDY,$*)
-	$(Q)clang-tidy --quiet $* -- $(call flags,$*) -fno-caret-diagnostics
+	$(Q)mk/tidy $* $(call flags,$*)
 
 lint-guest:
 	$(call show,LINT,sparse)

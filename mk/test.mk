@@ -6,7 +6,7 @@ includes.tests/unit := -Ivhost-target/ring -iquote spdk-bdev-pvfs/map
 includes.tests/fuzz := $(includes.vhost-target/pvfsd) -Ivhost-target/pvfsd -Ivhost-target/share
 includes.tests/scheduling := $(SPDK_INCLUDES)
 includes.tests/powercut := $(SPDK_INCLUDES)
-includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES)
+includes.tests/protocol := -Ispdk-bdev-pvfs/include $(SPDK_INCLUDES) -isystem $(SPDK)/dpdk/build/include
 
 TEST_SOURCES := $(wildcard tests/*/*.c)
 GUEST := build/bin/pvfsd build/bin/pvfs-share build/bin/rpc.py build/bin/pvfsctl build/guest/initramfs
