@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "frontend.h"
@@ -204,10 +205,15 @@ int main(int argc, char **argv)
 {
 	static struct load *loads[MAX_LOADS];
 	static uint64_t measured[MAX_LOADS];
+	struct rlimit files;
 	size_t count = 0;
 
 	if (argc < 3 || argc > MAX_LOADS)
 		errx(2, "usage: ringload SECONDS LOAD...");
+	/* Each load has four descriptors, and a login's soft limit is 1,024. */
+	getrlimit(RLIMIT_NOFILE, &files);
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
 	for (int i = 2; i < argc; i++) {
 		loads[count] = open_load(argv[i], argc == 3);
 		count += loads[count]->depth > 0;
