@@ -32,7 +32,7 @@ help:
 	@echo 'make demo     boot a guest on a volume, and compare the two drivers'
 	@echo '              STAY=1 then keeps it under load, for a look at its metrics'
 	@echo 'make test     run the tests; TESTS="tests/vm -k unplug" picks some'
-	@echo '              LONG=1 runs the crash and outage tests at full length'
+	@echo '              LONG=1 runs the slowest too, and the crash and outage tests at full length'
 	@echo 'make test-kernels   run all tests of guests on each kernel; KERNELS="5.10 6.1" picks some'
 	@echo 'make test-lab deploy to an emulated host with NVMe, KVM and libvirt, and count exits'
 	@echo '              STAGES="running exits" picks some, which start from saved disks'

@@ -97,8 +97,8 @@ build/asan/obj/%.o: % $(INPUTS) mk/host.mk debian/changelog
 build/bin/pvfsd: $(call objects,$(PVFSD_SOURCES))
 	$(call link,$(RELEASE),$(PVFSD_LIBS))
 
-build/asan/pvfsd: LDFLAGS += -Wl,--wrap=memfd_create,--wrap=rte_eal_init
-build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c tests/protocol/quick_memory.c)
+build/asan/pvfsd: LDFLAGS += -Wl,--wrap=memfd_create,--wrap=nanosleep,--wrap=rte_eal_init
+build/asan/pvfsd: $(call asan_objects,$(PVFSD_SOURCES) tests/powercut/bdev.c tests/protocol/quick_start.c)
 	$(call link,$(SANITIZE),$(PVFSD_LIBS))
 
 build/bin/pvfs-share: $(call objects,$(SHARE_SOURCES))

@@ -88,10 +88,20 @@ dashboards:
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
+# These have no guest and read no CPU time, so two of them can run at once.
+PAIRED := tests/protocol tests/storage tests/powercut tests/mirror
+RUN_TESTS = env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTEST) $(if $(LONG),--long)
+RUN_ALL = $(RUN_TESTS) $(if $(LONG),,-m 'not slow')
+
 test: all collection $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/asan/pvfsd build/tsan/pvfsd build/bin/peer-spdk-vhost $(FUZZERS) \
 		build/asan/pvfs-share $(addprefix build/tests/,ringload ringcheck ring_test other_app simulate \
 		map_test map_memory smallfiles long_naps.so)
-	$(Q)exec env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTEST) $(if $(LONG),--long) $(TESTS)
+ifdef TESTS
+	$(Q)exec $(RUN_TESTS) $(TESTS)
+else
+	$(Q)$(RUN_ALL) --numprocesses=2 --dist=loadfile $(PAIRED); first=$$?; \
+		$(RUN_ALL) $(PAIRED:%=--ignore-glob='%/*') && exit $$first
+endif
 
 test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share \
 		$(addprefix build/tests/,ringload ringcheck smallfiles)

@@ -14,8 +14,10 @@ TOP = Path(__file__).resolve().parents[2]
 BUILD = TOP / "build"
 
 CPUS = sorted(os.sched_getaffinity(0))
-REACTOR_CPU = CPUS[-1]
-CLIENT_CPUS = CPUS[:-1] or CPUS
+# Pollers on one core would wait for each other, so each of pytest-xdist's workers has its own.
+_WORKER = int(os.getenv("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+REACTOR_CPU = CPUS[-1 - _WORKER % len(CPUS)]
+CLIENT_CPUS = [cpu for cpu in CPUS if cpu != REACTOR_CPU] or CPUS
 
 type Word = str | int | float | Path
 

@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from harness import mirrors
 from harness.fio import VerifiedLoad
 from harness.inner import InnerPvfsd, kvm_guest
@@ -10,6 +12,7 @@ from harness.process import wait_until
 from harness.targets import MIB, make_file
 
 
+@pytest.mark.slow
 def test_each_drive_hangs_is_pulled_and_is_replaced_under_a_real_guest(host, plug, folder):
     drives = [
         plug(bay=bay, **{"x-volatile-file": str(folder / name)})

@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from harness.inner import InnerPvfsd
 
 
+@pytest.mark.slow
 def test_it_uses_direct_dma_and_counts_exits(host, drive):
     daemon = InnerPvfsd(host, "--cores 1")
     daemon.add_pool()

@@ -72,7 +72,7 @@ def test_unplug_under_load_and_plug_again(daemon, socket_path, boot):
     assert guest.sh(f"mount -t ext4 /dev/{DISK} /mnt; cat /mnt/file") == "unsynced"
 
 
-@pytest.mark.parametrize("driver", ["pvfs", "strict"])
+@pytest.mark.parametrize("driver", ["pvfs", pytest.param("strict", marks=pytest.mark.slow)])
 def test_vcpu_hotplug_and_suspend_under_load(daemon, boot, driver, scale):
     base = daemon.add_delay_bdev("slow", daemon.add_memory_bdev("memory", 16), 5_000)
     guest = boot(vhost_disk(daemon.export("disk", base)), 2, driver)

@@ -22,7 +22,9 @@ def idle_share(guest, seconds):
     return idle / elapsed
 
 
-@pytest.mark.parametrize("driver", ["stock", "pvfs", "strict"])
+@pytest.mark.parametrize(
+    "driver", ["stock", "pvfs", pytest.param("strict", marks=pytest.mark.slow)]
+)
 def test_restarts_growth_and_an_outage_under_load(start_daemon, folder, boot, scale, driver):
     daemon = start_daemon(program=RELEASE)
     file = daemon.add_file_bdev("file", make_file(folder / "file", 128))

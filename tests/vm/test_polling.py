@@ -80,7 +80,7 @@ def raw_reads(guest, options):
     return fio(guest, f"--filename=/dev/{DISK} --direct=1 --rw=randread {options}")
 
 
-@pytest.mark.parametrize("driver", ["pvfs", "strict"])
+@pytest.mark.parametrize("driver", ["pvfs", pytest.param("strict", marks=pytest.mark.slow)])
 def test_fio_verifies_with_each_engine(machine, guest, driver, scale):
     guest.use_driver(driver)
     # Each file system still meets each mode, and each number of vCPUs.

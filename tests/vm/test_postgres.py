@@ -64,6 +64,7 @@ def disks_of(daemon):
     return [word for each in volumes for word in vhost_disk(each["socket"], each["name"])]
 
 
+@pytest.mark.slow
 def test_years_of_a_database(start_daemon, folder):
     programs, store, committed = copy_programs(folder), folder / "store", []
     images, daemon = make_images(programs, folder), start_daemon(program=RELEASE, flags=FLAGS)

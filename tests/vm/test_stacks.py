@@ -10,6 +10,8 @@ from harness.qemu import vhost_disk
 from harness.share import Share
 from harness.targets import Pvfsd, make_file
 
+pytestmark = pytest.mark.slow
+
 DISKS = {"stock": ("vda", "vdb"), "pvfs": ("vdpvfsa", "vdpvfsb")}
 ONE, TWO = (f"/dev/{disk}" for disk in DISKS["pvfs"])
 LVM = "--config 'activation { udev_sync=0 udev_rules=0 monitoring=0 }'"
