@@ -126,7 +126,7 @@ build/lib/selftest-guest: vhost-target/selftest/guest.c $(INPUTS) mk/host.mk
 	@mkdir -p $(@D)
 	$(Q)$(CC) $(call flags,$<) -O2 -nostdlib -static -Wl,-Ttext-segment=0x100000,-z,noseparate-code -o $@ $<
 
-# A copy with its bytecode, which saves a third of each start.
+# A copy with its bytecode, or each start would compile it.
 build/lib/python: $(wildcard vhost-target/pvfsctl/*.py) $(INPUTS)
 	$(call show,GEN,$@)
 	$(Q)rm -rf $@ && mkdir -p $@/pvfsctl && cp $(filter %.py,$^) $@/pvfsctl
