@@ -88,7 +88,7 @@ dashboards:
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
-# These have no guest and read no CPU time, so two of them can run at once.
+# These boot no Linux and read no CPU time, so two of them can run at once.
 PAIRED := tests/protocol tests/storage tests/powercut tests/mirror
 RUN_TESTS = env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTEST) $(if $(LONG),--long)
 RUN_ALL = $(RUN_TESTS) $(if $(LONG),,-m 'not slow')

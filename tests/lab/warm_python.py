@@ -1,7 +1,7 @@
 #!/usr/bin/python3 -IS
 """The Python that runs Ansible's modules in the lab's systems. It reads a script on its input.
 
-Under emulation, importing the standard library takes half of a task's time. So the first call
+Under emulation, importing the standard library takes much of a task's time. So the first call
 leaves a server that has done that, and each later one gives its files to a fork of the server.
 """
 
