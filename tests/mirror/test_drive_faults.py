@@ -325,9 +325,11 @@ def test_requests_behind_a_slow_discard_have_its_time(daemon, folder, connect):
         daemon.add_pool(first, mirror_bdev=second)
         disk = Disk(connect(daemon.add_volume("disk", 16, thin=True)), 16 * MIB)
         disk.write(0, 16 * MIB)
-        with Strace(daemon, "trace=fallocate", "inject=fallocate:delay_enter=7s:when=1") as trace:
+        # The flush that has waited behind it still needs some time of its own.
+        delays = ("inject=fallocate:delay_enter=7s:when=1", "inject=fdatasync:delay_enter=400ms")
+        with Strace(daemon, "trace=fallocate,fdatasync", *delays) as trace:
             assert disk.client.ring.clear(Type.DISCARD, 0, 16 * MIB) == Status.OK
-            wait_until(trace.calls, "the pool's discard")
+            wait_until(lambda: trace.calls("fallocate"), "the pool's discard")
             disk.write(0, BLOCK)
             disk.flush()
         assert "goes on without" not in daemon.log

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "layers/device/device.h"
+#include "support/clock.h"
 #include "support/fiber.h"
 
 /* A drive is given up when it takes so many ticks over a request. */
@@ -27,6 +28,7 @@ struct member {
 	_Atomic(const char *) fault; /* why it was given up, or NULL */
 	_Atomic uint64_t repaired_blocks;
 	atomic_uint discards; /* under way */
+	_Atomic uint64_t discard_ended_ns;
 	void (*on_removal)(void *context, struct member *member);
 	void *context;
 
@@ -49,10 +51,16 @@ struct member_channel {
 	struct pvfs_io probe;
 };
 
-/* In ticks. A discard of much space takes some drives long, and holds up their other requests. */
+/*
+ * In ticks. A discard of much space takes some drives long, and holds up their other requests.
+ * Those still get the usual time once it has ended.
+ */
 static inline unsigned int member_patience(const struct member *member)
 {
-	return MEMBER_PATIENCE_TICKS * (member->discards ? 6 : 1);
+	uint64_t usual_ns = UINT64_C(1000) * MEMBER_TICK_US * MEMBER_PATIENCE_TICKS;
+	bool is_held_up = member->discards || clock_now_ns() < member->discard_ended_ns + usual_ns;
+
+	return MEMBER_PATIENCE_TICKS * (is_held_up ? 6 : 1);
 }
 
 /* For fibers. After an earlier fault it `is_suspect`, and is refused while its drive resets. */

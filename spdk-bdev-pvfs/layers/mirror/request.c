@@ -301,8 +301,10 @@ static void leg_done(struct pvfs_io *io, int status)
 	struct leg *leg = SPDK_CONTAINEROF(io, struct leg, io);
 	struct mirror_request *request = leg->request;
 
-	if (spdk_unlikely(io->op == PVFS_OP_DISCARD))
+	if (spdk_unlikely(io->op == PVFS_OP_DISCARD)) {
+		leg->channel->member->discard_ended_ns = clock_now_ns();
 		leg->channel->member->discards--;
+	}
 	if (spdk_unlikely(!request->whole)) {
 		left_behind_done(request, leg->channel);
 		return;
