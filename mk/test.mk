@@ -88,8 +88,9 @@ dashboards:
 
 fuzz: $(patsubst build/fuzz/%,fuzz-%,$(FUZZERS))
 
-# These boot no Linux and read no CPU time, so two of them can run at once.
-PAIRED := tests/protocol tests/storage tests/powercut tests/mirror
+# These count no kicks of a guest and read no CPU time, so several of them can run at once.
+PARALLEL := $(addprefix tests/,storage mirror protocol powercut sim unit fuzz) \
+	$(filter-out %/test_readme.py,$(wildcard tests/deploy/test_*.py))
 RUN_TESTS = env $(CRATES) $(LAB_QEMU) $(LIBVIRT) $(PYTEST) $(if $(LONG),--long)
 RUN_ALL = $(RUN_TESTS) $(if $(LONG),,-m 'not slow')
 
@@ -99,8 +100,8 @@ test: all collection $(GUEST) $(EACH_KERNEL) build/guest/initramfs-stacks build/
 ifdef TESTS
 	$(Q)exec $(RUN_TESTS) $(TESTS)
 else
-	$(Q)$(RUN_ALL) --numprocesses=2 --dist=loadfile $(PAIRED); first=$$?; \
-		$(RUN_ALL) $(PAIRED:%=--ignore-glob='%/*') && exit $$first
+	$(Q)$(RUN_ALL) --numprocesses=3 --dist=loadfile $(PARALLEL); first=$$?; \
+		$(RUN_ALL) $(PARALLEL:%=--ignore-glob='%*') && exit $$first
 endif
 
 test-kernels: $(GUEST) $(ALL_GUESTS:%=%/initramfs-stacks) build/asan/pvfsd build/asan/pvfs-share \

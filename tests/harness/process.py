@@ -14,8 +14,9 @@ TOP = Path(__file__).resolve().parents[2]
 BUILD = TOP / "build"
 
 CPUS = sorted(os.sched_getaffinity(0))
-# Pollers on one core would wait for each other, so each of pytest-xdist's workers has its own.
+# Pollers on one core would wait for each other, so pytest-xdist's workers take different ones.
 _WORKER = int(os.getenv("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+IS_PARALLEL = "PYTEST_XDIST_WORKER" in os.environ
 REACTOR_CPU = CPUS[-1 - _WORKER % len(CPUS)]
 CLIENT_CPUS = [cpu for cpu in CPUS if cpu != REACTOR_CPU] or CPUS
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.process import BUILD, CPUS, REACTOR_CPU, Process, Word, run
+from harness.process import BUILD, CPUS, IS_PARALLEL, REACTOR_CPU, Process, Word, run
 from harness.prometheus import Page
 
 MIB = 1 << 20
@@ -82,6 +82,8 @@ class Pvfsd(SpdkProgram):
         self.rpc_socket = self.run_dir / "rpc.sock"
         command: list[Word] = [program, "--run-dir", self.run_dir, "--state-dir", self.state_dir]
         command += ["--cores", ",".join(map(str, cores))] if cores else []
+        # Or it would take half a core from the other tests, with nothing to do.
+        command += ["--idle-sleep", "20ms"] if cores and IS_PARALLEL else []
         command += ["--metrics", "127.0.0.1:0", *flags]
         super().__init__(command, folder / "pvfsd.log", CPUS)
         self.wait_for_rpc()

@@ -80,7 +80,7 @@ def test_blocking_threads_keep_off_the_reactors_core(daemon, socket_path):
 
 
 def test_requests_cost_no_system_call(folder):
-    with Pvfsd(folder) as daemon:
+    with Pvfsd(folder, flags=["--idle-sleep=off"]) as daemon:
         path = daemon.export("disk", daemon.add_memory_bdev("null", 16, "null"))
         # SPDK's RPC server tries accept() on a timer, load or no load.
         with Strace(daemon, "trace=!accept,accept4") as trace:

@@ -289,8 +289,9 @@ def test_a_region_of_odd_size_and_offset(socket_path, connect):
     assert ring.run(Type.READ, 0, Buffer((1 << 40) + 489, 512, WRITE)) == Status.IOERR
 
 
-def test_kicks_and_interrupts_are_counted(daemon, socket_path, connect):
-    client = connect(socket_path)
+def test_kicks_and_interrupts_are_counted(start_daemon, connect):
+    daemon = start_daemon(flags=["--idle-sleep=off"])
+    client = connect(daemon.export("disk", daemon.add_memory_bdev("memory", 16)))
     ring = client.ring
     assert client.memory.load16(ring.used) == NO_NOTIFY
     for _ in range(10):
